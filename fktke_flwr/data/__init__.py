@@ -1,0 +1,1 @@
+"""Tables in, federation folders, the label set and partitions. Private."""

@@ -1,0 +1,103 @@
+"""Where things are in a federation folder, and how each client is set up."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.data.tables import is_table
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import write_atomically
+from fktke_flwr.settings import ClientSettings, Settings, parse
+
+
+@dataclass(frozen=True)
+class ClientSpec:
+    """A client's data and model, with its own settings laid over the run's."""
+
+    name: str
+    data: str
+    text_column: str
+    label_column: str
+    model: str
+    brought: bool
+    model_labels: dict[str, str]
+    finetune_epochs: int
+
+
+def find_table(folder: Path, stem: str) -> Path | None:
+    """Return the table called `stem` in any format, if there is one."""
+    found = sorted(p for p in folder.iterdir() if is_table(p) and p.stem.lower() == stem.lower())
+    if len(found) > 1:
+        raise FktkeError(f"{folder}: keep only one of {', '.join(path.name for path in found)}")
+    return found[0] if found else None
+
+
+def client_names(federation: Path) -> list[str]:
+    """Return the clients' names, sorted."""
+    folder = federation / "clients"
+    if not folder.is_dir():
+        return []
+    # A .txt file has no labels, so here it is somebody's notes.
+    tables = [path for path in folder.iterdir() if is_table(path) and path.suffix != ".txt"]
+    return sorted({path.stem for path in [*tables, *folder.glob("[!.]*.toml")]})
+
+
+def read_client_spec(federation: Path, name: str, position: int, settings: Settings) -> ClientSpec:
+    """Combine `clients/NAME.toml`, if it exists, with the run's settings."""
+    folder = federation / "clients"
+    own = _read_client_settings(folder / f"{name}.toml")
+    data = _beside(folder, own.data) if own.data else find_table(folder, name)
+    if data is None:
+        raise FktkeError(f"{folder / name}.toml: add the table {name}.csv, or name one with `data`")
+    own_model = own.model or own.backbone
+    dealt_model = settings.backbones[position % len(settings.backbones)]
+    epochs = settings.finetune_epochs if own.finetune_epochs is None else own.finetune_epochs
+    return ClientSpec(
+        name=name,
+        data=str(data),
+        text_column=own.text_column or settings.text_column,
+        label_column=own.label_column or settings.label_column,
+        model=_beside(folder, own_model) if own_model else dealt_model,
+        brought=own.model is not None,
+        model_labels=own.model_labels,
+        finetune_epochs=0 if own.model else epochs,
+    )
+
+
+def write_federation(
+    folder: Path, public: list[str], clients: dict[str, Examples], test: Examples | None,
+    labels: list[str],
+) -> None:
+    """Write a federation into a folder that is new or empty."""
+    if folder.exists() and any(folder.iterdir()):
+        raise FktkeError(f"{folder} is not empty; name a new folder")
+    (folder / "clients").mkdir(parents=True)
+    write_examples(folder / "public.csv", Examples(public))
+    for name, examples in clients.items():
+        write_examples(folder / "clients" / f"{name}.csv", examples)
+    if test:
+        write_examples(folder / "test.csv", test)
+    write_atomically(folder / "labels.txt", "".join(f"{label}\n" for label in labels).encode())
+
+
+def _read_client_settings(path: Path) -> ClientSettings:
+    if not path.exists():
+        return ClientSettings()
+    try:
+        own = parse(ClientSettings, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, FktkeError) as error:
+        raise FktkeError(f"{path}: {error}") from error
+    if own.model and (own.backbone or own.finetune_epochs):
+        raise FktkeError(
+            f"{path}: `model` is used unchanged, so it excludes `backbone` and `finetune_epochs`"
+        )
+    if own.model_labels and not own.model:
+        raise FktkeError(f"{path}: `model_labels` renames the labels of `model`, which is not set")
+    return own
+
+
+def _beside(folder: Path, source: str) -> str:
+    """Resolve a path against the settings file's folder. Leave a hub name as it is."""
+    path = folder / Path(source).expanduser()
+    return str(path.resolve()) if path.exists() else source

@@ -1,0 +1,48 @@
+"""The label set: its file, and names that look like slips of the keyboard."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from fktke_flwr import limits
+from fktke_flwr.data.examples import name_some
+from fktke_flwr.data.tables import read_rows
+from fktke_flwr.errors import FktkeError
+
+
+def read_label_file(path: Path) -> dict[str, str]:
+    """Map each label to its description. A line is a label, or a label, a tab and a description."""
+    labels: dict[str, str] = {}
+    for number, (line,) in read_rows(path, ["label"]):
+        name, _, description = (part.strip() for part in line.strip().partition("\t"))
+        if name in labels:
+            raise FktkeError(f"{path}: line {number} repeats the label {name!r}")
+        if len(name) > limits.LABEL_CHARACTERS or len(description) > limits.TEXT_CHARACTERS:
+            raise FktkeError(f"{path}: the label or description in line {number} is too long")
+        labels[name] = description
+    return labels
+
+
+def spelling_key(label: str) -> str:
+    """Return what is left of a label without its case and spacing."""
+    return "".join(label.casefold().replace("_", " ").split())
+
+
+def look_alike_warnings(labels: Iterable[str]) -> list[str]:
+    """Return a warning for each group of labels that differ only by case or spacing."""
+    groups = defaultdict(list)
+    for label in sorted(set(labels)):
+        groups[spelling_key(label)].append(label)
+    return [
+        f"the labels {name_some(group)} differ only by case or spacing, and are separate classes"
+        for group in groups.values()
+        if len(group) > 1
+    ]
+
+
+def class_count_errors(labels: Iterable[str]) -> list[str]:
+    """Return an error if there are too few classes, or too many."""
+    count = len(set(labels))
+    if 2 <= count <= limits.CLASSES:
+        return []
+    return [f"a federation needs 2 to {limits.CLASSES:,} classes, and this has {count:,}"]

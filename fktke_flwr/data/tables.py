@@ -1,0 +1,243 @@
+"""Read named columns from any table, a row at a time and always as text."""
+
+import csv
+import json
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fktke_flwr.errors import FktkeError
+
+_SEPARATORS = ",;\t|"
+# A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
+_NO_SEPARATOR = "\x1f"
+_HEADER_WITHIN_ROWS = 20
+
+
+class Row(NamedTuple):
+    """The wanted cells of a row, and its number as a spreadsheet shows it."""
+
+    number: int
+    cells: tuple[str, ...]
+
+
+def read_rows(source: str | Path, columns: Sequence[str]) -> Iterator[Row]:
+    """Yield `columns` from a file, or from a data set named `NAME[:CONFIG][@SPLIT]`.
+
+    Column names match whatever their case. Rows that are empty in every column are skipped.
+    """
+    path = Path(source)
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None and path.is_file():
+        raise FktkeError(f"{source}: cannot read this kind of file; use {', '.join(_READERS)}")
+    try:
+        yield from reader(path, columns) if reader else _read_data_set(str(source), columns)
+    except UnicodeDecodeError as error:
+        raise FktkeError(f"{source}: the file is not UTF-8; save it as UTF-8") from error
+    except OSError as error:
+        raise FktkeError(f"{source}: {error.strerror or error}") from error
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise FktkeError(f"{source}: {error}") from error
+
+
+def is_table(path: Path) -> bool:
+    """Tell a table from its neighbours, such as hidden files and Excel's lock files."""
+    return path.suffix.lower() in _READERS and not path.name.startswith((".", "~$"))
+
+
+def _read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        top = list(islice(file, _HEADER_WITHIN_ROWS))
+        start, separator = _find_header(top, columns)
+        file.seek(0)
+        lines = islice(file, start, None)
+        yield from _select(_split(lines, separator, start + 1), columns)
+
+
+def _find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str]:
+    """Return the header's line and the separator under which it names `columns`."""
+    readings = [
+        (index, separator, next(csv.reader([line[:10_000]], delimiter=separator), []))
+        for index, line in enumerate(lines)
+        for separator in _SEPARATORS
+    ]
+    for index, separator, names in readings:
+        if _names_all(names, columns):
+            return index, separator if len(names) > 1 else _NO_SEPARATOR
+    filled = [(index, names) for index, _, names in readings if any(names)]
+    first_line = [names for index, names in filled if index == filled[0][0]]
+    raise _missing_columns(max(first_line, key=len, default=[]), columns)
+
+
+def _split(lines: Iterable[str], separator: str, number: int) -> Iterator[tuple[int, list[str]]]:
+    try:
+        for cells in csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True):
+            yield number, cells
+            number += 1
+    except csv.Error as error:
+        raise ValueError(
+            f"row {number}: {error}; close every quoted cell, and double the quotes inside it"
+        ) from error
+
+
+def _read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    import openpyxl
+
+    try:
+        workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except KeyError as error:
+        raise ValueError("the file is not an Excel workbook") from error
+    try:
+        found: dict[str, int] = {}
+        first_filled: list[str] = []
+        for sheet in workbook.worksheets:
+            sheet.reset_dimensions()  # type: ignore[attr-defined]  # Writers misstate them.
+            for number, cells in islice(_sheet_rows(sheet), _HEADER_WITHIN_ROWS):
+                first_filled = first_filled if any(first_filled) else cells
+                if _names_all(cells, columns):
+                    found.setdefault(sheet.title, number)
+        if not found:
+            raise _missing_columns(first_filled, columns)
+        if len(found) > 1:
+            raise ValueError(f"the sheets {', '.join(found)} all have these columns; keep one")
+        [(title, header)] = found.items()
+        rows = islice(_sheet_rows(workbook[title]), header - 1, None)
+        yield from _select(rows, columns, ragged=True)
+    finally:
+        workbook.close()
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        yield number, [_as_text(value) for value in values]
+
+
+def _select(
+    rows: Iterator[tuple[int, list[str]]], columns: Sequence[str], *, ragged: bool = False
+) -> Iterator[Row]:
+    """Pick `columns` from rows of which the first is the header."""
+    _, header = next(rows)
+    positions = _positions(header, columns)
+    for number, cells in rows:
+        if not ragged and any(cell.strip() for cell in cells[len(header) :]):
+            raise ValueError(
+                f"row {number} has {len(cells)} cells but the header has {len(header)};"
+                " put quotes around a text that holds the separator"
+            )
+        cells += [""] * (len(header) - len(cells))
+        if any(cell.strip() for cell in cells):
+            yield Row(number, tuple(cells[position] for position in positions))
+
+
+def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: "")
+                if not isinstance(record, dict):
+                    raise ValueError("each line must hold one JSON object")
+                values = list(record.values())
+                cells = tuple(_as_text(values[at]) for at in _positions(list(record), columns))
+                "".join(cells).encode()  # JSON can spell half a character, which nothing can read.
+            except ValueError as error:
+                raise ValueError(f"row {number}: {error}") from error
+            yield Row(number, cells)
+
+
+def _read_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    if len(columns) > 1:
+        raise ValueError("a .txt file holds one text a line and no labels; use a table")
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                yield Row(number, (line.rstrip("\n"),))
+
+
+def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        table = pyarrow.parquet.ParquetFile(file)
+        schema = table.schema_arrow
+        names = [schema.names[at] for at in _positions(schema.names, columns)]
+        features = {}
+        if b"huggingface" in (schema.metadata or {}):
+            from datasets import Features
+
+            features = Features.from_arrow_schema(schema)
+        batches = table.iter_batches(batch_size=1024, columns=names)
+        yield from _decode((row for batch in batches for row in batch.to_pylist()), names, features)
+
+
+def _read_data_set(source: str, columns: Sequence[str]) -> Iterator[Row]:
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It reports to a host other than the hub.
+    datasets.disable_progress_bars()
+    name, _, split = source.partition("@")
+    name, _, config = name.partition(":")
+    try:
+        data = datasets.load_dataset(name, config or None, split=split or "train")
+    except Exception as error:  # The hub, the network and each builder raise their own kinds.
+        raise ValueError(f"no such file, and no data set loads by this name: {error}") from error
+    names = [data.column_names[at] for at in _positions(data.column_names, columns)]
+    yield from _decode(data.select_columns(names), names, data.features)
+
+
+def _decode(
+    records: Iterable[dict[str, Any]], names: Sequence[str], features: dict[str, Any]
+) -> Iterator[Row]:
+    """Turn typed records into text, and `ClassLabel` numbers into their names."""
+    class_names = {name: getattr(features.get(name), "names", None) for name in names}
+    for number, record in enumerate(records, start=1):
+        for name, classes in class_names.items():
+            if classes and record[name] is not None:
+                record[name] = classes[record[name]] if record[name] >= 0 else None
+        yield Row(number, tuple(_as_text(record[name]) for name in names))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | dict | bytes):
+        raise ValueError(f"a cell holds a {type(value).__name__}, where one text was expected")
+    if value is None or value != value:
+        return ""
+    # Typed formats may hold the label 7 as 7.0.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _folded(names: Iterable[str]) -> list[str]:
+    return [name.strip().casefold() for name in names]
+
+
+def _names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
+    return set(_folded(columns)) <= set(_folded(header))
+
+
+def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
+    if not _names_all(header, columns):
+        raise _missing_columns(header, columns)
+    names = _folded(header)
+    for column in _folded(columns):
+        if names.count(column) > 1:
+            raise ValueError(f"two columns are named {column!r}; rename one")
+    return [names.index(column) for column in _folded(columns)]
+
+
+def _missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError:
+    missing = " or ".join(repr(name) for name in columns if not _names_all(header, [name]))
+    found = ", ".join(repr(name[:40]) for name in header[:10] if name) or "nothing"
+    return ValueError(f"no column named {missing}; found {found}")
+
+
+_READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
+    ".csv": _read_delimited,
+    ".tsv": _read_delimited,
+    ".jsonl": _read_json_lines,
+    ".parquet": _read_parquet,
+    ".xlsx": _read_workbook,
+    ".txt": _read_lines,
+}

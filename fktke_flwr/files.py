@@ -1,0 +1,35 @@
+"""Atomic writes, content digests and the cache's location."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import platformdirs
+
+CACHE_VARIABLE = "FKTKE_CACHE"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` so that a reader, or a crash, finds the old content or the new.
+
+    Writers of one path must take turns. They share a draft, so a killed one leaves no litter.
+    """
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def digest(*parts: object) -> str:
+    """Return a short fingerprint of JSON-serialisable values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def cache_folder() -> Path:
+    """Return the cache. Only its owner may open it: it holds features of private texts."""
+    folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fktke"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.resolve()

@@ -1,0 +1,13 @@
+"""The largest inputs that are accepted. docs/data.md states them."""
+
+TEXT_CHARACTERS = 20_000
+LABEL_CHARACTERS = 200
+CLASSES = 1_000
+TABLE_ROWS = 200_000
+
+# Activation solves one linear system over these two, at a cubic cost.
+PUBLIC_TEXTS = 15_000
+OWN_EXAMPLES_IN_MEMORY = 5_000
+
+REQUEST_TEXTS = 1_000
+REQUEST_BYTES = 2_000_000
