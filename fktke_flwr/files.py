@@ -23,6 +23,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
+def write_json(path: Path, content: object) -> None:
+    """Replace `path` atomically with JSON that a person can read."""
+    write_atomically(path, f"{json.dumps(content, indent=2)}\n".encode())
+
+
 def digest(*parts: object) -> str:
     """Return a short fingerprint of JSON-serialisable values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

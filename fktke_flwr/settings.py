@@ -21,7 +21,7 @@ class _Strict(BaseModel):
 class Settings(_Strict):
     """What `--set` and `--run-config` can change. docs/settings.md explains each."""
 
-    strategy: Literal["fktke", "fktke-paper"] = "fktke"
+    strategy: str = "fktke"
     seed: int = Field(default=0, ge=0, lt=2**32)
     rounds: int = Field(default=1, ge=1)
     backbone: str = DEFAULT_MODEL

@@ -26,12 +26,12 @@ class Survey:
     warnings: list[str] = field(default_factory=list)
 
     @contextmanager
-    def noting_errors(self) -> Iterator[None]:
+    def noting_errors(self, subject: str = "") -> Iterator[None]:
         """Note a failure and go on, so that one fault does not hide the next."""
         try:
             yield
         except FktkeError as error:
-            self.errors.append(str(error))
+            self.errors.append(f"{subject}: {error}" if subject else str(error))
 
 
 def survey_federation(folder: Path, settings: Settings) -> Survey:
@@ -75,7 +75,7 @@ def _read_clients(survey: Survey, folder: Path, settings: Settings) -> None:
     for position, name in enumerate(names):
         if ";" in name:
             survey.errors.append(f"client {name}: a name cannot hold ';', which separates peers")
-        with survey.noting_errors():
+        with survey.noting_errors(f"client {name}"):
             spec = survey.specs[name] = read_client_spec(folder, name, position, settings)
             examples, faults = scan_examples(spec.data, spec.text_column, spec.label_column)
             survey.clients[name] = examples

@@ -1,13 +1,14 @@
 """Where things are in a federation folder, and how each client is set up."""
 
 import tomllib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import write_atomically
+from fktke_flwr.files import digest, write_atomically
 from fktke_flwr.settings import ClientSettings, Settings, parse
 
 
@@ -65,8 +66,16 @@ def read_client_spec(federation: Path, name: str, position: int, settings: Setti
     )
 
 
+def exchange_fingerprint(public: Sequence[str], labels: Iterable[str]) -> str:
+    """Digest what a broadcast's row numbers and label indices refer to."""
+    return digest(public, list(labels))
+
+
 def write_federation(
-    folder: Path, public: list[str], clients: dict[str, Examples], test: Examples | None,
+    folder: Path,
+    public: list[str],
+    clients: dict[str, Examples],
+    test: Examples | None,
     labels: list[str],
 ) -> None:
     """Write a federation into a folder that is new or empty."""

@@ -137,7 +137,9 @@ def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             if not line.strip():
                 continue
             try:
-                record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: "")
+                record = json.loads(
+                    line, parse_int=str, parse_float=str, parse_constant=lambda _: ""
+                )
                 if not isinstance(record, dict):
                     raise ValueError("each line must hold one JSON object")
                 values = list(record.values())

@@ -1,0 +1,38 @@
+"""Results that are dear to compute, shared between clients and runs.
+
+An entry's key is a digest of all that went into it, so none can go stale.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import cache_folder
+from fktke_flwr.records import RecordFormat
+
+Entry = dict[str, Tensor]
+
+_FORMAT = RecordFormat("fktke cache entry", version=1)
+
+
+def cached(key: str, compute: Callable[[], Entry], *, wait: bool = True) -> Entry:
+    """Return the entry, and compute it if nobody has. Only one process computes at a time."""
+    path = cache_folder() / f"{key}.safetensors"
+    with FileLock(path.with_suffix(".lock"), blocking=wait):
+        with suppress(FktkeError):  # A missing or damaged entry is made anew.
+            return _FORMAT.read(path)[1]
+        entry = compute()
+        _FORMAT.write(path, {}, entry)
+        return entry
+
+
+def cached_together(jobs: Mapping[str, Callable[[], Entry]]) -> dict[str, Entry]:
+    """Return many entries. Processes that want the same ones share out the work."""
+    entries = {}
+    for key, compute in jobs.items():
+        with suppress(Timeout):
+            entries[key] = cached(key, compute, wait=False)
+    return {key: entries.get(key) or cached(key, compute) for key, compute in jobs.items()}

@@ -1,0 +1,53 @@
+"""The `fktke` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli import check, correct, delete, demo, forget, predict, run, serve, split, traces
+from fktke_flwr.errors import FktkeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    demo.demo,
+    split.split,
+    check.check,
+    run.run,
+    predict.predict,
+    serve.serve,
+    traces.traces,
+    forget.forget,
+    delete.delete,
+    correct.correct,
+):
+    app.command()(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("fktke-flwr"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Text classifiers that teach each other in one exchange of labels."""
+
+
+def main() -> None:
+    """Run the command line. A failure that the user can mend gets a message and no traceback."""
+    try:
+        app(prog_name="fktke")
+    except (FktkeError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,23 @@
+"""`fktke correct`."""
+
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Client
+from fktke_flwr.cli.output import remark
+
+
+def correct(
+    client: Client,
+    text: Annotated[str, typer.Option("--text", metavar="TEXT", help="The misfiled text.")],
+    label: Annotated[str, typer.Option("--label", metavar="LABEL", help="Its right label.")],
+) -> None:
+    """Give a text its right label, whatever the peers say."""
+    from fktke_flwr.predictor import load
+
+    predictor = load(client)
+    trace = predictor.correct(text, label)
+    print(f"Stored the correction as trace {trace.id}.")
+    if (answer := predictor.predict([text])[0]) != label:
+        remark(f"warning: its prompt does not steer the model, which still answers {answer}")

@@ -1,0 +1,18 @@
+"""`fktke delete`."""
+
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Client
+
+
+def delete(
+    client: Client,
+    trace: Annotated[str, typer.Option(metavar="ID", help="An id that `fktke traces` shows.")],
+) -> None:
+    """Delete one trace from a client's memory."""
+    from fktke_flwr.memory.store import MemoryStore
+
+    MemoryStore(client).delete_trace(trace)
+    print(f"Deleted trace {trace}.")

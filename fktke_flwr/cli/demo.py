@@ -1,0 +1,17 @@
+"""`fktke demo`."""
+
+from pathlib import Path
+
+from fktke_flwr.cli.options import Assignments, RunFolder, read_settings
+from fktke_flwr.cli.run import run_and_show
+
+
+def demo(out: RunFolder = Path("runs/demo"), assignments: Assignments = None) -> None:
+    """Let ten hospitals teach each other to file diagnoses.
+
+    Each knows 5 of the 21 ICD-10-CM chapters, and learns the rest in one exchange.
+    """
+    from fktke_flwr.runtime.run_folder import demo_federation
+
+    settings = read_settings(assignments)
+    run_and_show(demo_federation(out), out, settings)

@@ -1,0 +1,63 @@
+"""Rows on standard output, and remarks on standard error."""
+
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+_DIGITS = 4
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Format(StrEnum):
+    """How rows are printed."""
+
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+FormatOption = Annotated[
+    Format,
+    typer.Option(
+        "--format",
+        case_sensitive=False,
+        help="CSV puts ' before a text that a spreadsheet would run. JSON Lines is verbatim.",
+    ),
+]
+
+
+def remark(message: str) -> None:
+    """Tell the user something that is no result."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, object]], form: Format) -> None:
+    """Print each row as it comes. A column that a row lacks is left empty."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if form is Format.CSV:
+        writer.writerow(columns)
+    for row in rows:
+        values = {column: _rounded(row.get(column)) for column in columns}
+        if form is Format.JSONL:
+            print(json.dumps(values, ensure_ascii=False))
+        else:
+            writer.writerow(map(_inert, values.values()))
+
+
+def _rounded(value: object) -> object:
+    return round(value, _DIGITS) if isinstance(value, float) else value
+
+
+def _inert(value: object) -> object:
+    text = ";".join(value) if isinstance(value, list | tuple) else value
+    is_formula = isinstance(text, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text

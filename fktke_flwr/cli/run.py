@@ -1,0 +1,55 @@
+"""`fktke run`."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Assignments, Federation, RunFolder, read_settings
+from fktke_flwr.cli.output import remark
+
+
+def run(
+    federation: Federation,
+    out: RunFolder,
+    strategy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="fktke (the default) or fktke-paper.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="The seed; 0 by default.")] = None,
+    assignments: Assignments = None,
+    continue_from: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Start from this earlier run's memories.")
+    ] = None,
+) -> None:
+    """Run a federation, and show each client before and after.
+
+    The same command resumes a run that was interrupted.
+    """
+    settings = read_settings(assignments, strategy=strategy, seed=seed)
+    run_and_show(federation, out, settings, continue_from)
+
+
+def run_and_show(
+    federation: Path, out: Path, settings: Mapping[str, object], continue_from: Path | None = None
+) -> None:
+    """Run with progress on standard error, and print the table."""
+    import rich
+
+    from fktke_flwr.evaluation.results import RESULTS_FILE, results_table
+    from fktke_flwr.runtime import launcher
+
+    started = time.monotonic()
+
+    def show(line: str) -> None:
+        minutes, seconds = divmod(round(time.monotonic() - started), 60)
+        remark(f"{minutes:2}:{seconds:02}  {line}")
+
+    results = launcher.run(
+        federation, out, settings=settings, continue_from=continue_from, progress=show
+    )
+    rich.print(results_table(results))
+    if results["summary"]["accuracy_after"] is None:
+        remark("The federation has no test table, so no accuracy was measured.")
+    remark(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")

@@ -1,0 +1,28 @@
+"""`fktke serve`."""
+
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Client
+from fktke_flwr.cli.output import remark
+
+
+def serve(
+    client: Client,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="P", help="With 0, any free port.")
+    ] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="FKTKE_TOKEN", metavar="SECRET", help="Require `Authorization: Bearer SECRET`."
+        ),
+    ] = None,
+) -> None:
+    """Serve a client's classifier over HTTP."""
+    from fktke_flwr.predictor import load
+    from fktke_flwr.serving import server
+
+    server.serve(load(client), host, port, token, remark)

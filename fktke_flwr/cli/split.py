@@ -1,0 +1,55 @@
+"""`fktke split`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from fktke_flwr.cli.options import TextColumn
+
+_TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"
+
+
+def split(
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help=f"Labelled texts: {_TABLE}.")],
+    out: Annotated[Path, typer.Option(metavar="FED", help="A new folder for the federation.")],
+    partition: Annotated[
+        Literal["pathological", "dirichlet", "iid"],
+        typer.Option(help="A few classes each, uneven shares of each class, or even shares."),
+    ],
+    test: Annotated[
+        str | None, typer.Option("--test", metavar="TEST", help=f"The test set: {_TABLE}.")
+    ] = None,
+    clients: Annotated[int, typer.Option(min=2, max=1000, metavar="N", help="How many.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, metavar="S", help="The seed of every draw.")] = 0,
+    public_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of TRAIN, made public without its labels.")
+    ] = 0.3,
+    test_share: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of TRAIN, held out if there is no --test.")
+    ] = 0.0,
+    classes_per_client: Annotated[
+        int | None, typer.Option(metavar="M", help="For pathological; by default 30% of all.")
+    ] = None,
+    alpha: Annotated[
+        float, typer.Option(metavar="A", help="For dirichlet; smaller is more uneven.")
+    ] = 0.1,
+    text_column: TextColumn = "text",
+    label_column: Annotated[
+        str, typer.Option(metavar="NAME", help="The column that holds the labels.")
+    ] = "label",
+) -> None:
+    """Make a federation folder from one labelled table."""
+    from fktke_flwr.cli.output import remark
+    from fktke_flwr.data.examples import read_examples
+    from fktke_flwr.data.labels import look_alike_warnings
+    from fktke_flwr.data.splitting import Split, split_into_federation
+
+    examples = read_examples(train, text_column, label_column)
+    test_examples = read_examples(test, text_column, label_column) if test else None
+    for warning in look_alike_warnings(examples.labels):
+        remark(f"warning: {warning}")
+    how = Split(partition, clients, seed, public_share, test_share, classes_per_client, alpha)
+    for name, own in split_into_federation(examples, test_examples, how, out).items():
+        print(f"{name}: {len(own):,} examples of {len(set(own.labels))} classes")
+    remark(f"Wrote {out}.")

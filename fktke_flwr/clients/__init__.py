@@ -1,0 +1,1 @@
+"""One NumPyClient for each method."""

@@ -1,0 +1,103 @@
+"""Before the exchange: train the task model and the editor, once, and freeze them."""
+
+import shutil
+from pathlib import Path
+
+from fktke_flwr.clients.site import Site
+from fktke_flwr.editing import bundle as bundles
+from fktke_flwr.editing.bundle import Bundle
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
+from fktke_flwr.files import digest, write_atomically
+from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.models.features import cached_features
+from fktke_flwr.models.finetuning import finetune
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.head import Head, label_codes
+
+_BACKBONE_FOLDER = "backbone"
+_ENCODER_FOLDER = "encoder"
+
+
+def prepare(site: Site) -> Bundle:
+    """Return the client's frozen parts. They are trained only if none on disk would be the same."""
+    spec, settings = site.spec, site.settings
+    backbone = Backbone(find_checkpoint(spec.model), site.hardware, brought=spec.brought)
+    is_shared = settings.encoder == spec.model and not (spec.brought or spec.finetune_epochs)
+    encoder = backbone if is_shared else Backbone(find_checkpoint(settings.encoder), site.hardware)
+    # The public set is left out: new public texts are no reason to train again.
+    bundle_id = digest(
+        (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
+        (site.examples.texts, site.examples.labels, list(site.labels)),
+        (settings.seed, settings.prompt_tokens),
+    )
+
+    site.folder.mkdir(parents=True, exist_ok=True)
+    if bundles.stored_id(site.folder) != bundle_id:
+        if site.earlier_folder and bundles.stored_id(site.earlier_folder) == bundle_id:
+            _copy_bundle(site.earlier_folder, site.folder)
+            site.report("keeps its earlier model")
+        else:
+            _train(site, bundle_id, backbone, encoder).save(site.folder)
+    return Bundle.load(site.folder, site.hardware)
+
+
+def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) -> Bundle:
+    spec, settings = site.spec, site.settings
+    site.report(f"training on {len(site.examples):,} examples")
+    is_shared = encoder is backbone
+    if spec.finetune_epochs:
+        _, head = _heads(site, backbone)
+        texts, epochs = site.examples.texts, spec.finetune_epochs
+        finetune(backbone, head, texts, site.example_labels, epochs=epochs, seed=settings.seed)
+    if spec.finetune_epochs or not backbone.checkpoint.revision:
+        backbone = _keep(backbone, site.folder / _BACKBONE_FOLDER, site.hardware)
+    if is_shared:
+        encoder = backbone
+    elif not encoder.checkpoint.revision:
+        encoder = _keep(encoder, site.folder / _ENCODER_FOLDER, site.hardware)
+
+    untrained, head = _heads(site, backbone)
+    editor = Editor(
+        label_codes(list(site.labels), backbone.width, settings.seed),
+        text_width=encoder.width,
+        word_width=backbone.word_width,
+        prompt_tokens=settings.prompt_tokens,
+        seed=settings.seed,
+    )
+    trainer = EditorTrainer(backbone, encoder, site.public, settings.seed)
+    trainer.train_shared(editor, untrained)
+    if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
+        site.report(
+            f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
+            " try more prompt_tokens"
+        )
+    return Bundle(bundle_id, list(site.labels), backbone, head, encoder, editor)
+
+
+def _heads(site: Site, backbone: Backbone) -> tuple[Head, Head]:
+    """Return the head that all clients start from, and this client's own."""
+    labels = list(site.labels)
+    codes = label_codes(labels, backbone.width, site.settings.seed)
+    untrained = Head.untrained(cached_features(backbone, site.public), codes)
+    if backbone.brought:
+        outputs = map_outputs(backbone.checkpoint, labels, site.spec.model_labels)
+        return untrained, untrained.around_classifier(outputs)
+    features = cached_features(backbone, site.examples.texts)
+    return untrained, untrained.fitted(features, site.example_labels)
+
+
+def _keep(model: Backbone, folder: Path, hardware: Hardware) -> Backbone:
+    """Copy a model that the hub cannot give back into the client's folder, and use the copy."""
+    shutil.rmtree(folder, ignore_errors=True)
+    model.save(folder)
+    return Backbone(find_checkpoint(str(folder)), hardware, brought=model.brought)
+
+
+def _copy_bundle(source: Path, target: Path) -> None:
+    for name in (_BACKBONE_FOLDER, _ENCODER_FOLDER):
+        if (source / name).is_dir():
+            shutil.copytree(source / name, target / name, dirs_exist_ok=True)
+    # Last and atomically, because its presence says that the rest is there.
+    write_atomically(target / bundles.FILE_NAME, (source / bundles.FILE_NAME).read_bytes())

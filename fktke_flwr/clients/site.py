@@ -1,0 +1,56 @@
+"""All that one client has to work with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.federation import ClientSpec
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.settings import Settings
+
+
+@dataclass(frozen=True)
+class Site:
+    """A client's files, settings and machine. It lives for one message; its state is on disk."""
+
+    spec: ClientSpec
+    settings: Settings
+    labels: dict[str, str]
+    """The federation's labels in order, each with its description."""
+    public_table: Path
+    test_table: Path | None
+    folder: Path
+    earlier_folder: Path | None
+    """The client's folder in the run that this one continues."""
+    hardware: Hardware
+    report: Callable[[str], None]
+
+    @cached_property
+    def public(self) -> list[str]:
+        """The public texts."""
+        return read_examples(self.public_table, self.settings.text_column, None).texts
+
+    @cached_property
+    def examples(self) -> Examples:
+        """The client's private examples."""
+        return read_examples(self.spec.data, self.spec.text_column, self.spec.label_column)
+
+    @cached_property
+    def example_labels(self) -> Tensor:
+        """The index of each private example's label."""
+        index_of = {label: index for index, label in enumerate(self.labels)}
+        if not set(self.examples.labels) <= set(index_of):
+            raise FktkeError(f"{self.spec.data} has labels that it lacked when the run began")
+        return torch.tensor([index_of[label] for label in self.examples.labels])
+
+    def read_test(self) -> Examples:
+        """Return the test set, which is empty where the federation has none."""
+        if self.test_table is None:
+            return Examples([])
+        return read_examples(self.test_table, self.settings.text_column, self.settings.label_column)

@@ -1,0 +1,34 @@
+"""Texts to classify, read a batch at a time so that a file of any size fits in memory."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from fktke_flwr import limits
+from fktke_flwr.data.tables import read_rows
+from fktke_flwr.errors import FktkeError
+
+_TEXTS_PER_BATCH = 1024
+
+
+def vet_texts(source: str, column: str) -> list[str]:
+    """Read the whole table once, so that a fault stops the work before it starts.
+
+    Return the warnings.
+    """
+    empty_count, first_empty = 0, None
+    for number, (text,) in read_rows(source, [column]):
+        if len(text) > limits.TEXT_CHARACTERS:
+            raise FktkeError(
+                f"{source}: the text in row {number} is over {limits.TEXT_CHARACTERS:,} characters"
+            )
+        if not text.strip():
+            empty_count, first_empty = empty_count + 1, first_empty or number
+    warning = f"rows with no text get no label: {empty_count:,}, the first being row {first_empty}"
+    return [warning] if empty_count else []
+
+
+def stream_texts(source: str, column: str) -> Iterator[list[str]]:
+    """Yield the texts as they are written, in batches."""
+    texts = (text for _, (text,) in read_rows(source, [column]))
+    while batch := list(islice(texts, _TEXTS_PER_BATCH)):
+        yield batch

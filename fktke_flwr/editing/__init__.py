@@ -1,0 +1,1 @@
+"""The editor: its networks, their training, and prompt injection."""

@@ -1,0 +1,64 @@
+"""The key, query and prompt networks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+_HIDDEN = 256
+_CODE_SHARE = 0.2  # Small, so that a key's similarity to a query is about the text.
+_PROMPT_SCALE = 0.1  # About the size of a word embedding's entries.
+_OFFSET_SPREAD = 0.3
+
+
+class Editor(nn.Module):
+    """Maps a trace to a key, a text to a query, and a key to a continuous prompt.
+
+    Each network is a linear map that already does roughly the right thing, plus a perceptron
+    that starts at zero. That is why a hundred steps of training are enough.
+    """
+
+    codes: Tensor
+
+    def __init__(
+        self, codes: Tensor, *, text_width: int, word_width: int, prompt_tokens: int, seed: int = 0
+    ):
+        super().__init__()
+        self.register_buffer("codes", codes.clone())
+        code_width = codes.shape[1]
+        key_width = text_width + code_width
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.key_network = _perceptron(key_width, key_width)
+            self.query_network = _perceptron(text_width, key_width)
+            self.prompt_network = _perceptron(key_width, prompt_tokens * word_width)
+            offsets = _OFFSET_SPREAD * torch.randn(prompt_tokens, word_width)
+        copy_the_code = pad(torch.eye(word_width, code_width), (text_width, 0))
+        self.prompt_weight = nn.Parameter(copy_the_code.repeat(prompt_tokens, 1))
+        self.prompt_offsets = nn.Parameter(offsets)
+
+    def keys(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """Return a unit key for each pair of a text's embedding and a label (equation 1)."""
+        knowledge = torch.cat([embeddings, _CODE_SHARE * self.codes[labels]], dim=1)
+        return normalize(knowledge + self.key_network(knowledge))
+
+    def queries(self, embeddings: Tensor) -> Tensor:
+        """Return a unit query for each text's embedding (equation 3)."""
+        unlabelled = pad(embeddings, (0, self.codes.shape[1]))
+        return normalize(unlabelled + self.query_network(embeddings))
+
+    def prompts(self, keys: Tensor) -> Tensor:
+        """Return each key's prompt, [keys, prompt tokens, word width] (equation 2)."""
+        code_width = self.codes.shape[1]
+        # Bring the code's entries to unit size, and keep the text from drowning them.
+        gain = torch.ones(keys.shape[1])
+        gain[-code_width:] = code_width**0.5 / _CODE_SHARE
+        inputs = keys * gain
+        tokens = inputs @ self.prompt_weight.T + self.prompt_network(inputs)
+        prompts: Tensor = tokens.unflatten(1, self.prompt_offsets.shape) + self.prompt_offsets
+        return _PROMPT_SCALE * prompts
+
+
+def _perceptron(inputs: int, outputs: int) -> nn.Sequential:
+    last = nn.Linear(_HIDDEN, outputs, bias=False)
+    nn.init.zeros_(last.weight)
+    return nn.Sequential(nn.Linear(inputs, _HIDDEN), nn.GELU(), last)

@@ -1,0 +1,142 @@
+"""Teach the editor to steer a frozen task model to any label.
+
+It trains on public texts with random targets, so it needs no true label and no peer.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss
+
+from fktke_flwr.cache import Entry, cached
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.editing.injection import inject, prompted_scores
+from fktke_flwr.files import digest
+from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.features import cached_embeddings
+from fktke_flwr.models.head import Head
+from fktke_flwr.records import tensor_digest
+
+TARGET_SUCCESS = 0.99
+
+_RECIPE = 1  # Part of the cache's key: raise it when training changes.
+_SHARED_STEPS = 120
+_STEPS_PER_CHECK = 40
+_MOST_CHECKS = 10
+_TRIALS = 256
+_LONG_TRIAL_EVERY = 20
+_SAFE_LEAD = 1.0  # In logits. Trials that barely pass would fail on other texts.
+_BATCH = 16
+_LONG_EVERY = 8
+_LONG_BATCH = 3
+_TEXTS_IN_A_LONG_ONE = 16
+
+_Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class EditorTrainer:
+    """Trains editors for one backbone, knowledge encoder and public set."""
+
+    def __init__(self, backbone: Backbone, encoder: Backbone, public: Sequence[str], seed: int):
+        self._backbone, self._seed = backbone, seed
+        self._key = digest("editor", _RECIPE, backbone.cache_key, encoder.cache_key, public, seed)
+        self._embeddings = cached_embeddings(encoder, public)
+        order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))
+        shuffled = [public[row] for row in order]
+        held_out = min(_TRIALS, len(public) // 4)
+        self._trial_texts = shuffled[:held_out] or shuffled
+        self._texts = sorted(shuffled[held_out:], key=len)
+
+    def train_shared(self, editor: Editor, untrained: Head) -> None:
+        """Make prompts turn the features towards the labels' codes. Clients share this work."""
+
+        def misalignment(features: Tensor, targets: Tensor) -> Tensor:
+            return 1 - (untrained.standardise(features) * editor.codes[targets]).sum(dim=1).mean()
+
+        def train() -> Entry:
+            self._train(editor, misalignment, _SHARED_STEPS, rate=1.0, seed=self._seed)
+            return dict(editor.state_dict())
+
+        key = digest(self._key, [tensor_digest(weight) for weight in editor.state_dict().values()])
+        editor.load_state_dict(cached(key, train))
+
+    def fit_to_head(self, editor: Editor, head: Head) -> float:
+        """Train on until the editor steers this client's own head. Return its held-out success."""
+
+        def misclassification(features: Tensor, targets: Tensor) -> Tensor:
+            # Halved logits ask for a wide lead, where plain ones would settle for a win.
+            return cross_entropy(head.scores(features, prompted=True) / 2, targets)
+
+        leads = self._trial_leads(editor, head)
+        for check in range(1, _MOST_CHECKS + 1):
+            if (leads > _SAFE_LEAD).float().mean() > TARGET_SUCCESS:
+                break
+            self._train(editor, misclassification, _STEPS_PER_CHECK, 0.5, self._seed + check)
+            leads = self._trial_leads(editor, head)
+        return (leads > 0).float().mean().item()
+
+    def _train(self, editor: Editor, loss_of: _Loss, steps: int, rate: float, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        optimiser = _optimiser(editor, rate)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: min((step + 1) / 5, 1, 2 * (1 - step / steps))
+        )
+        for step in range(1, steps + 1):
+            texts = self._draw_texts(generator, long=step % _LONG_EVERY == 0)
+            sources, targets = self._draw_traces(editor, len(texts), generator)
+            prompts = editor.prompts(editor.keys(sources, targets))
+            tokens = self._backbone.tokenize(texts, spare_positions=prompts.shape[1])
+            features = self._backbone.forward(inject(self._backbone, tokens, list(prompts)))
+            optimiser.zero_grad()
+            (loss_of(features, targets) + self._retrieval_loss(editor, generator)).backward()
+            torch.nn.utils.clip_grad_norm_(editor.parameters(), 1.0)
+            optimiser.step()
+            schedule.step()
+
+    def _retrieval_loss(self, editor: Editor, generator: torch.Generator) -> Tensor:
+        """Ask that a query match a key as well as their texts match, whatever the key's label."""
+        embeddings, labels = self._draw_traces(editor, 64, generator)
+        similarities = editor.queries(embeddings) @ editor.keys(embeddings, labels).T
+        return 100 * mse_loss(similarities, embeddings @ embeddings.T)
+
+    def _draw_texts(self, generator: torch.Generator, *, long: bool) -> list[str]:
+        count = len(self._texts)
+        if long:  # A prompt has to outweigh texts that are longer than any public one.
+            draws = torch.randint(count, (_LONG_BATCH, _TEXTS_IN_A_LONG_ONE), generator=generator)
+            return [" ".join(self._texts[row] for row in rows) for rows in draws]
+        start = int(torch.randint(count, (), generator=generator))  # Neighbours need no padding.
+        start = max(0, min(start, count - _BATCH))
+        return [self._texts[(start + offset) % count] for offset in range(_BATCH)]
+
+    def _draw_traces(
+        self, editor: Editor, count: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        rows = torch.randint(len(self._embeddings), (count,), generator=generator)
+        labels = torch.randint(len(editor.codes), (count,), generator=generator)
+        return self._embeddings[rows], labels
+
+    @torch.no_grad()
+    def _trial_leads(self, editor: Editor, head: Head) -> Tensor:
+        """Return by how much the target label leads on held-out texts; negative where it loses."""
+        texts = [self._trial_texts[at % len(self._trial_texts)] for at in range(_TRIALS)]
+        for at in range(0, _TRIALS, _LONG_TRIAL_EVERY):
+            texts[at] = " ".join(texts[at : at + _TEXTS_IN_A_LONG_ONE])
+        sources, _ = self._draw_traces(editor, _TRIALS, torch.Generator().manual_seed(self._seed))
+        targets = torch.arange(_TRIALS) * len(editor.codes) // _TRIALS
+        prompts = editor.prompts(editor.keys(sources, targets))
+        scores = prompted_scores(self._backbone, head, texts, list(prompts))
+        rivals = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
+        return scores[torch.arange(_TRIALS), targets] - rivals
+
+
+def _optimiser(editor: Editor, rate: float) -> torch.optim.Adam:
+    retrieval = [*editor.key_network.parameters(), *editor.query_network.parameters()]
+    groups = [
+        (retrieval, 1e-4),
+        ([editor.prompt_weight, *editor.prompt_network.parameters()], 3e-3),
+        ([editor.prompt_offsets], 0.1),
+    ]
+    return torch.optim.Adam(
+        [{"params": weights, "lr": rate * base} for weights, base in groups], betas=(0.8, 0.95)
+    )

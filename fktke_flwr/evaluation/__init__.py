@@ -1,0 +1,1 @@
+"""Metrics, results.json and the audit log."""

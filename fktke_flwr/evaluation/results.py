@@ -1,0 +1,84 @@
+"""Each client's scores.json, the run's results.json, and the table that shows them."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from fktke_flwr.evaluation.metrics import Scores, mean
+from fktke_flwr.files import write_json
+from fktke_flwr.settings import Settings
+
+RESULTS_FILE = "results.json"
+
+_SCORES_FILE = "scores.json"
+_VERSION = 1
+_COLUMNS = {
+    "accuracy_before": "all classes\nbefore",
+    "accuracy_after": "after",
+    "own_accuracy_before": "own classes\nbefore",
+    "own_accuracy_after": "after",
+    "edit_success": "edit\nsuccess",
+}
+
+
+class Results(TypedDict):
+    """The content of results.json."""
+
+    version: int
+    strategy: str
+    settings: dict[str, Any]
+    summary: Scores
+    clients: dict[str, Scores]
+
+
+def write_scores(client_folder: Path, scores: Scores) -> None:
+    """Keep a client's scores in its own folder. They never travel."""
+    write_json(client_folder / _SCORES_FILE, {"version": _VERSION, "scores": scores})
+
+
+def read_scores(client_folder: Path) -> Scores:
+    """Read what `write_scores` wrote."""
+    return dict(json.loads((client_folder / _SCORES_FILE).read_bytes())["scores"])
+
+
+def write_results(run_folder: Path, settings: Settings, clients: Mapping[str, Scores]) -> Results:
+    """Write results.json, whose presence marks a finished run."""
+    keys = next(iter(clients.values()))
+    results = Results(
+        version=_VERSION,
+        strategy=settings.strategy,
+        settings=settings.model_dump(),
+        summary={key: mean(scores[key] for scores in clients.values()) for key in keys},
+        clients=dict(clients),
+    )
+    write_json(run_folder / RESULTS_FILE, results)
+    return results
+
+
+def read_results(run_folder: Path) -> Results:
+    """Read what `write_results` wrote."""
+    results: Results = json.loads((run_folder / RESULTS_FILE).read_bytes())
+    return results
+
+
+def results_table(results: Results) -> Table:
+    """Return each client's accuracy before and after, and their mean."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("client", overflow="fold")
+    for heading in [*_COLUMNS.values(), "kB up\n+ down"]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, scores in results["clients"].items():
+        table.add_row(Text(name), *_cells(scores))
+    table.add_row("mean", *_cells(results["summary"]), style="bold")
+    return table
+
+
+def _cells(scores: Scores) -> list[str]:
+    shares = ["-" if scores[key] is None else f"{scores[key]:.1%}" for key in _COLUMNS]
+    traffic = sum(scores[key] or 0 for key in ("bytes_up", "bytes_down"))
+    return [*shares, f"{traffic / 1000:.1f}"]

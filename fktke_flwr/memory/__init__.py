@@ -1,0 +1,1 @@
+"""What a client was told, the traces that follow from it, and their activation."""

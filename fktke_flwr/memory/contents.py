@@ -1,0 +1,119 @@
+"""All that a client has been told. Its traces are derived from this, and from nothing else."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+import torch
+from torch import Tensor
+
+from fktke_flwr import limits
+from fktke_flwr.data.examples import name_some
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.claims import Claims
+
+SAME_TEXT_COSINE = 0.9995
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How claims become traces and traces are recalled: a strategy, and equation 4's weights."""
+
+    strategy: str
+    lambda_similarity: float
+    lambda_strength: float
+    lambda_resonance: float
+
+    @property
+    def as_printed(self) -> bool:
+        """Whether to follow the paper to the letter."""
+        return self.strategy == "fktke-paper"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An immutable memory. Every change returns a new one."""
+
+    owner: str
+    model_id: str
+    rule: Rule
+    labels: list[str]
+    claims: Claims
+    embeddings: Tensor
+    """One row for each of `claims.texts`."""
+    anchors: Anchors
+    deleted_traces: frozenset[str] = frozenset()
+    forgotten_peers: frozenset[str] = frozenset()
+
+    @classmethod
+    def blank(
+        cls, owner: str, model_id: str, rule: Rule, labels: Sequence[str], anchors: Anchors
+    ) -> "Memory":
+        """Return a memory that has heard nothing yet."""
+        return cls(owner, model_id, rule, list(labels), Claims(), anchors.embeddings[:0], anchors)
+
+    @property
+    def peers(self) -> list[str]:
+        """The other clients whose claims are held."""
+        return [client for client in self.claims.clients if client != self.owner]
+
+    def require_peer(self, peer: str) -> None:
+        """Refuse a name that never was a peer's."""
+        if peer not in self.peers and peer not in self.forgotten_peers:
+            known = name_some(self.peers, most=50) or "none"
+            raise FktkeError(f"{self.owner} has no peer {peer!r}; its peers are {known}")
+
+    def require_label(self, label: str) -> None:
+        """Refuse a name that is no label, and offer the nearest."""
+        if label not in self.labels:
+            nearest = name_some(get_close_matches(label, self.labels, n=5, cutoff=0))
+            raise FktkeError(f"there is no label {label!r}; the nearest are {nearest}")
+
+    def told(self, claims: Claims, embeddings: Tensor) -> "Memory":
+        """Take in a round's claims, with a row of `embeddings` for each of their texts."""
+        merged = self.claims.merged(claims.without(self.forgotten_peers))
+        if len(merged.texts) > limits.PUBLIC_TEXTS:
+            raise FktkeError(
+                f"with the earlier runs' there are {len(merged.texts):,} public texts, and the"
+                f" limit is {limits.PUBLIC_TEXTS:,}"
+            )
+        row_of = {text: row for row, text in enumerate(claims.texts)}
+        new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
+        grown = torch.cat([self.embeddings, embeddings[new_rows]])
+        return replace(self, claims=merged, embeddings=grown)
+
+    def inheriting(self, earlier: "Memory", embed: Callable[[list[str]], Tensor]) -> "Memory":
+        """Take over what an earlier memory was told, and what its operator changed in it."""
+        corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
+        return replace(
+            self,
+            claims=earlier.claims.relabelled([self.labels.index(name) for name in earlier.labels]),
+            embeddings=embed(earlier.claims.texts),
+            anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
+            deleted_traces=earlier.deleted_traces,
+            forgotten_peers=earlier.forgotten_peers,
+        )
+
+    def forgetting(self, peer: str) -> "Memory":
+        """Drop all that `peer` said, and ignore what it says from now on."""
+        self.require_peer(peer)
+        forgotten = self.forgotten_peers | {peer}
+        return replace(self, claims=self.claims.without(forgotten), forgotten_peers=forgotten)
+
+    def deleting(self, trace_id: str) -> "Memory":
+        """Drop one trace, also if its peers say the same again in a later run."""
+        return replace(self, deleted_traces=self.deleted_traces | {trace_id})
+
+    def corrected(self, correction: Anchors) -> "Memory":
+        """Add one correction. It replaces any earlier one of the same text."""
+        [added] = correction.items
+        self.require_label(added.label)
+        cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
+        replaced = {
+            anchor
+            for anchor, cosine in zip(self.anchors.items, cosines, strict=True)
+            if anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
+        }
+        anchors = self.anchors.where(lambda anchor: anchor not in replaced) + correction
+        return replace(self, anchors=anchors, deleted_traces=self.deleted_traces - {added.id})

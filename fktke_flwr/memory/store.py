@@ -1,0 +1,128 @@
+"""The memory on disk: one file, replaced whole, by one writer at a time."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory import evidence
+from fktke_flwr.memory.anchors import Anchor, Anchors
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.traces import Trace, consolidate
+from fktke_flwr.records import RecordFormat
+
+_FORMAT = RecordFormat("fktke memory", version=1)
+
+
+class MemoryStore:
+    """The memory in a client's folder. Nothing here needs a model."""
+
+    def __init__(self, folder: Path):
+        self.path = folder / "memory.safetensors"
+
+    def read(self) -> tuple[Memory, Tensor]:
+        """Return the memory, and the coefficients that pool its evidence."""
+        self._must_exist()
+        header, tensors = _FORMAT.read(self.path)
+        claims = Claims(
+            header["texts"], header["clients"], tensors["labels"].long(), tensors["confidences"]
+        )
+        memory = Memory(
+            owner=header["owner"],
+            model_id=header["model_id"],
+            rule=Rule(**header["rule"]),
+            labels=header["labels"],
+            claims=claims,
+            embeddings=tensors["embeddings"],
+            anchors=Anchors([Anchor(**one) for one in header["anchors"]], tensors["anchors"]),
+            deleted_traces=frozenset(header["deleted_traces"]),
+            forgotten_peers=frozenset(header["forgotten_peers"]),
+        )
+        return memory, tensors["coefficients"]
+
+    def stamp(self) -> tuple[int, ...]:
+        """Return a value that changes whenever the file does."""
+        self._must_exist()
+        status = self.path.stat()
+        return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
+
+    def write(self, memory: Memory) -> None:
+        """Replace the memory."""
+        with self._lock():
+            self._write(memory)
+
+    def update(self, change: Callable[[Memory], Memory]) -> None:
+        """Read, change and write under one lock, so that no concurrent change is lost."""
+        self._must_exist()
+        with self._lock():
+            self._write(change(self.read()[0]))
+
+    def traces(self, words: str, label: str | None, peer: str | None) -> list[Trace]:
+        """Return the traces whose text holds all the words, and that fit the filters given."""
+        memory, _ = self.read()
+        if label is not None:
+            memory.require_label(label)
+        if peer is not None:
+            memory.require_peer(peer)
+        wanted = words.casefold().split()
+        return [
+            trace
+            for _, trace in consolidate(memory)
+            if all(word in trace.text.casefold() for word in wanted)
+            and label in (None, trace.label)
+            and peer in (None, *trace.peers)
+        ]
+
+    def forget(self, peer: str) -> None:
+        """Take back all that `peer` contributed."""
+        self.update(lambda memory: memory.forgetting(peer))
+
+    def delete_trace(self, trace_id: str) -> None:
+        """Delete one trace."""
+
+        def delete(memory: Memory) -> Memory:
+            known = {trace.id for _, trace in consolidate(memory)} | memory.deleted_traces
+            if trace_id not in known:
+                raise FktkeError(f"{memory.owner} has no trace {trace_id!r}")
+            return memory.deleting(trace_id)
+
+        self.update(delete)
+
+    def _write(self, memory: Memory) -> None:
+        header = {
+            "owner": memory.owner,
+            "model_id": memory.model_id,
+            "rule": asdict(memory.rule),
+            "labels": memory.labels,
+            "texts": memory.claims.texts,
+            "clients": memory.claims.clients,
+            "anchors": [asdict(anchor) for anchor in memory.anchors.items],
+            "deleted_traces": sorted(memory.deleted_traces),
+            "forgotten_peers": sorted(memory.forgotten_peers),
+        }
+        pools = not memory.rule.as_printed
+        tensors = {
+            "labels": memory.claims.labels.short(),
+            "confidences": memory.claims.confidences,
+            "embeddings": memory.embeddings,
+            "anchors": memory.anchors.embeddings,
+            "coefficients": evidence.solve(memory, consolidate(memory))
+            if pools
+            else torch.empty(0),
+        }
+        _FORMAT.write(self.path, header, tensors)
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.path.with_name(".memory.lock"))
+
+    def _must_exist(self) -> None:
+        if not self.path.is_file():
+            raise FktkeError(
+                f"{self.path.parent} has no {self.path.name}; name the folder RUN/clients/NAME"
+                " of a finished run"
+            )

@@ -1,0 +1,1 @@
+"""Task models, their local training and their confidence."""

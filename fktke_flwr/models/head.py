@@ -1,0 +1,88 @@
+"""The task model's last layer, built around a fixed code for each label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+from fktke_flwr.files import digest
+
+_CODE_GAIN = 20.0
+_WEIGHT_DECAY = 0.05
+_ITERATIONS = 60
+_STEP_SCALE = 10.0  # Unit-length features need large weights, which L-BFGS is slow to reach.
+
+
+def label_codes(labels: Sequence[str], width: int, seed: int) -> Tensor:
+    """Return a random unit vector for each label, so that no label's name needs a meaning."""
+    generators = [np.random.default_rng(int(digest(seed, label), 16)) for label in labels]
+    return normalize(
+        torch.from_numpy(np.stack([rng.normal(size=width) for rng in generators]))
+    ).float()
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear layer over standardised features.
+
+    Each label's row stays near its code. So a prompt that turns the features towards a code
+    selects that label in every client's head, even where the client has no example of it.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    weight: Tensor
+    bias: Tensor
+    brought_labels: Tensor
+    """The label of each output of a brought classifier. Its logits stand in for those rows."""
+
+    @classmethod
+    def untrained(cls, public_features: Tensor, codes: Tensor) -> "Head":
+        """Return the head that every client with this backbone starts from."""
+        pooled = public_features[:, : codes.shape[1]]
+        spread = pooled.std(dim=0, correction=0)
+        # The floor keeps a nearly constant feature from being blown up into noise.
+        spread = spread.clamp(min=max(0.5 * spread.mean().item(), 1e-4))
+        no_labels = torch.empty(0, dtype=torch.long)
+        return cls(
+            pooled.mean(dim=0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels
+        )
+
+    def standardise(self, features: Tensor) -> Tensor:
+        """Return the pooled features as unit vectors around the public set's mean."""
+        return normalize((features[:, : len(self.mean)] - self.mean) / self.spread)
+
+    def scores(self, features: Tensor, *, prompted: Tensor | bool = False) -> Tensor:
+        """Return the logits, [texts, labels]."""
+        scores = self.standardise(features) @ self.weight.T + self.bias
+        if not len(self.brought_labels):
+            return scores
+        # Outputs added to a brought classifier stay shut until a prompt opens them.
+        scores = torch.where(torch.as_tensor(prompted).reshape(-1, 1), scores, -torch.inf)
+        return scores.index_copy(1, self.brought_labels, features[:, len(self.mean) :])
+
+    def around_classifier(self, output_labels: Sequence[int]) -> "Head":
+        """Return a head that keeps a brought classifier's outputs and adds the missing ones."""
+        return replace(self, brought_labels=torch.tensor(output_labels))
+
+    def fitted(self, features: Tensor, labels: Tensor) -> "Head":
+        """Return the head after logistic regression, with this one as the prior."""
+        inputs = torch.cat([self.standardise(features), torch.ones(len(features), 1)], dim=1)
+        prior = torch.cat([self.weight, self.bias[:, None]], dim=1)
+        steps = torch.zeros_like(prior, requires_grad=True)
+        optimiser = torch.optim.LBFGS([steps], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            change = _STEP_SCALE * steps
+            misfit = cross_entropy(inputs @ (prior + change).T, labels, reduction="sum")
+            total = (misfit + _WEIGHT_DECAY / 2 * change.square().sum()) / len(labels)
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        solution = prior + _STEP_SCALE * steps.detach()
+        return replace(self, weight=solution[:, :-1].clone(), bias=solution[:, -1].clone())

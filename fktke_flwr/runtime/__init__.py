@@ -1,0 +1,1 @@
+"""The ServerApp and ClientApp, and starting Flower."""

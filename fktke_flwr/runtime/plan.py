@@ -1,0 +1,113 @@
+"""run.json: what a run is to do, worked out and checked before any model loads."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from fktke_flwr.data.checks import Survey, survey_federation
+from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
+from fktke_flwr.data.labels import class_count_errors
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import RESULTS_FILE
+from fktke_flwr.files import digest
+from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.runtime.methods import find_method
+from fktke_flwr.settings import Settings
+
+PLAN_FILE = "run.json"
+
+_VERSION = 1
+
+
+class Plan(BaseModel):
+    """Two runs with equal plans give equal results."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: int = _VERSION
+    settings: Settings
+    public_table: Path
+    test_table: Path | None
+    continue_from: Path | None
+    labels: dict[str, str]
+    clients: dict[str, ClientSpec]
+    public_size: int
+    fingerprint: str
+    private_digest: str
+
+
+def check_federation(federation: Path, settings: Settings) -> Survey:
+    """Find every problem in a federation's files and in the models that they name."""
+    survey = survey_federation(federation, settings)
+    with survey.noting_errors():
+        find_method(settings.strategy)
+    with survey.noting_errors("setting encoder"):
+        find_checkpoint(settings.encoder)
+    users: dict[str, list[ClientSpec]] = {}
+    for spec in survey.specs.values():
+        users.setdefault(spec.model, []).append(spec)
+    for model, specs in users.items():
+        with survey.noting_errors(f"client {', '.join(spec.name for spec in specs)}"):
+            checkpoint = find_checkpoint(model)
+            for spec in specs:
+                with survey.noting_errors(f"client {spec.name}"):
+                    if spec.brought:
+                        map_outputs(checkpoint, list(survey.labels), spec.model_labels)
+    return survey
+
+
+def draw_up_plan(
+    federation: Path, settings: Settings, continue_from: Path | None
+) -> tuple[Plan, list[str]]:
+    """Return the plan and the warnings, or raise with all that makes the run impossible."""
+    survey = check_federation(federation, settings)
+    if survey.errors:
+        raise FktkeError("\n".join(survey.errors))
+    labels = survey.labels
+    if continue_from:
+        labels = _continued_labels(labels, settings, continue_from)
+    public_table = find_table(federation, "public")
+    assert public_table, "the survey has read it"
+    plan = Plan(
+        settings=settings,
+        public_table=public_table,
+        test_table=find_table(federation, "test"),
+        continue_from=continue_from,
+        labels=labels,
+        clients=survey.specs,
+        public_size=len(survey.public),
+        fingerprint=exchange_fingerprint(survey.public.texts, labels),
+        private_digest=digest([(one.texts, one.labels) for one in survey.clients.values()]),
+    )
+    return plan, survey.warnings
+
+
+def read_plan(run_folder: Path) -> Plan:
+    """Read the plan of the run in `run_folder`."""
+    path = run_folder / PLAN_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        if content["version"] > _VERSION:
+            raise FktkeError(f"{path} has a newer format than this program reads; upgrade fktke")
+        return Plan.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise FktkeError(f"{run_folder} holds no readable run: {error}") from error
+
+
+def _continued_labels(
+    labels: dict[str, str], settings: Settings, earlier_run: Path
+) -> dict[str, str]:
+    """Keep the earlier labels, in their order, since memories still speak of them."""
+    earlier = read_plan(earlier_run)
+    if not (earlier_run / RESULTS_FILE).exists():
+        raise FktkeError(f"{earlier_run} did not finish; run it again before continuing from it")
+    for key in ("strategy", "encoder"):
+        if (value := getattr(earlier.settings, key)) != getattr(settings, key):
+            raise FktkeError(
+                f"{earlier_run} ran with {key}={value}; keep that, or its confidences cannot be"
+                " weighed against the new ones"
+            )
+    if errors := class_count_errors(earlier.labels | labels):
+        raise FktkeError(errors[0])
+    return earlier.labels | labels

@@ -1,0 +1,81 @@
+"""A run's folder: starting in it, resuming in it, and reporting progress through it."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fktke_flwr.data.demo import write_demo_federation
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.audit import AUDIT_FILE
+from fktke_flwr.evaluation.results import RESULTS_FILE
+from fktke_flwr.files import write_json
+from fktke_flwr.runtime.plan import PLAN_FILE, Plan, read_plan
+
+PROGRESS_FILE = "progress.log"
+FLOWER_LOG_FILE = "flower.log"
+
+# The plan comes last: while it is there, the folder is known to be a run's.
+_CONTENTS = (RESULTS_FILE, "clients", AUDIT_FILE, PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE)
+
+
+def client_folder(run_folder: Path, name: str) -> Path:
+    """Return where a client keeps all that it needs."""
+    return run_folder / "clients" / name
+
+
+def begin(run_folder: Path, plan: Plan) -> str | None:
+    """Make the folder ready for `plan`, and return what the user should hear about that.
+
+    An unfinished run of the same plan is resumed. Any other is moved aside, never overwritten:
+    its memories may hold an operator's corrections.
+    """
+    if plan.continue_from == run_folder:
+        raise FktkeError(f"{run_folder} is the run to continue from; name another for the new one")
+    run_folder.mkdir(parents=True, exist_ok=True)
+    present = [name for name in _CONTENTS if (run_folder / name).exists()]
+    if present and PLAN_FILE not in present:
+        raise FktkeError(f"{run_folder} holds no run but has {present[0]}; name another folder")
+    notice = None
+    if present:
+        if RESULTS_FILE not in present and _same_work(run_folder, plan):
+            notice = "resuming the unfinished run" if "clients" in present else None
+        else:
+            notice = f"moved the run that was here to {_move_aside(run_folder, present)}"
+    write_json(run_folder / PLAN_FILE, plan.model_dump(mode="json"))
+    return notice
+
+
+def demo_federation(run_folder: Path) -> Path:
+    """Return the demo's federation, which is written into the run's folder on first use."""
+    folder = run_folder / "federation"
+    if not folder.exists():
+        run_folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=run_folder) as drafts:
+            write_demo_federation(Path(drafts, "federation"))
+            Path(drafts, "federation").rename(folder)
+    return folder
+
+
+def report(run_folder: Path, message: str) -> None:
+    """Add a line to the progress that the launcher shows, and to Flower's own log."""
+    with (run_folder / PROGRESS_FILE).open("a", encoding="utf-8") as file:
+        file.write(f"{message}\n")
+    print(message, flush=True)
+
+
+def _same_work(run_folder: Path, plan: Plan) -> bool:
+    # Fewer actors are the usual cure for a run that ran out of memory.
+    ignored = {"settings": {"actors"}}
+    with suppress(FktkeError):
+        return read_plan(run_folder).model_dump(exclude=ignored) == plan.model_dump(exclude=ignored)
+    return False
+
+
+def _move_aside(run_folder: Path, names: list[str]) -> Path:
+    places = (run_folder / "earlier" / str(number) for number in count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for name in names:
+        (run_folder / name).rename(place / name)
+    return place

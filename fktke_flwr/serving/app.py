@@ -1,0 +1,92 @@
+"""The routes."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fktke_flwr import limits
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
+from fktke_flwr.predictor import Predictor, check_texts
+from fktke_flwr.serving.batching import Batcher
+
+
+class _Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    texts: list[str]
+    explain: bool = False
+
+
+def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
+    """Return the application that serves `predictor`."""
+    batcher = Batcher(predictor.explain, limits.REQUEST_TEXTS)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        worker = asyncio.create_task(batcher.work())
+        yield
+        worker.cancel()
+
+    # FastAPI's documentation pages would load their scripts from another host.
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+
+    @app.exception_handler(FktkeError)
+    def unavailable(_: Request, error: FktkeError) -> JSONResponse:
+        # Not the memory as it was: that may still hold what an operator has taken back.
+        return JSONResponse({"detail": str(error)}, status_code=503)
+
+    @app.get("/health")
+    def health() -> dict[str, str]:
+        return {"status": "ok", "client": predictor.name}
+
+    @app.post("/predict")
+    async def predict(request: Request) -> JSONResponse:
+        if token:
+            _authorise(request, token)
+        question = _parse(await _read_body(request))
+        names = ANSWER_FIELDS + EXPLANATION_FIELDS if question.explain else ANSWER_FIELDS
+        answers = map(answer_fields, await batcher.ask(question.texts))
+        predictions = [{name: fields.get(name) for name in names} for fields in answers]
+        return JSONResponse({"predictions": predictions})
+
+    return app
+
+
+def _authorise(request: Request, token: str) -> None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), token.encode()):
+        raise HTTPException(
+            401, "send the header `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"}
+        )
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.REQUEST_BYTES:
+            raise HTTPException(413, f"a request may have {limits.REQUEST_BYTES:,} bytes at most")
+    return bytes(body)
+
+
+def _parse(body: bytes) -> _Question:
+    """Refuse a bad request here, before it can spoil the batch that it would share."""
+    try:
+        question = _Question.model_validate_json(body)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "body"
+        raise HTTPException(422, f'{where}: {problem["msg"]}; send {{"texts": [...]}}') from error
+    if len(question.texts) > limits.REQUEST_TEXTS:
+        raise HTTPException(413, f"a request may have {limits.REQUEST_TEXTS:,} texts at most")
+    try:
+        check_texts(question.texts)
+    except FktkeError as error:
+        raise HTTPException(422, str(error)) from error
+    return question
