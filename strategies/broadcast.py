@@ -1,5 +1,6 @@
 """All that a client ever sends: a label and a confidence for each public text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,5 +62,5 @@ def _label_type(label_count: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(np.uint8 if label_count <= 256 else np.uint16)
 
 
-def _describe(arrays: list[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:
+def _describe(arrays: Sequence[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:
     return ", ".join(f"{dtype}{list(shape)}" for dtype, shape in arrays[:5]) or "none"

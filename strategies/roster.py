@@ -59,7 +59,7 @@ class Roster:
             name: replies[name].metrics.get("failure") if name in replies else crash
             for name in self.names
         }
-        if failed := [f"client {name}: {cause}" for name, cause in causes.items() if cause]:
+        if failed := [f"client {name}: {cause!s}" for name, cause in causes.items() if cause]:
             raise ExchangeError("\n".join(failed))
         return {name: replies[name] for name in self.names}
 

@@ -14,7 +14,9 @@ def score_locally(site: Site) -> None:
     test = site.read_test()
     predictor = Predictor(site.folder, replace(site.hardware, bfloat16=False), cached_features)
     outcomes = [
-        Outcome(truth, one.own_label, one.label, one.confidence, one.trace and one.trace.label)
+        Outcome(
+            truth, one.own_label, one.label, one.confidence, one.trace.label if one.trace else None
+        )
         for truth, one in zip(test.labels, predictor.explain(test.texts), strict=True)
     ]
     scores = score(outcomes, site.examples.labels)

@@ -35,6 +35,8 @@ def split_into_federation(
     labels = sorted(set(train.labels))
     if errors := class_count_errors(labels):
         raise FktkeError(errors[0])
+    if not (0 < split.public_share < 1 and 0 <= split.test_share < 1):
+        raise FktkeError("a share must be between 0 and 1, such as 0.3")
     rng = np.random.default_rng(split.seed)
     if split.test_share:
         if test:

@@ -93,7 +93,7 @@ def _read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         found: dict[str, int] = {}
         first_filled: list[str] = []
         for sheet in workbook.worksheets:
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # Writers misstate them.
+            sheet.reset_dimensions()  # Writers misstate them.
             for number, cells in islice(_sheet_rows(sheet), _HEADER_WITHIN_ROWS):
                 first_filled = first_filled if any(first_filled) else cells
                 if _names_all(cells, columns):

@@ -1,1 +1,1 @@
-"""Metrics, results.json and the audit log."""
+"""Metrics, results.json, and answers as named fields."""

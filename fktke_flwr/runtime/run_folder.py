@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.audit import AUDIT_FILE
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import write_json
+from fktke_flwr.runtime.audit import AUDIT_FILE
 from fktke_flwr.runtime.plan import PLAN_FILE, Plan, read_plan
 
 PROGRESS_FILE = "progress.log"

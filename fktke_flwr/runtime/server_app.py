@@ -11,9 +11,9 @@ from flwr.server import ServerAppComponents, ServerConfig
 from flwr.serverapp import ServerApp
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.audit import AuditLog
 from fktke_flwr.evaluation.results import read_scores, results_table, write_results
 from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.audit import AuditLog
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.runtime.plan import Plan, draw_up_plan
 from fktke_flwr.settings import Settings, parse

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint benchmark constraints
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: install
+	@$(BIN)/fktke demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest
+
+# make benchmark FEDERATIONS=folder [CASES="trec-dirichlet ..."]; see docs/results.md.
+benchmark: install
+	@$(BIN)/python -m experiments.benchmark "$(FEDERATIONS)" runs/benchmark $(CASES)
+
+# Pin what is installed. A build's tag, such as torch's +cpu, depends on the machine.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt

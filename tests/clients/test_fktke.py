@@ -1,0 +1,137 @@
+"""One client at a time, told the truth by a peer that knows every label."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import fktke_flwr
+from experiments.derived import train_classifier
+from fktke_flwr.clients.fktke import FktkeClient
+from fktke_flwr.clients.preparation import prepare
+from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.editing.bundle import Bundle
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import read_scores
+from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.models.hardware import Hardware
+from tests import support
+from tests.support import LABELS, TINY, held_out, make_site
+
+
+def delivery(number=1, rows=slice(None)):
+    truth = [LABELS.index(label) for label in support.diagnoses(LABELS, 0, 40).labels][rows]
+    arrays = [np.array([truth], np.uint8), np.full((1, len(truth)), 255, np.uint8)]
+    return arrays, {"round": number, "peers": "oracle"}
+
+
+def teach(site):
+    FktkeClient(site).evaluate(*delivery())
+    return read_scores(site.folder)
+
+
+def weights_of(bundle):
+    parts = [bundle.backbone.model.state_dict(), vars(bundle.head), bundle.editor.state_dict()]
+    return [weight.clone() for part in parts for weight in part.values()]
+
+
+def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_path, tiny):
+    site = make_site(tmp_path, shared_federation, "east")
+    before = weights_of(prepare(site))
+    assert teach(site)["accuracy_after"] > 0.75
+    predictor = fktke_flwr.load(tmp_path)
+    assert predictor.predict(held_out().texts) != predictor.predict(held_out().texts, memory=False)
+    used = predictor._current().bundle
+    assert all(torch.equal(a, b.cpu()) for a, b in zip(before, weights_of(used), strict=True))
+    assert used.backbone.identity == tiny.identity
+
+
+def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_federation, tmp_path):
+    client = FktkeClient(make_site(tmp_path, shared_federation, "east", rounds=2))
+    store = MemoryStore(tmp_path)
+    client.fit(*delivery(2, slice(80)))
+    assert len(store.read()[0].claims.texts) == 80
+    client.evaluate(*delivery(2, slice(80, None)))
+    assert len(store.read()[0].claims.texts) == 160
+    once = store.path.read_bytes()
+    client.evaluate(*delivery(2, slice(80, None)))
+    assert store.path.read_bytes() == once
+
+
+def test_nothing_learnt_depends_on_the_test_set(federation, tmp_path):
+    teach(make_site(tmp_path / "with", federation, "east"))
+    (federation / "test.csv").unlink()
+    assert teach(make_site(tmp_path / "without", federation, "east"))["accuracy_after"] is None
+    for name in ("model.safetensors", "memory.safetensors"):
+        assert (tmp_path / "with" / name).read_bytes() == (tmp_path / "without" / name).read_bytes()
+
+
+def test_a_brought_classifier_keeps_its_answers_and_learns_the_rest(federation, tmp_path):
+    brought, texts = tmp_path / "brought", held_out().texts
+    own = support.own_examples("east")
+    named = Examples(own.texts, [{"eye": "Eye", "cancer": "tumour"}[label] for label in own.labels])
+    train_classifier(TINY, named, ["Eye", "tumour"], brought, learning_rate=1e-3)
+    pipeline = transformers.pipeline("text-classification", str(brought), device="cpu")
+    expected = pipeline(texts)
+    settings = 'model = "../../brought"\n[model_labels]\ntumour = "cancer"\n'
+    (federation / "clients" / "east.toml").write_text(settings)
+
+    scores = teach(make_site(tmp_path / "east", federation, "east"))
+
+    assert scores["accuracy_after"] > 0.75
+    assert scores["edit_success"] > 0.95
+    shutil.rmtree(brought)
+    moved = (tmp_path / "east").rename(tmp_path / "moved")
+    alone = fktke_flwr.load(moved).explain(texts, memory=False)
+    renamed = {"Eye": "eye", "tumour": "cancer"}
+    assert [one.label for one in alone] == [renamed[one["label"]] for one in expected]
+    confidences = [one["score"] for one in expected]
+    assert [one.confidence for one in alone] == pytest.approx(confidences, abs=1e-4)
+
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(moved / "backbone")
+    model.classifier.bias.data += 1
+    model.save_pretrained(tmp_path / "other")
+    shutil.copy(tmp_path / "other" / "model.safetensors", moved / "backbone")
+    with pytest.raises(FktkeError, match="backbone is the wrong base model"):
+        fktke_flwr.load(moved)
+
+
+def test_a_decoder_of_another_width_than_the_encoder_learns(federation, tmp_path):
+    decoder = support.save_untrained("gpt2", tmp_path / "decoder")
+    scores = teach(make_site(tmp_path / "east", federation, "east", backbone=decoder))
+    assert scores["accuracy_after"] > 0.75
+    assert scores["edit_success"] > 0.95
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_fine_tuning_changes_the_backbone_but_not_the_encoder(federation, tmp_path, tiny, device):
+    hardware = Hardware() if device == "cpu" else Hardware.detect("auto")
+    site = make_site(tmp_path / "east", federation, "east", hardware=hardware, finetune_epochs=2)
+    assert teach(site)["accuracy_after"] > 0.75
+    bundle = Bundle.load(site.folder, Hardware())
+    assert bundle.backbone.identity != tiny.identity == bundle.encoder.identity
+
+
+def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation, tmp_path):
+    prepare(make_site(tmp_path / "first", federation, "east"))
+
+    def continued(folder):
+        said = []
+        earlier = tmp_path / "first"
+        prepare(make_site(folder, federation, "east", earlier=earlier, report=said.append))
+        return said
+
+    write_examples(federation / "public.csv", Examples(support.public_texts()[:100]))
+    assert continued(tmp_path / "second") == ["keeps its earlier model"]
+    write_examples(federation / "public.csv", Examples(support.public_texts()))
+    write_examples(federation / "clients" / "east.csv", support.diagnoses(["eye"], 70, 71))
+    assert continued(tmp_path / "third") == ["training on 1 examples"]
+
+
+def test_a_description_is_remembered_as_a_trace(federation, tmp_path):
+    (federation / "labels.txt").write_text("birth\tCare in labour\ncancer\neye\ninjury\n")
+    teach(make_site(tmp_path / "east", federation, "east"))
+    [trace] = fktke_flwr.load(tmp_path / "east").traces("care in labour")
+    assert (trace.origin, trace.label) == ("description", "birth")

@@ -1,0 +1,30 @@
+"""Memories small enough to work out by hand."""
+
+import torch
+from torch.nn.functional import normalize
+
+from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.contents import Memory, Rule
+
+LABELS = ["red", "green", "blue"]
+WIDTH = 16
+
+
+def embed(texts):
+    """Give the text `tN` a fixed random direction."""
+    generators = [torch.Generator().manual_seed(int(text[1:])) for text in texts]
+    rows = [torch.randn(1, WIDTH, generator=generator) for generator in generators]
+    return normalize(torch.cat([torch.empty(0, WIDTH), *rows]))
+
+
+def blank(strategy="fktke", weights=(1.0, 1.0, 0.03), labels=LABELS):
+    return Memory.blank("me", "model", Rule(strategy, *weights), labels, Anchors([], embed([])))
+
+
+def told(memory, said, first=0):
+    """Tell `memory` what each client said: {client: [(label index, confidence), ...]}."""
+    table = torch.tensor(list(said.values())).transpose(0, 1)
+    texts = [f"t{first + row}" for row in range(len(table))]
+    claims = Claims(texts, list(said), table[..., 0].long(), table[..., 1].float())
+    return memory.told(claims, embed(texts))

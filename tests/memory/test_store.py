@@ -1,0 +1,89 @@
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.records import RecordFormat
+from tests.memory.examples import blank, told
+
+PEERS = [f"peer{number}" for number in range(8)]
+
+# Dies in `forget`: half-way through the bytes, or just before or after they take the file's name.
+KILLED = """
+import os, resource, signal, sys
+from pathlib import Path
+from fktke_flwr.memory.store import MemoryStore
+
+store, moment, replace = MemoryStore(Path(sys.argv[1])), sys.argv[2], os.replace
+def die(*paths):
+    if moment == "after":
+        replace(*paths)
+    os.kill(os.getpid(), signal.SIGKILL)
+if moment == "midway":
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size // 2,) * 2)
+os.replace = die
+store.forget("peer0")
+"""
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = MemoryStore(tmp_path)
+    said = {name: [(number % 3, 0.5)] * 4 for number, name in enumerate(["me", *PEERS])}
+    store.write(told(blank(), said))
+    return store
+
+
+@pytest.mark.parametrize(
+    ("moment", "killer", "peers"),
+    [
+        ("midway", signal.SIGXFSZ, PEERS),
+        ("before", signal.SIGKILL, PEERS),
+        ("after", signal.SIGKILL, PEERS[1:]),
+    ],
+)
+def test_a_killed_writer_leaves_the_old_memory_or_the_new(store, moment, killer, peers):
+    died = subprocess.run([sys.executable, "-c", KILLED, store.path.parent, moment])
+    assert died.returncode == -killer
+    assert store.read()[0].peers == peers
+    store.forget("peer1")
+    assert "peer1" not in store.read()[0].peers
+
+
+def test_concurrent_changes_are_all_kept(store):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(store.forget, PEERS))
+    assert store.read()[0].forgotten_peers == set(PEERS)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b"",
+        lambda b: b[: len(b) // 2],
+        lambda b: b[:-900] + bytes([b[-900] ^ 1]) + b[-899:],
+    ],
+)
+def test_a_damaged_memory_is_refused_by_name(store, damage):
+    store.path.write_bytes(damage(store.path.read_bytes()))
+    with pytest.raises(FktkeError, match=r"memory\.safetensors is damaged"):
+        store.read()
+
+
+def test_a_newer_format_is_refused_and_left_alone(store):
+    RecordFormat("fktke memory", version=2).write(store.path, {}, {})
+    written = store.path.read_bytes()
+    with pytest.raises(FktkeError, match="format version 2, which is newer"):
+        store.forget("peer0")
+    assert store.path.read_bytes() == written
+
+
+def test_an_unknown_trace_is_refused(store):
+    with pytest.raises(FktkeError, match="no trace 'abc'"):
+        store.delete_trace("abc")

@@ -1,0 +1,25 @@
+import math
+
+import pytest
+import torch
+
+from fktke_flwr.models.confidence import familiarity
+
+TEXT = torch.tensor([[1.0, 0.0]])
+
+
+def at_cosines(*cosines):
+    return torch.tensor([[cosine, math.sqrt(1 - cosine**2)] for cosine in cosines])
+
+
+def test_familiarity_skips_the_nearest_and_other_classes():
+    own = at_cosines(1.0, 0.9, 0.8, 0.7, 0.1, 0.95)
+    scores = torch.tensor([[0.75, 0.25]]).log()
+    found = familiarity(scores, TEXT, own, torch.tensor([0, 0, 0, 0, 0, 1]))
+    assert found.item() == pytest.approx(0.8 + 0.05 * math.log(0.75))
+
+
+@pytest.mark.parametrize(("labels", "expected"), [([0, 0], 0.3), ([0, 1], 0), ([1, 1], 0)])
+def test_a_class_with_few_examples_is_hardly_familiar(labels, expected):
+    found = familiarity(torch.tensor([[99.0, 0]]), TEXT, at_cosines(1, 0.9), torch.tensor(labels))
+    assert found.item() == pytest.approx(expected)

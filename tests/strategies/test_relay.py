@@ -1,0 +1,86 @@
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import SimpleClientManager
+from hypothesis import given
+from hypothesis import strategies as st
+
+from strategies.broadcast import Broadcast, rows_of_round
+from strategies.relay import Exchange, Relay
+from strategies.roster import ExchangeError, Roster
+
+
+def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metrics):
+    arrays = [np.array(labels, dtype), np.array(levels, np.uint8), *extra]
+    metrics = {"client": name, "fingerprint": "same", **metrics}
+    return None, FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), 0, metrics)
+
+
+@pytest.fixture
+def log():
+    return Mock()
+
+
+@pytest.fixture
+def relay(log):
+    return Relay(Roster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log)
+
+
+def test_each_client_gets_every_other_broadcast_unchanged(relay, log):
+    relay.aggregate_fit(1, [reply("c", (2, 2), (5, 6)), reply("a"), reply("b", (1, 0), (7, 8))], [])
+    nodes = SimpleClientManager()
+    nodes.register(Mock(cid="only"))
+    sent = {ins.config["client"]: ins for _, ins in relay.configure_evaluate(1, None, nodes)}
+
+    assert [sent[name].config["peers"] for name in "abc"] == ["b;c", "a;c", "a;b"]
+    labels, levels = parameters_to_ndarrays(sent["a"].parameters)
+    assert labels.tolist() == [[1, 0], [2, 2]]
+    assert levels.tolist() == [[7, 8], [5, 6]]
+    number, rows, logged = log.relayed.call_args.args
+    assert (number, rows, list(logged)) == (1, range(2), ["a", "b", "c"])
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (reply("b", labels=(0, 3)), "label 3 is out of range"),
+        (reply("b", labels=(0, 1, 2)), r"got uint8\[3\]"),
+        (reply("b", dtype=np.float32), "got float32"),
+        (reply("b", extra=[np.zeros(4)]), "float64"),
+        (reply("b", fingerprint="other"), "public set or label set"),
+        (reply("b", failure="its disk is full"), "its disk is full"),
+    ],
+)
+def test_a_bad_broadcast_names_its_client_and_is_not_relayed(relay, log, bad, cause):
+    with pytest.raises(ExchangeError, match=f"^client b: .*{cause}"):
+        relay.aggregate_fit(1, [reply("a"), bad, reply("c")], [])
+    log.relayed.assert_not_called()
+
+
+def test_a_client_with_no_reply_is_the_one_that_crashed(relay):
+    with pytest.raises(ExchangeError, match=r"^client c: it crashed .*ActorDiedError"):
+        relay.aggregate_fit(1, [reply("a"), reply("b")], [ValueError("ActorDiedError")])
+
+
+@pytest.mark.parametrize("name", ["a", "stranger"])
+def test_nobody_speaks_twice_or_uninvited(relay, name):
+    with pytest.raises(ExchangeError, match=f"client {name}"):
+        relay.aggregate_fit(1, [reply("a"), reply("b"), reply("c"), reply(name)], [])
+
+
+@given(st.integers(1, 500), st.data())
+def test_the_rounds_cover_the_public_set_once(size, data):
+    rounds = data.draw(st.integers(1, size))
+    batches = [rows_of_round(number, rounds, size) for number in range(1, rounds + 1)]
+    assert all(batches)
+    assert [row for batch in batches for row in batch] == list(range(size))
+
+
+@given(st.sampled_from([2, 256, 257, 1000]), st.floats(0, 1))
+def test_a_claim_survives_the_wire(label_count, confidence):
+    sent = Broadcast.encode(np.array([label_count - 1]), np.array([confidence]), label_count)
+    received = Broadcast.decode(sent.arrays, (1,), label_count)
+    assert received.labels[0] == label_count - 1
+    assert abs(received.confidences[0] - confidence) <= 0.5 / 255 + 1e-9

@@ -1,0 +1,127 @@
+"""Small real data and models, and ways to drive the product from outside."""
+
+import csv
+import io
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from fktke_flwr.data.demo import read_diagnoses
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.federation import write_federation
+
+ROOT = Path(__file__).parent.parent
+FKTKE = str(Path(sys.executable).with_name("fktke"))
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
+TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
+
+CHAPTERS = {
+    "cancer": "Neoplasms",
+    "eye": "Diseases of the eye",
+    "injury": "Injury",
+    "birth": "Pregnancy",
+    "bone": "Diseases of the musculoskeletal",
+}
+HOLDINGS = {"east": ["cancer", "eye"], "north": ["eye", "injury"], "west": ["injury", "birth"]}
+LABELS = ["birth", "cancer", "eye", "injury"]
+
+
+@cache
+def _titles():
+    diagnoses, _ = read_diagnoses()
+    pairs = list(zip(diagnoses.texts, diagnoses.labels, strict=True))
+    rng = np.random.default_rng(0)
+    return {
+        label: rng.permutation(sorted({t for t, c in pairs if c.startswith(chapter)})).tolist()
+        for label, chapter in CHAPTERS.items()
+    }
+
+
+def diagnoses(labels, start, stop):
+    """Titles number `start` to `stop` of each label, the labels taking turns."""
+    rows = [(_titles()[label][at], label) for at in range(start, stop) for label in labels]
+    return Examples([text for text, _ in rows], [label for _, label in rows])
+
+
+def public_texts():
+    return diagnoses(LABELS, 0, 40).texts
+
+
+def held_out():
+    return diagnoses(LABELS, 40, 65)
+
+
+def own_examples(name):
+    start = 65 + 30 * list(HOLDINGS).index(name)
+    return diagnoses(HOLDINGS[name], start, start + 30)
+
+
+def write_small_federation(folder):
+    clients = {name: own_examples(name) for name in HOLDINGS}
+    write_federation(folder, public_texts(), clients, held_out(), LABELS)
+    return folder
+
+
+def fktke(*arguments, check=True):
+    """Run the installed command in a process of its own."""
+    done = subprocess.run([FKTKE, *map(str, arguments)], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def csv_rows(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def copy_client(run, name, target):
+    return Path(shutil.copytree(run / "clients" / name, target / name))
+
+
+def make_site(folder, federation, name, *, hardware=None, earlier=None, report=print, **settings):
+    """Set a client up as the ClientApp does."""
+    from fktke_flwr.clients.site import Site
+    from fktke_flwr.models.hardware import Hardware
+    from fktke_flwr.runtime.plan import draw_up_plan
+    from fktke_flwr.settings import Settings
+
+    plan, _ = draw_up_plan(federation, Settings(**TINY_SETTINGS | settings), None)
+    return Site(
+        spec=plan.clients[name],
+        settings=plan.settings,
+        labels=plan.labels,
+        public_table=plan.public_table,
+        test_table=plan.test_table,
+        folder=folder,
+        earlier_folder=earlier,
+        hardware=hardware or Hardware(),
+        report=report,
+    )
+
+
+def save_untrained(architecture, folder, labels=None):
+    """Save a very small model of a real architecture, as a classifier if it is given labels."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes["hidden_dim" if architecture == "distilbert" else "intermediate_size"] = 128
+    config = transformers.AutoConfig.for_model(
+        architecture,
+        vocab_size=len(tokenizer),
+        max_position_embeddings=64,
+        pad_token_id=tokenizer.pad_token_id,
+        id2label=dict(enumerate(labels or ["LABEL_0", "LABEL_1"])),
+        **sizes,
+    )
+    kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+    torch.manual_seed(0)
+    kind.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,138 @@
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import torch
+
+import fktke_flwr
+from fktke_flwr import FktkeError
+from fktke_flwr.clients.fktke import FktkeClient
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.models.hardware import Hardware
+from tests.support import LABELS, held_out, make_site
+
+TEXTS = held_out().texts
+
+
+@pytest.fixture
+def predictor(client):
+    return fktke_flwr.load(client)
+
+
+def test_the_verbs_agree(predictor):
+    answers, probabilities = predictor.explain(TEXTS), predictor.predict_proba(TEXTS)
+    assert predictor.labels == LABELS
+    assert predictor.predict(TEXTS) == [LABELS[at] for at in probabilities.argmax(axis=1)]
+    assert [one.own_label for one in answers] == predictor.predict(TEXTS, memory=False)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(probabilities.max(axis=1), [one.confidence for one in answers])
+    assert all(one.label == one.own_label for one in answers if one.trace is None)
+    assert predictor.predict([]) == []
+    assert predictor.predict_proba([]).shape == (0, 4)
+
+
+def test_the_answer_comes_from_the_prompt_and_not_from_the_traces_label(predictor, monkeypatch):
+    edited = [text for text, one in zip(TEXTS, predictor.explain(TEXTS), strict=True) if one.trace]
+    editor = predictor._current().bundle.editor
+    embedding = torch.nn.functional.normalize(torch.ones(1, 128))
+    [prompt] = editor.prompts(editor.keys(embedding, torch.tensor([LABELS.index("eye")])))
+    monkeypatch.setattr(Editor, "prompts", lambda _, keys: prompt.expand(len(keys), -1, -1))
+    answers = predictor.explain(edited)
+    assert sum(one.trace.label != "eye" for one in answers) > 30
+    assert np.mean([one.label == "eye" for one in answers]) > 0.95
+
+
+def test_forgetting_equals_a_client_that_never_heard_the_peer(
+    predictor, run, shared_federation, tmp_path
+):
+    log = pyarrow.parquet.read_table(run / "broadcasts.parquet").to_pylist()
+    north = [one for one in log if one["client"] == "north"]
+    labels = [LABELS.index(one["label"]) for one in north]
+    levels = [round(255 * one["confidence"]) for one in north]
+    site = make_site(
+        tmp_path / "never", shared_federation, "east", hardware=Hardware.detect("auto")
+    )
+    arrays = [np.array([labels], np.uint8), np.array([levels], np.uint8)]
+    FktkeClient(site).evaluate(arrays, {"round": 1, "peers": "north"})
+    never = fktke_flwr.load(site.folder)
+    assert "birth" in predictor.predict(TEXTS)
+
+    predictor.forget("west")
+
+    assert predictor.peers == ["north"]
+    assert "birth" not in predictor.predict(TEXTS)
+    assert predictor.predict(TEXTS) == never.predict(TEXTS)
+    np.testing.assert_allclose(
+        predictor.predict_proba(TEXTS), never.predict_proba(TEXTS), atol=1e-3
+    )
+
+
+def test_a_correction_and_its_deletion_reach_every_reader_at_once(predictor, client):
+    text, other = "Malignant neoplasm of the spleen", fktke_flwr.load(client)
+    assert other.predict([text]) == ["cancer"]
+    trace = predictor.correct(text, "birth")
+    [answer] = other.explain([text])
+    assert (answer.label, answer.trace) == ("birth", trace)
+    predictor.delete_trace(trace.id)
+    assert other.predict([text]) == ["cancer"]
+    predictor.correct(text, "birth")
+    assert other.predict([text]) == ["birth"]
+    with pytest.raises(FktkeError, match="no label 'Birth'; the nearest are 'birth'"):
+        predictor.correct(text, "Birth")
+
+
+def test_traces_are_searched_by_words_label_and_peer(predictor):
+    found = predictor.traces("OF fracture", label="injury", peer="north")
+    assert found
+    assert found == [
+        trace
+        for trace in predictor.traces()
+        if "fracture" in trace.text.lower() and "of" in trace.text
+        if trace.label == "injury" and "north" in trace.peers
+    ]
+
+
+def test_sixteen_threads_get_the_answers_of_one(predictor):
+    with ThreadPoolExecutor(16) as pool:
+        singly = list(pool.map(lambda text: predictor.explain([text])[0], TEXTS))
+    together = predictor.explain(TEXTS)
+    assert [(one.label, one.trace) for one in singly] == [(o.label, o.trace) for o in together]
+    confidences = [one.confidence for one in together]
+    assert [one.confidence for one in singly] == pytest.approx(confidences, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        ("one string", "a list of texts"),
+        (["fine", " "], "text 1 is empty"),
+        ([None], "text 0 is empty or is no string"),
+        (["x" * 20_001], "over 20,000 characters"),
+    ],
+)
+def test_what_is_no_text_is_refused(predictor, texts, cause):
+    with pytest.raises(FktkeError, match=cause):
+        predictor.predict(texts)
+
+
+def test_a_wrong_folder_is_refused_by_name(client, run):
+    with pytest.raises(FktkeError, match="name the folder RUN/clients/NAME"):
+        fktke_flwr.load(run)
+    shutil.copy(run / "clients" / "west" / "memory.safetensors", client)
+    with pytest.raises(FktkeError, match="belongs to another model"):
+        fktke_flwr.load(client)
+    (client / "model.safetensors").write_bytes(b"\0" * 100)
+    with pytest.raises(FktkeError, match=r"model\.safetensors is damaged"):
+        fktke_flwr.load(client)
+
+
+def test_loading_and_predicting_import_neither_flwr_nor_ray(client):
+    program = (
+        "import sys, fktke_flwr; fktke_flwr.load(sys.argv[1]).predict(['Cataract']);"
+        " print({'flwr', 'ray'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, client], text=True) == "set()\n"
