@@ -42,15 +42,21 @@ def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, object]], for
     """Print each row as it comes. A column that a row lacks is left empty."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
-    writer = csv.writer(sys.stdout, lineterminator="\n")
     if form is Format.CSV:
-        writer.writerow(columns)
+        print(_csv_line(columns))
     for row in rows:
         values = {column: _rounded(row.get(column)) for column in columns}
         if form is Format.JSONL:
             print(json.dumps(values, ensure_ascii=False))
         else:
-            writer.writerow(map(_inert, values.values()))
+            print(_csv_line(values.values()))
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    # Told to end lines with \n alone, the writer would leave a cell's \r unquoted.
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_inert, values))
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _rounded(value: object) -> object:

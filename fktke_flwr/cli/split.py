@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 from fktke_flwr.cli.options import TextColumn
+from fktke_flwr.cli.output import remark
+from fktke_flwr.phrases import counted
 
 _TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"
 
@@ -40,7 +42,6 @@ def split(
     ] = "label",
 ) -> None:
     """Make a federation folder from one labelled table."""
-    from fktke_flwr.cli.output import remark
     from fktke_flwr.data.examples import read_examples
     from fktke_flwr.data.labels import look_alike_warnings
     from fktke_flwr.data.splitting import Split, split_into_federation
@@ -51,5 +52,5 @@ def split(
         remark(f"warning: {warning}")
     how = Split(partition, clients, seed, public_share, test_share, classes_per_client, alpha)
     for name, own in split_into_federation(examples, test_examples, how, out).items():
-        print(f"{name}: {len(own):,} examples of {len(set(own.labels))} classes")
+        print(f"{name}: {counted(len(own), 'example')} of {counted(len(set(own.labels)), 'class')}")
     remark(f"Wrote {out}.")

@@ -15,6 +15,7 @@ from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.finetuning import finetune
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head, label_codes
+from fktke_flwr.phrases import counted
 
 _BACKBONE_FOLDER = "backbone"
 _ENCODER_FOLDER = "encoder"
@@ -45,7 +46,7 @@ def prepare(site: Site) -> Bundle:
 
 def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) -> Bundle:
     spec, settings = site.spec, site.settings
-    site.report(f"training on {len(site.examples):,} examples")
+    site.report(f"training on {counted(len(site.examples), 'example')}")
     is_shared = encoder is backbone
     if spec.finetune_epochs:
         _, head = _heads(site, backbone)

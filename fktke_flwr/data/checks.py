@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples, name_rows, name_some, scan_examples
+from fktke_flwr.data.examples import Examples, scan_examples
 from fktke_flwr.data.federation import ClientSpec, client_names, find_table, read_client_spec
 from fktke_flwr.data.labels import class_count_errors, look_alike_warnings, read_label_file
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.phrases import name_rows, name_some
 from fktke_flwr.settings import Settings
 
 

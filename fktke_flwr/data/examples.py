@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from fktke_flwr import limits
 from fktke_flwr.data.tables import read_rows
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import write_atomically
+from fktke_flwr.phrases import name_rows
 
 
 @dataclass(frozen=True)
@@ -91,15 +92,3 @@ def write_examples(path: Path, examples: Examples) -> None:
     else:
         writer.writerows([text] for text in ["text", *examples.texts])
     write_atomically(path, content.getvalue().encode())
-
-
-def name_rows(numbers: Sequence[int]) -> str:
-    """Name rows in a message: `row 4`, `rows 4, 9`."""
-    return f"{'row' if len(numbers) == 1 else 'rows'} {name_some(numbers)}"
-
-
-def name_some(items: Iterable[object], most: int = 10) -> str:
-    """List the first few items in a message, and count the rest."""
-    names = [repr(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

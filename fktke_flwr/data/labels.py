@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import name_some
 from fktke_flwr.data.tables import read_rows
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.phrases import name_some
 
 
 def read_label_file(path: Path) -> dict[str, str]:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import name_some
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
+from fktke_flwr.phrases import name_some
 
 SAME_TEXT_COSINE = 0.9995
 

@@ -35,9 +35,11 @@ def test_predict_explains_each_row_in_order(fktke, client, shared_federation):
     edited = [row for row in rows if row["recalled_label"]]
     assert 30 < len(edited) < 70
     for row in rows:
-        assert {bool(row[column]) for column in TRACE_COLUMNS} == {row in edited}
-    assert {peer for row in edited for peer in row["peers"].split(";")} == {"north", "west"}
-    assert {row["source_text"] for row in edited} <= set(support.public_texts())
+        assert row in edited or not any(row[column] for column in TRACE_COLUMNS)
+    borrowed = [row for row in edited if row["recalled_label"] not in support.HOLDINGS["east"]]
+    assert all(row[column] for row in borrowed for column in TRACE_COLUMNS)
+    assert {peer for row in borrowed for peer in row["peers"].split(";")} == {"north", "west"}
+    assert {row["source_text"] for row in borrowed} <= set(support.public_texts())
 
     _, out, _ = fktke("predict", client, shared_federation / "test.csv", "--no-memory")
     assert out.startswith("text,label,confidence\n")

@@ -127,7 +127,7 @@ def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation
     assert continued(tmp_path / "second") == ["keeps its earlier model"]
     write_examples(federation / "public.csv", Examples(support.public_texts()))
     write_examples(federation / "clients" / "east.csv", support.diagnoses(["eye"], 70, 71))
-    assert continued(tmp_path / "third") == ["training on 1 examples"]
+    assert continued(tmp_path / "third") == ["training on 1 example"]
 
 
 def test_a_description_is_remembered_as_a_trace(federation, tmp_path):
