@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fktke_flwr import limits
 from fktke_flwr.editing.bundle import Bundle
@@ -111,7 +110,8 @@ class Predictor:
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
         [text] = check_texts([text])
-        embedding = normalize(self._current().bundle.encoder.features([text]))
+        encoder = self._current().bundle.encoder
+        embedding = encoder.embed(encoder.backbone.features([text]))
         correction = Anchors.of("correction", [text], [label], embedding)
         self._store.update(lambda memory: memory.corrected(correction))
         return next(trace for trace in self.traces() if trace.id == correction.items[0].id)
@@ -140,9 +140,9 @@ class Predictor:
         own_labels = scores.argmax(dim=1)
         recalls = [Recall()] * len(texts)
         if activation:
-            if bundle.encoder is not bundle.backbone:
-                features = self._features(bundle.encoder, texts)
-            recalls = activation.recall(normalize(features), own_labels)
+            if bundle.encoder.backbone is not bundle.backbone:
+                features = self._features(bundle.encoder.backbone, texts)
+            recalls = activation.recall(bundle.encoder.embed(features), own_labels)
 
         if keys := {row: one.key for row, one in enumerate(recalls) if one.key is not None}:
             prompts = bundle.editor.prompts(torch.stack(list(keys.values())))

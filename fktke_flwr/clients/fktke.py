@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from flwr.client import NumPyClient
@@ -19,7 +19,7 @@ from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.confidence import familiarity, softmax_confidence
-from fktke_flwr.models.features import cached_embeddings, cached_features
+from fktke_flwr.models.features import cached_features
 from strategies.broadcast import Broadcast, rows_of_round
 
 # Flower has a field for the number of examples. That is private too.
@@ -32,7 +32,7 @@ class FktkeClient(NumPyClient):
     def __init__(self, site: Site):
         self._site = site
         self._bundle = prepare(site)
-        self._embed = partial(cached_embeddings, self._bundle.encoder)
+        self._embed = self._bundle.encoder.cached_embeddings
 
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]

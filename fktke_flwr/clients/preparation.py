@@ -11,6 +11,7 @@ from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
 from fktke_flwr.files import digest, write_atomically
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.finetuning import finetune
 from fktke_flwr.models.hardware import Hardware
@@ -67,14 +68,15 @@ def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) ->
         prompt_tokens=settings.prompt_tokens,
         seed=settings.seed,
     )
-    trainer = EditorTrainer(backbone, encoder, site.public, settings.seed)
+    fitted_encoder = Encoder.fitted(encoder, site.public)
+    trainer = EditorTrainer(backbone, fitted_encoder, site.public, settings.seed)
     trainer.train_shared(editor, untrained)
     if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
         site.report(
             f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
             " try more prompt_tokens"
         )
-    return Bundle(bundle_id, list(site.labels), backbone, head, encoder, editor)
+    return Bundle(bundle_id, list(site.labels), backbone, head, fitted_encoder, editor)
 
 
 def _heads(site: Site, backbone: Backbone) -> tuple[Head, Head]:

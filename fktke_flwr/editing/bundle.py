@@ -11,6 +11,7 @@ from fktke_flwr.editing.editor import Editor
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
 from fktke_flwr.records import RecordFormat
@@ -29,7 +30,7 @@ class Bundle:
     labels: list[str]
     backbone: Backbone
     head: Head
-    encoder: Backbone
+    encoder: Encoder
     editor: Editor
 
     def save(self, folder: Path) -> None:
@@ -38,9 +39,10 @@ class Bundle:
             "id": self.id,
             "labels": self.labels,
             "backbone": _describe(self.backbone, folder),
-            "encoder": _describe(self.encoder, folder),
+            "encoder": _describe(self.encoder.backbone, folder),
         }
         tensors = {
+            "encoder.offset": self.encoder.offset,
             **{f"head.{name}": tensor for name, tensor in vars(self.head).items()},
             **{f"editor.{name}": tensor for name, tensor in self.editor.state_dict().items()},
         }
@@ -52,11 +54,14 @@ class Bundle:
         header, tensors = _FORMAT.read(folder / FILE_NAME)
         backbone = _open(header["backbone"], folder, hardware)
         is_shared = header["encoder"] == header["backbone"]
-        encoder = backbone if is_shared else _open(header["encoder"], folder, hardware)
+        encoder = Encoder(
+            backbone if is_shared else _open(header["encoder"], folder, hardware),
+            tensors["encoder.offset"],
+        )
         weights = _under("editor.", tensors)
         editor = Editor(
             weights["codes"],
-            text_width=encoder.width,
+            text_width=encoder.backbone.width,
             word_width=backbone.word_width,
             prompt_tokens=len(weights["prompt_offsets"]),
         )

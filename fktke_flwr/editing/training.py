@@ -14,21 +14,24 @@ from fktke_flwr.editing.editor import Editor
 from fktke_flwr.editing.injection import inject, prompted_scores
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.features import cached_embeddings
+from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
 from fktke_flwr.records import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_RECIPE = 1  # Part of the cache's key: raise it when training changes.
+_RECIPE = 2  # Part of the cache's key: raise it when training changes.
 _SHARED_STEPS = 120
 _STEPS_PER_CHECK = 40
-_MOST_CHECKS = 10
+_MOST_SHARED_CHECKS = 2
+_MOST_OWN_CHECKS = 10
 _TRIALS = 256
 _LONG_TRIAL_EVERY = 20
 _SAFE_LEAD = 1.0  # In logits. Trials that barely pass would fail on other texts.
+_SHARED_LEAD = 2.5  # With room for a client's own classes, which its head favours.
 _BATCH = 16
 _LONG_EVERY = 8
+_LONG_EVERY_IF_WEAK = 2
 _LONG_BATCH = 3
 _TEXTS_IN_A_LONG_ONE = 16
 
@@ -38,10 +41,12 @@ _Loss = Callable[[Tensor, Tensor], Tensor]
 class EditorTrainer:
     """Trains editors for one backbone, knowledge encoder and public set."""
 
-    def __init__(self, backbone: Backbone, encoder: Backbone, public: Sequence[str], seed: int):
+    def __init__(self, backbone: Backbone, encoder: Encoder, public: Sequence[str], seed: int):
         self._backbone, self._seed = backbone, seed
-        self._key = digest("editor", _RECIPE, backbone.cache_key, encoder.cache_key, public, seed)
-        self._embeddings = cached_embeddings(encoder, public)
+        self._embeddings = encoder.cached_embeddings(public)
+        self._key = digest(
+            "editor", _RECIPE, backbone.cache_key, tensor_digest(self._embeddings), public, seed
+        )
         order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))
         shuffled = [public[row] for row in order]
         held_out = min(_TRIALS, len(public) // 4)
@@ -55,7 +60,8 @@ class EditorTrainer:
             return 1 - (untrained.standardise(features) * editor.codes[targets]).sum(dim=1).mean()
 
         def train() -> Entry:
-            self._train(editor, misalignment, _SHARED_STEPS, rate=1.0, seed=self._seed)
+            self._train(editor, misalignment, _SHARED_STEPS, 1.0, self._seed, _LONG_EVERY)
+            self._refine(editor, untrained, misalignment, 1.0, _SHARED_LEAD, _MOST_SHARED_CHECKS)
             return dict(editor.state_dict())
 
         key = digest(self._key, [tensor_digest(weight) for weight in editor.state_dict().values()])
@@ -68,22 +74,33 @@ class EditorTrainer:
             # Halved logits ask for a wide lead, where plain ones would settle for a win.
             return cross_entropy(head.scores(features, prompted=True) / 2, targets)
 
-        leads = self._trial_leads(editor, head)
-        for check in range(1, _MOST_CHECKS + 1):
-            if (leads > _SAFE_LEAD).float().mean() > TARGET_SUCCESS:
-                break
-            self._train(editor, misclassification, _STEPS_PER_CHECK, 0.5, self._seed + check)
-            leads = self._trial_leads(editor, head)
+        leads = self._refine(editor, head, misclassification, 0.5, _SAFE_LEAD, _MOST_OWN_CHECKS)
         return (leads > 0).float().mean().item()
 
-    def _train(self, editor: Editor, loss_of: _Loss, steps: int, rate: float, seed: int) -> None:
+    def _refine(
+        self, editor: Editor, head: Head, loss_of: _Loss, rate: float, lead: float, most_checks: int
+    ) -> Tensor:
+        """Train until nearly all trials are won by `lead`. Return the last trials' leads."""
+        leads = self._trial_leads(editor, head)
+        for check in range(1, most_checks + 1):
+            won = leads > lead
+            if won.float().mean() > TARGET_SUCCESS:
+                break
+            long_every = _LONG_EVERY if won[::_LONG_TRIAL_EVERY].all() else _LONG_EVERY_IF_WEAK
+            self._train(editor, loss_of, _STEPS_PER_CHECK, rate, self._seed + check, long_every)
+            leads = self._trial_leads(editor, head)
+        return leads
+
+    def _train(
+        self, editor: Editor, loss_of: _Loss, steps: int, rate: float, seed: int, long_every: int
+    ) -> None:
         generator = torch.Generator().manual_seed(seed)
         optimiser = _optimiser(editor, rate)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / 5, 1, 2 * (1 - step / steps))
         )
         for step in range(1, steps + 1):
-            texts = self._draw_texts(generator, long=step % _LONG_EVERY == 0)
+            texts = self._draw_texts(generator, long=step % long_every == 0)
             sources, targets = self._draw_traces(editor, len(texts), generator)
             prompts = editor.prompts(editor.keys(sources, targets))
             tokens = self._backbone.tokenize(texts, spare_positions=prompts.shape[1])

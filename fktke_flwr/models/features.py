@@ -1,11 +1,10 @@
-"""Features through the cache, and the knowledge encoder's embeddings."""
+"""Features through the cache."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from fktke_flwr.cache import Entry, cached_together
 from fktke_flwr.files import digest
@@ -28,8 +27,3 @@ def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
         {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
     )
     return torch.cat([entries[key]["features"] for key in keys])
-
-
-def cached_embeddings(encoder: Backbone, texts: Sequence[str]) -> Tensor:
-    """Return the knowledge encoder's unit vectors for `texts`."""
-    return normalize(cached_features(encoder, texts)) if texts else torch.empty(0, encoder.width)

@@ -111,7 +111,7 @@ def test_fine_tuning_changes_the_backbone_but_not_the_encoder(federation, tmp_pa
     site = make_site(tmp_path / "east", federation, "east", hardware=hardware, finetune_epochs=2)
     assert teach(site)["accuracy_after"] > 0.75
     bundle = Bundle.load(site.folder, Hardware())
-    assert bundle.backbone.identity != tiny.identity == bundle.encoder.identity
+    assert bundle.backbone.identity != tiny.identity == bundle.encoder.backbone.identity
 
 
 def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation, tmp_path):

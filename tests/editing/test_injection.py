@@ -6,7 +6,7 @@ from fktke_flwr.editing.injection import prompted_scores
 from fktke_flwr.editing.training import EditorTrainer
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
-from fktke_flwr.models.features import cached_embeddings
+from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head, label_codes
 from tests.support import LABELS, TINY, held_out, own_examples, public_texts, save_untrained
@@ -48,14 +48,15 @@ def test_any_labels_prompt_steers_the_unchanged_model_to_that_label(device):
     editor = Editor(codes, text_width=128, word_width=128, prompt_tokens=4)
     initial = {name: weight.clone() for name, weight in editor.named_parameters()}
 
-    trainer = EditorTrainer(backbone, backbone, public_texts(), seed=0)
+    encoder = Encoder.fitted(backbone, public_texts())
+    trainer = EditorTrainer(backbone, encoder, public_texts(), seed=0)
     trainer.train_shared(editor, untrained)
     assert trainer.fit_to_head(editor, head) >= 0.99
 
     assert all(map(torch.equal, before, frozen))
     assert not [n for n, weight in editor.named_parameters() if torch.equal(weight, initial[n])]
     texts = held_out().texts
-    embeddings = cached_embeddings(backbone, texts)
+    embeddings = encoder.cached_embeddings(texts)
     for label in range(len(LABELS)):
         keys = editor.keys(embeddings, torch.full((len(texts),), label))
         scores = prompted_scores(backbone, head, texts, list(editor.prompts(keys)))

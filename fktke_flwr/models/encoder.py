@@ -1,0 +1,44 @@
+"""The knowledge encoder: texts as unit vectors, whose cosines say how alike they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.features import cached_features
+
+_MOST_MEAN_COSINE = 0.35
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A transformer, and the part of its vectors that all texts share."""
+
+    backbone: Backbone
+    offset: Tensor
+
+    @classmethod
+    def fitted(cls, backbone: Backbone, public: Sequence[str]) -> "Encoder":
+        """Spread the public texts out, if the model puts any two of them close together.
+
+        Familiarity and the memory's kernel read cosines, which some models keep above 0.8.
+        """
+        mean = normalize(cached_features(backbone, public)).mean(dim=0)
+        mean_cosine = mean.square().sum().clamp(max=0.99)
+        # Shrinking the mean by a factor shrinks the odds of the mean cosine by its square.
+        odds, most_odds = (value / (1 - value) for value in (mean_cosine, _MOST_MEAN_COSINE))
+        kept = min(1.0, float(most_odds / odds) ** 0.5)
+        return cls(backbone, (1 - kept) * mean)
+
+    def embed(self, features: Tensor) -> Tensor:
+        """Return the embeddings of texts, given the backbone's features."""
+        return normalize(normalize(features) - self.offset)
+
+    def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
+        """Return the embeddings of texts, computed once for all clients and runs."""
+        if not texts:
+            return torch.empty(0, len(self.offset))
+        return self.embed(cached_features(self.backbone, texts))
