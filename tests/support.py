@@ -25,7 +25,7 @@ CHAPTERS = {
     "eye": "Diseases of the eye",
     "injury": "Injury",
     "birth": "Pregnancy",
-    "bone": "Diseases of the musculoskeletal",
+    "accident": "External causes",
 }
 HOLDINGS = {"east": ["cancer", "eye"], "north": ["eye", "injury"], "west": ["injury", "birth"]}
 LABELS = ["birth", "cancer", "eye", "injury"]

@@ -106,19 +106,17 @@ def test_a_later_run_continues_with_a_new_peer_texts_and_class(run, federation, 
     east.forget("north")
     (federation / "labels.txt").unlink()
     write_examples(
-        federation / "clients" / "south.csv", support.diagnoses(["bone", "eye"], 160, 190)
+        federation / "clients" / "south.csv", support.diagnoses(["accident", "eye"], 160, 190)
     )
-    write_examples(
-        federation / "public.csv", Examples(support.diagnoses([*LABELS, "bone"], 190, 220).texts)
-    )
+    public = support.diagnoses([*LABELS, "accident"], 190, 220).texts
+    write_examples(federation / "public.csv", Examples(public))
 
     later = tmp_path / "later"
-    settings = {"backbone": support.TINY}  # The default encoder, which knows bones from eyes.
-    fktke_flwr.run(federation, later, settings=settings, continue_from=earlier)
+    fktke_flwr.run(federation, later, settings=support.TINY_SETTINGS, continue_from=earlier)
 
     east = fktke_flwr.load(later / "clients" / "east")
-    assert east.labels == [*LABELS, "bone"]
+    assert east.labels == [*LABELS, "accident"]
     assert east.peers == ["south", "west"]
     assert set(support.public_texts()) <= {trace.text for trace in east.traces()}
     assert east.predict(["Stiff upper lip"]) == ["birth"]
-    assert east.predict(support.diagnoses(["bone"], 0, 40).texts).count("bone") > 20
+    assert east.predict(support.diagnoses(["accident"], 0, 40).texts).count("accident") > 20
