@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark constraints
+.PHONY: install demo deploy-local deploy-namespaces test lint benchmark constraints
 
 install: .venv/.installed
 
@@ -13,13 +13,21 @@ install: .venv/.installed
 demo: install
 	@$(BIN)/fktke demo
 
+# Needs nginx. OPTIONS=--help lists what can be changed.
+deploy-local: install
+	@$(BIN)/python -m experiments.deploy_local $(OPTIONS)
+
+# Needs root too; see docs/deployment.md.
+deploy-namespaces: install
+	@$(BIN)/python -m experiments.namespaces
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 # make benchmark FEDERATIONS=folder [CASES="trec-dirichlet ..."]; see docs/results.md.
 benchmark: install

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
+from fktke_flwr.errors import FktkeError
+
 CACHE_VARIABLE = "FKTKE_CACHE"
 
 
@@ -21,6 +23,21 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    """Write a file that at no moment anyone but its owner can read."""
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder that only its owner can open. It has to be new or empty."""
+    if folder.exists() and any(folder.iterdir()):
+        raise FktkeError(f"{folder} is not empty; name a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
 
 
 def write_json(path: Path, content: object) -> None:

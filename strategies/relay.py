@@ -1,5 +1,6 @@
 """FKT-KE's server: check each broadcast, log it, and pass it on. Nothing is aggregated."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,7 +20,8 @@ from flwr.server.client_proxy import ClientProxy
 from flwr.server.strategy import Strategy
 
 from strategies.broadcast import Broadcast, rows_of_round
-from strategies.roster import ExchangeError, Roster
+from strategies.delivery import Delivery, pack
+from strategies.roster import Roster
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,29 @@ class Exchange:
 class RelayLog(Protocol):
     """Where the relay writes what it did."""
 
-    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
-        """Record a round's broadcasts, before any is passed on."""
+    def relayed_before(self, number: int) -> dict[str, Broadcast]:
+        """Return the broadcasts of a round that an unfinished run has logged."""
 
-    def finished(self, roster: Roster) -> None:
-        """Record that every client has every broadcast."""
+    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
+        """Record a round's new broadcasts, before any is passed on."""
+
+    def left_out(self, step: str, causes: Mapping[str, str]) -> None:
+        """Record the clients that had no part in a step."""
+
+    def finished(self, roster: Roster, metrics: Mapping[str, Mapping[str, Scalar]]) -> None:
+        """Record which clients have every broadcast, with what each replied."""
 
 
 class Relay(Strategy):
-    """Each `fit` delivers the last round's broadcasts and asks for the next.
+    """Each `fit` delivers the rounds that a client lacks, and asks for its next broadcast.
 
-    One `evaluate` at the end delivers the final round's.
+    One `evaluate` at the end delivers the rest.
     """
 
     def __init__(self, roster: Roster, exchange: Exchange, log: RelayLog):
         self._roster, self._exchange, self._log = roster, exchange, log
-        self._undelivered: dict[str, Broadcast] = {}
+        self._held: dict[int, dict[str, Broadcast]] = {}
+        self._rounds_delivered: Counter[str] = Counter()
 
     def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
         """Return no parameters. Given `None`, Flower would ask a client for its weights."""
@@ -60,11 +69,18 @@ class Relay(Strategy):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        """Ask every client for this round's broadcast."""
+        """Ask every client whose broadcast of this round is not yet held."""
+        held = self._held[server_round] = self._log.relayed_before(server_round)
         instructions = {
-            name: FitIns(*self._delivery(name, server_round)) for name in self._roster.names
+            name: FitIns(*self._instruction(name, server_round, deliver_to=server_round - 1))
+            for name in self._roster.names
+            if name not in held
         }
-        return self._roster.send(instructions, client_manager)
+        sent = self._roster.send(instructions, client_manager)
+        self._roster.require_quorum(len(held) + len(sent))
+        if not sent:  # Then Flower skips `aggregate_fit`.
+            self._log.left_out(f"round {server_round}", self._roster.left_out)
+        return sent
 
     def aggregate_fit(
         self,
@@ -74,21 +90,32 @@ class Relay(Strategy):
     ) -> tuple[None, dict[str, Scalar]]:
         """Check and log the broadcasts, and hold them for delivery."""
         rows = rows_of_round(server_round, self._exchange.rounds, self._exchange.public_size)
-        replies = self._roster.collect(results, failures)
-        self._undelivered = {name: self._check(name, one, rows) for name, one in replies.items()}
-        self._log.relayed(server_round, rows, self._undelivered)
+        sound = {}
+        for name, reply in self._roster.collect(results, failures).items():
+            self._rounds_delivered[name] = server_round - 1
+            try:
+                sound[name] = self._check(reply, rows)
+            except Exception as error:  # NumPy's reader raises many kinds for foreign bytes.
+                self._roster.leave_out(name, f"its broadcast is refused: {error}")
+        self._held[server_round] |= sound
+        self._roster.require_quorum(len(self._held[server_round]))
+        self._log.left_out(f"round {server_round}", self._roster.left_out)
+        self._log.relayed(server_round, rows, sound)
         return None, {}
 
     def configure_evaluate(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
-        """Deliver the final round's broadcasts."""
+        """After the final round, deliver all that each client lacks."""
         if server_round < self._exchange.rounds:
             return []
         instructions = {
-            name: EvaluateIns(*self._delivery(name, server_round)) for name in self._roster.names
+            name: EvaluateIns(*self._instruction(name, server_round, deliver_to=server_round))
+            for name in self._roster.names
         }
-        return self._roster.send(instructions, client_manager)
+        sent = self._roster.send(instructions, client_manager)
+        self._roster.require_quorum(len(sent))
+        return sent
 
     def aggregate_evaluate(
         self,
@@ -96,24 +123,29 @@ class Relay(Strategy):
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[None, dict[str, Scalar]]:
-        """Make sure that every client took its delivery."""
-        self._roster.collect(results, failures)
-        self._log.finished(self._roster)
+        """Make sure that enough clients took their delivery."""
+        replies = self._roster.collect(results, failures)
+        self._roster.require_quorum(len(replies))
+        self._log.left_out("the delivery", self._roster.left_out)
+        self._log.finished(self._roster, {name: one.metrics for name, one in replies.items()})
         return None, {}
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """Do nothing: the relay has no model."""
 
-    def _delivery(self, name: str, server_round: int) -> tuple[Parameters, dict[str, Scalar]]:
-        others = {peer: one for peer, one in self._undelivered.items() if peer != name}
-        arrays = Broadcast.stack(list(others.values())).arrays if others else []
-        return ndarrays_to_parameters(arrays), {"round": server_round, "peers": ";".join(others)}
+    def _instruction(
+        self, name: str, server_round: int, deliver_to: int
+    ) -> tuple[Parameters, dict[str, Scalar]]:
+        deliveries = []
+        for number in range(self._rounds_delivered[name] + 1, deliver_to + 1):
+            held = self._held[number]
+            peers = [peer for peer in self._roster.names if peer in held and peer != name]
+            deliveries.append(Delivery(number, peers, Broadcast.stack([held[p] for p in peers])))
+        arrays, manifest = pack(deliveries)
+        return ndarrays_to_parameters(arrays), {"round": server_round, "deliveries": manifest}
 
-    def _check(self, name: str, reply: FitRes, rows: range) -> Broadcast:
+    def _check(self, reply: FitRes, rows: range) -> Broadcast:
         if reply.metrics.get("fingerprint") != self._exchange.fingerprint:
-            raise ExchangeError(f"client {name}: its public set or label set is not the run's")
-        try:
-            arrays = parameters_to_ndarrays(reply.parameters)
-            return Broadcast.decode(arrays, (len(rows),), self._exchange.label_count)
-        except (ValueError, EOFError) as error:
-            raise ExchangeError(f"client {name}: its broadcast is malformed: {error}") from error
+            raise ValueError("its public set or label set is not the run's")
+        arrays = parameters_to_ndarrays(reply.parameters)
+        return Broadcast.decode(arrays, (len(rows),), self._exchange.label_count)

@@ -1,7 +1,10 @@
+import json
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 from fktke_flwr.files import CACHE_VARIABLE
@@ -12,6 +15,14 @@ from tests.support import TINY, TINY_OPTIONS, copy_client, fktke, write_small_fe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+# Workers that each spread over all cores would only get in each other's way.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the tests that mostly wait for Flower, so that the rest fill their time."""
+    items.sort(key=lambda item: "runtime" not in item.path.parts)
 
 
 def pytest_runtest_setup(item):
@@ -19,9 +30,16 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA GPU")
 
 
+@pytest.fixture(scope="session")
+def commons(tmp_path_factory, worker_id):
+    """A folder that all workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
+def _private_cache(commons):
+    os.environ[CACHE_VARIABLE] = str(commons / "cache")
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +59,14 @@ def federation(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished(shared_federation, tmp_path_factory):
+def finished(shared_federation, commons):
     """A real `fktke run` on two actors: its folder, and what it printed."""
-    out = tmp_path_factory.mktemp("run")
-    return out, fktke("run", shared_federation, "--out", out, *TINY_OPTIONS, "--set=actors=2")
+    out, printed = commons / "run", commons / "printed.json"
+    with FileLock(commons / "run.lock"):
+        if not printed.exists():
+            done = fktke("run", shared_federation, "--out", out, *TINY_OPTIONS, "--set=actors=2")
+            printed.write_text(json.dumps({"stdout": done.stdout, "stderr": done.stderr}))
+    return out, SimpleNamespace(**json.loads(printed.read_text()))
 
 
 @pytest.fixture(scope="session")

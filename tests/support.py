@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fktke_flwr.data.demo import read_diagnoses
-from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.examples import Examples, read_examples
 from fktke_flwr.data.federation import write_federation
 
 ROOT = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ def make_site(folder, federation, name, *, hardware=None, earlier=None, report=p
         spec=plan.clients[name],
         settings=plan.settings,
         labels=plan.labels,
-        public_table=plan.public_table,
+        public=read_examples(plan.public_table, label_column=None).texts,
         test_table=plan.test_table,
         folder=folder,
         earlier_folder=earlier,

@@ -57,7 +57,7 @@ def test_forgetting_equals_a_client_that_never_heard_the_peer(
         tmp_path / "never", shared_federation, "east", hardware=Hardware.detect("auto")
     )
     arrays = [np.array([labels], np.uint8), np.array([levels], np.uint8)]
-    FktkeClient(site).evaluate(arrays, {"round": 1, "peers": "north"})
+    FktkeClient(site).evaluate(arrays, {"round": 1, "deliveries": '[[1, ["north"]]]'})
     never = fktke_flwr.load(site.folder)
     assert "birth" in predictor.predict(TEXTS)
 

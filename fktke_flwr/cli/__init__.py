@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli import check, correct, delete, demo, forget, predict, run, serve, split, traces
+from fktke_flwr.cli import (
+    check,
+    coordinator,
+    correct,
+    delete,
+    demo,
+    forget,
+    predict,
+    run,
+    serve,
+    site,
+    split,
+    traces,
+)
 from fktke_flwr.errors import FktkeError
 
 app = typer.Typer(
@@ -28,6 +41,8 @@ for _command in (
     correct.correct,
 ):
     app.command()(_command)
+app.add_typer(coordinator.app, name="coordinator")
+app.add_typer(site.app, name="site")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,6 +1,5 @@
 """`fktke run`."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Assignments, Federation, RunFolder, read_settings
-from fktke_flwr.cli.output import remark
+from fktke_flwr.cli.output import remark, stopwatch
 
 
 def run(
@@ -40,14 +39,8 @@ def run_and_show(
     from fktke_flwr.evaluation.results import RESULTS_FILE, results_table
     from fktke_flwr.runtime import launcher
 
-    started = time.monotonic()
-
-    def show(line: str) -> None:
-        minutes, seconds = divmod(round(time.monotonic() - started), 60)
-        remark(f"{minutes:2}:{seconds:02}  {line}")
-
     results = launcher.run(
-        federation, out, settings=settings, continue_from=continue_from, progress=show
+        federation, out, settings=settings, continue_from=continue_from, progress=stopwatch()
     )
     rich.print(results_table(results))
     if results["summary"]["accuracy_after"] is None:

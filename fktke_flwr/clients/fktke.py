@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from flwr.client import NumPyClient
@@ -21,6 +21,7 @@ from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.confidence import familiarity, softmax_confidence
 from fktke_flwr.models.features import cached_features
 from strategies.broadcast import Broadcast, rows_of_round
+from strategies.delivery import Delivery, unpack
 
 # Flower has a field for the number of examples. That is private too.
 _UNTOLD = 0
@@ -37,10 +38,9 @@ class FktkeClient(NumPyClient):
     def fit(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[NDArrays, int, dict[str, Scalar]]:
-        """Remember the last round's broadcasts, and make this round's."""
+        """Remember the earlier rounds' broadcasts, and make this round's."""
         site, number = self._site, int(config["round"])
-        if number > 1:
-            self._remember(parameters, config, number - 1)
+        self._remember(parameters, config)
         rows = self._rows(number)
         broadcast = self._broadcast(rows)
         site.report(f"labelled {len(rows):,} public texts")
@@ -51,7 +51,7 @@ class FktkeClient(NumPyClient):
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
         """Remember the final round's broadcasts. The scores stay at the site."""
-        self._remember(parameters, config, int(config["round"]))
+        self._remember(parameters, config)
         score_locally(self._site)
         return 0.0, _UNTOLD, {}
 
@@ -82,20 +82,27 @@ class FktkeClient(NumPyClient):
     def _broadcast(self, rows: range) -> Broadcast:
         return Broadcast(*(array[rows] for array in self._whole_broadcast.arrays))
 
-    def _remember(self, arrays: NDArrays, config: Mapping[str, Scalar], number: int) -> None:
-        site, rows = self._site, self._rows(number)
-        peers = str(config["peers"]).split(";")
-        heard = Broadcast.decode(arrays, (len(peers), len(rows)), len(site.labels))
-        said = Broadcast.stack([self._broadcast(rows)])
-        texts = [site.public[row] for row in rows]
-        claims = _claims(texts, peers, heard).merged(_claims(texts, [site.spec.name], said))
-        row_of = {text: row for row, text in enumerate(site.public)}
-        embeddings = self._embed(site.public)[[row_of[text] for text in claims.texts]]
-
-        store = MemoryStore(site.folder)
+    def _remember(self, arrays: NDArrays, config: Mapping[str, Scalar]) -> None:
+        site, store = self._site, MemoryStore(self._site.folder)
+        sizes = site.settings.rounds, len(site.public), len(site.labels)
+        if not (deliveries := unpack(arrays, str(config["deliveries"]), *sizes)):
+            return
         # The first round starts afresh, so a resumed run repeats the steps of an unbroken one.
-        memory = self._first_memory() if number == 1 else store.read()[0]
-        store.write(memory.told(claims, embeddings))
+        is_begun = deliveries[0].number > 1 and store.path.exists()
+
+        def grown() -> Memory:
+            memory = store.read()[0] if is_begun else self._first_memory()
+            return reduce(self._take_in, deliveries, memory)
+
+        store.replace(grown)
+
+    def _take_in(self, memory: Memory, delivery: Delivery) -> Memory:
+        site, rows = self._site, self._rows(delivery.number)
+        texts = [site.public[row] for row in rows]
+        said = _claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
+        claims = _claims(texts, delivery.peers, delivery.broadcasts).merged(said)
+        row_of = {text: row for row, text in enumerate(site.public)}
+        return memory.told(claims, self._embed(site.public)[[row_of[t] for t in claims.texts]])
 
     def _first_memory(self) -> Memory:
         site, settings = self._site, self._site.settings

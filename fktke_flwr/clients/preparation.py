@@ -24,17 +24,8 @@ _ENCODER_FOLDER = "encoder"
 
 def prepare(site: Site) -> Bundle:
     """Return the client's frozen parts. They are trained only if none on disk would be the same."""
-    spec, settings = site.spec, site.settings
-    backbone = Backbone(find_checkpoint(spec.model), site.hardware, brought=spec.brought)
-    is_shared = settings.encoder == spec.model and not (spec.brought or spec.finetune_epochs)
-    encoder = backbone if is_shared else Backbone(find_checkpoint(settings.encoder), site.hardware)
-    # The public set is left out: new public texts are no reason to train again.
-    bundle_id = digest(
-        (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
-        (site.examples.texts, site.examples.labels, list(site.labels)),
-        (settings.seed, settings.prompt_tokens),
-    )
-
+    backbone, encoder = _base_models(site)
+    bundle_id = _bundle_id(site, backbone, encoder)
     site.folder.mkdir(parents=True, exist_ok=True)
     if bundles.stored_id(site.folder) != bundle_id:
         if site.earlier_folder and bundles.stored_id(site.earlier_folder) == bundle_id:
@@ -43,6 +34,27 @@ def prepare(site: Site) -> Bundle:
         else:
             _train(site, bundle_id, backbone, encoder).save(site.folder)
     return Bundle.load(site.folder, site.hardware)
+
+
+def planned_id(site: Site) -> str:
+    """Return the id that `prepare` would give the client's frozen parts."""
+    return _bundle_id(site, *_base_models(site))
+
+
+def _base_models(site: Site) -> tuple[Backbone, Backbone]:
+    spec, encoder = site.spec, site.settings.encoder
+    backbone = Backbone(find_checkpoint(spec.model), site.hardware, brought=spec.brought)
+    is_shared = encoder == spec.model and not (spec.brought or spec.finetune_epochs)
+    return backbone, backbone if is_shared else Backbone(find_checkpoint(encoder), site.hardware)
+
+
+def _bundle_id(site: Site, backbone: Backbone, encoder: Backbone) -> str:
+    # The public set is left out: new public texts are no reason to train again.
+    return digest(
+        (backbone.cache_key, encoder.cache_key, site.spec.model_labels, site.spec.finetune_epochs),
+        (site.examples.texts, site.examples.labels, list(site.labels)),
+        (site.settings.seed, site.settings.prompt_tokens),
+    )
 
 
 def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) -> Bundle:

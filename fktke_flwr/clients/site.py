@@ -12,6 +12,7 @@ from fktke_flwr.data.examples import Examples, read_examples
 from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.phrases import name_some
 from fktke_flwr.settings import Settings
 
 
@@ -23,18 +24,13 @@ class Site:
     settings: Settings
     labels: dict[str, str]
     """The federation's labels in order, each with its description."""
-    public_table: Path
-    test_table: Path | None
+    public: list[str]
+    test_table: Path | str | None
     folder: Path
     earlier_folder: Path | None
-    """The client's folder in the run that this one continues."""
+    """The client's folder after the run that this one continues. It may be `folder`."""
     hardware: Hardware
     report: Callable[[str], None]
-
-    @cached_property
-    def public(self) -> list[str]:
-        """The public texts."""
-        return read_examples(self.public_table, self.settings.text_column, None).texts
 
     @cached_property
     def examples(self) -> Examples:
@@ -45,8 +41,8 @@ class Site:
     def example_labels(self) -> Tensor:
         """The index of each private example's label."""
         index_of = {label: index for index, label in enumerate(self.labels)}
-        if not set(self.examples.labels) <= set(index_of):
-            raise FktkeError(f"{self.spec.data} has labels that it lacked when the run began")
+        if strays := sorted(set(self.examples.labels) - set(index_of)):
+            raise FktkeError(f"{self.spec.data}: the federation has no label {name_some(strays)}")
         return torch.tensor([index_of[label] for label in self.examples.labels])
 
     def read_test(self) -> Examples:

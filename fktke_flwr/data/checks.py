@@ -47,6 +47,24 @@ def survey_federation(folder: Path, settings: Settings) -> Survey:
     return survey
 
 
+def survey_site(
+    spec: ClientSpec, test_table: str | None, public: list[str], labels: dict[str, str]
+) -> Survey:
+    """Read and check one site's files against the federation's public set and labels."""
+    survey = Survey(public=Examples(public), specs={spec.name: spec}, labels=labels)
+    examples, survey.errors = scan_examples(spec.data, spec.text_column, spec.label_column)
+    survey.clients[spec.name] = examples
+    if unlisted := _unlisted(examples, labels):
+        survey.errors.append(f"{spec.data}: the federation has no label {unlisted}")
+    if test_table:
+        survey.test, faults = scan_examples(test_table, spec.text_column, spec.label_column)
+        survey.errors += faults
+    if unlisted := _unlisted(survey.test, labels):
+        survey.warnings.append(f"test rows count as wrong, as there is no label {unlisted}")
+    _check_overlaps(survey)
+    return survey
+
+
 def _read_shared_tables(survey: Survey, folder: Path, settings: Settings) -> None:
     with survey.noting_errors():
         public = find_table(folder, "public")

@@ -15,7 +15,6 @@ from fktke_flwr.data.splitting import Split, split_into_federation
 
 _SPECIAL_PURPOSES = "22"  # A handful of provisional codes, and no field of medicine.
 _TEST_SHARE = 0.2
-_SPLIT = Split("pathological", clients=10, classes_per_client=5, client_prefix="hospital")
 
 
 def read_diagnoses() -> tuple[Examples, list[str]]:
@@ -34,11 +33,14 @@ def read_diagnoses() -> tuple[Examples, list[str]]:
     return Examples(titles, chapters), groups
 
 
-def write_demo_federation(folder: Path) -> None:
+def write_demo_federation(folder: Path, hospitals: int = 10, chapters_each: int = 5) -> None:
     """Write the demo's federation to `folder`."""
     diagnoses, groups = read_diagnoses()
     # Titles in a group are near copies, so a group on both sides would flatter the scores.
     train, test = hold_out(groups, diagnoses.labels, _TEST_SHARE, np.random.default_rng(0))
     trained_on = {diagnoses.texts[row].casefold() for row in train}
     unseen = [row for row in test if diagnoses.texts[row].casefold() not in trained_on]
-    split_into_federation(diagnoses.take(train), diagnoses.take(unseen), _SPLIT, folder)
+    how = Split(
+        "pathological", hospitals, classes_per_client=chapters_each, client_prefix="hospital"
+    )
+    split_into_federation(diagnoses.take(train), diagnoses.take(unseen), how, folder)

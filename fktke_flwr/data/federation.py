@@ -1,7 +1,6 @@
 """Where things are in a federation folder, and how each client is set up."""
 
-import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, write_atomically
-from fktke_flwr.settings import ClientSettings, Settings, parse
+from fktke_flwr.settings import ClientSettings, Settings, read_toml
 
 
 @dataclass(frozen=True)
@@ -47,28 +46,37 @@ def client_names(federation: Path) -> list[str]:
 def read_client_spec(federation: Path, name: str, position: int, settings: Settings) -> ClientSpec:
     """Combine `clients/NAME.toml`, if it exists, with the run's settings."""
     folder = federation / "clients"
-    own = _read_client_settings(folder / f"{name}.toml")
-    data = _beside(folder, own.data) if own.data else find_table(folder, name)
+    path = folder / f"{name}.toml"
+    own = read_toml(ClientSettings, path) if path.exists() else ClientSettings()
+    data = beside(folder, own.data) if own.data else find_table(folder, name)
     if data is None:
         raise FktkeError(f"{folder / name}.toml: add the table {name}.csv, or name one with `data`")
-    own_model = own.model or own.backbone
     dealt_model = settings.backbones[position % len(settings.backbones)]
+    dealt = settings.model_copy(update={"backbone": dealt_model})
+    return client_spec(name, str(data), own, folder, dealt)
+
+
+def client_spec(
+    name: str, data: str, own: ClientSettings, folder: Path, settings: Settings
+) -> ClientSpec:
+    """Lay a client's own settings, whose paths start from `folder`, over the run's."""
+    own_model = own.model or own.backbone
     epochs = settings.finetune_epochs if own.finetune_epochs is None else own.finetune_epochs
     return ClientSpec(
         name=name,
-        data=str(data),
+        data=data,
         text_column=own.text_column or settings.text_column,
         label_column=own.label_column or settings.label_column,
-        model=_beside(folder, own_model) if own_model else dealt_model,
+        model=beside(folder, own_model) if own_model else settings.backbone,
         brought=own.model is not None,
         model_labels=own.model_labels,
         finetune_epochs=0 if own.model else epochs,
     )
 
 
-def exchange_fingerprint(public: Sequence[str], labels: Iterable[str]) -> str:
+def exchange_fingerprint(public: Sequence[str], labels: Mapping[str, str]) -> str:
     """Digest what a broadcast's row numbers and label indices refer to."""
-    return digest(public, list(labels))
+    return digest(public, list(labels.items()))
 
 
 def write_federation(
@@ -90,23 +98,7 @@ def write_federation(
     write_atomically(folder / "labels.txt", "".join(f"{label}\n" for label in labels).encode())
 
 
-def _read_client_settings(path: Path) -> ClientSettings:
-    if not path.exists():
-        return ClientSettings()
-    try:
-        own = parse(ClientSettings, tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (ValueError, FktkeError) as error:
-        raise FktkeError(f"{path}: {error}") from error
-    if own.model and (own.backbone or own.finetune_epochs):
-        raise FktkeError(
-            f"{path}: `model` is used unchanged, so it excludes `backbone` and `finetune_epochs`"
-        )
-    if own.model_labels and not own.model:
-        raise FktkeError(f"{path}: `model_labels` renames the labels of `model`, which is not set")
-    return own
-
-
-def _beside(folder: Path, source: str) -> str:
+def beside(folder: Path, source: str) -> str:
     """Resolve a path against the settings file's folder. Leave a hub name as it is."""
     path = folder / Path(source).expanduser()
     return str(path.resolve()) if path.exists() else source

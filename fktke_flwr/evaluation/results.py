@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fktke_flwr.evaluation.metrics import Scores, mean
 from fktke_flwr.files import write_json
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import SharedSettings
 
 RESULTS_FILE = "results.json"
 
@@ -34,10 +34,11 @@ class Results(TypedDict):
     settings: dict[str, Any]
     summary: Scores
     clients: dict[str, Scores]
+    left_out: dict[str, list[str]]
 
 
 def write_scores(client_folder: Path, scores: Scores) -> None:
-    """Keep a client's scores in its own folder. They never travel."""
+    """Keep a client's scores in its own folder."""
     write_json(client_folder / _SCORES_FILE, {"version": _VERSION, "scores": scores})
 
 
@@ -46,7 +47,12 @@ def read_scores(client_folder: Path) -> Scores:
     return dict(json.loads((client_folder / _SCORES_FILE).read_bytes())["scores"])
 
 
-def write_results(run_folder: Path, settings: Settings, clients: Mapping[str, Scores]) -> Results:
+def write_results(
+    run_folder: Path,
+    settings: SharedSettings,
+    clients: Mapping[str, Scores],
+    left_out: Mapping[str, list[str]],
+) -> Results:
     """Write results.json, whose presence marks a finished run."""
     keys = next(iter(clients.values()))
     results = Results(
@@ -55,6 +61,7 @@ def write_results(run_folder: Path, settings: Settings, clients: Mapping[str, Sc
         settings=settings.model_dump(),
         summary={key: mean(scores[key] for scores in clients.values()) for key in keys},
         clients=dict(clients),
+        left_out=dict(left_out),
     )
     write_json(run_folder / RESULTS_FILE, results)
     return results

@@ -85,11 +85,19 @@ class Memory:
 
     def inheriting(self, earlier: "Memory", embed: Callable[[list[str]], Tensor]) -> "Memory":
         """Take over what an earlier memory was told, and what its operator changed in it."""
+        if earlier.rule.strategy != self.rule.strategy:
+            raise FktkeError(
+                f"the earlier memory was made by {earlier.rule.strategy}, whose confidences cannot"
+                f" be weighed against those of {self.rule.strategy}"
+            )
+        if dropped := [label for label in earlier.labels if label not in self.labels]:
+            raise FktkeError(f"the earlier memory needs the label {name_some(dropped)}")
+        is_same_model = earlier.model_id == self.model_id
         corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
         return replace(
             self,
             claims=earlier.claims.relabelled([self.labels.index(name) for name in earlier.labels]),
-            embeddings=embed(earlier.claims.texts),
+            embeddings=earlier.embeddings if is_same_model else embed(earlier.claims.texts),
             anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
             deleted_traces=earlier.deleted_traces,
             forgotten_peers=earlier.forgotten_peers,

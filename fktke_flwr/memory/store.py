@@ -53,14 +53,21 @@ class MemoryStore:
 
     def write(self, memory: Memory) -> None:
         """Replace the memory."""
-        with self._lock():
-            self._write(memory)
+        self.replace(lambda: memory)
 
     def update(self, change: Callable[[Memory], Memory]) -> None:
-        """Read, change and write under one lock, so that no concurrent change is lost."""
+        """Change the memory."""
         self._must_exist()
-        with self._lock():
-            self._write(change(self.read()[0]))
+        self.replace(lambda: change(self.read()[0]))
+
+    def replace(self, make: Callable[[], Memory]) -> None:
+        """Make and write the memory under one lock, so that no concurrent change is lost."""
+        with self.lock():
+            self._write(make())
+
+    def lock(self) -> FileLock:
+        """Return the lock that every writer holds."""
+        return FileLock(self.path.with_name(".memory.lock"))
 
     def traces(self, words: str, label: str | None, peer: str | None) -> list[Trace]:
         """Return the traces whose text holds all the words, and that fit the filters given."""
@@ -116,9 +123,6 @@ class MemoryStore:
             else torch.empty(0),
         }
         _FORMAT.write(self.path, header, tensors)
-
-    def _lock(self) -> FileLock:
-        return FileLock(self.path.with_name(".memory.lock"))
 
     def _must_exist(self) -> None:
         if not self.path.is_file():

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import torch
 
-from fktke_flwr.settings import Precision
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.settings import Device, Precision
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -22,11 +23,21 @@ class Hardware:
     threads: int = 1
 
     @classmethod
-    def detect(cls, precision: Precision, threads: int = 1) -> "Hardware":
+    def detect(cls, precision: Precision, threads: int = 1, wanted: Device = "auto") -> "Hardware":
         """Take the GPU if there is one, and bfloat16 only where it is native."""
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
+        if wanted not in ("auto", device):
+            raise FktkeError("device=cuda, but torch finds no GPU")
         bfloat16 = _has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
         return cls(device, bfloat16, threads if device == "cpu" else 1)
+
+    @classmethod
+    def for_training(
+        cls, precision: Precision, threads: int, wanted: Device = "auto"
+    ) -> "Hardware":
+        """Detect, and keep torch to one thread a job, so that no result depends on `threads`."""
+        torch.set_num_threads(1)
+        return cls.detect(precision, threads, wanted)
 
     def autocast(self) -> torch.autocast:
         """Return the context in which a transformer runs. Its weights stay in float32."""

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 
 from fktke_flwr.files import write_atomically
@@ -29,6 +31,25 @@ class AuditLog:
     def __init__(self, run_folder: Path, labels: list[str]):
         self._path, self._labels = run_folder / AUDIT_FILE, labels
         self._tables: list[pyarrow.Table] = []
+
+    def resume(self) -> None:
+        """Go on from what the file holds, where otherwise the first round replaces it."""
+        if self._path.exists():
+            self._tables = [pyarrow.parquet.read_table(self._path, schema=_SCHEMA)]
+
+    def broadcasts(self, number: int) -> dict[str, Broadcast]:
+        """Return what has been logged for a round."""
+        index_of = {label: index for index, label in enumerate(self._labels)}
+        claims: dict[str, list[tuple[int, float]]] = {}
+        for table in self._tables:
+            for row in table.filter(pyarrow.compute.field("round") == number).to_pylist():
+                claim = index_of[row["label"]], row["confidence"]
+                claims.setdefault(row["client"], []).append(claim)
+        columns = {client: np.array(said).T for client, said in claims.items()}
+        return {
+            client: Broadcast.encode(labels, confidences, len(self._labels))
+            for client, (labels, confidences) in columns.items()
+        }
 
     def add(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
         """Log one round."""

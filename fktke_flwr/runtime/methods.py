@@ -10,11 +10,17 @@ class Method(NamedTuple):
 
     client: str
     strategy: str
+    sends_only_labels: bool
+    """Whether nothing but labels and confidences leaves a client. Sites accept these by default."""
 
 
 METHODS = {
-    "fktke": Method("fktke_flwr.clients.fktke:FktkeClient", "strategies.relay:Relay"),
-    "fktke-paper": Method("fktke_flwr.clients.fktke:PaperClient", "strategies.relay:Relay"),
+    "fktke": Method(
+        "fktke_flwr.clients.fktke:FktkeClient", "strategies.relay:Relay", sends_only_labels=True
+    ),
+    "fktke-paper": Method(
+        "fktke_flwr.clients.fktke:PaperClient", "strategies.relay:Relay", sends_only_labels=True
+    ),
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,28 +14,43 @@ from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.runtime.methods import find_method
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import Settings, SharedSettings
 
 PLAN_FILE = "run.json"
 
 _VERSION = 1
 
 
-class Plan(BaseModel):
-    """Two runs with equal plans give equal results."""
+class AnyPlan(BaseModel):
+    """What the plans of a simulation and of a deployment share."""
 
     model_config = ConfigDict(frozen=True)
 
     version: int = _VERSION
+    settings: SharedSettings
+    labels: dict[str, str]
+    public_size: int
+    fingerprint: str
+
+    def work(self) -> dict[str, Any]:
+        """Return what decides the results. A run resumes an unfinished one of equal work."""
+        # These are the usual cures for a run that could not finish.
+        cures = {"actors", "quorum", "round_timeout"}
+        return self.model_dump(exclude={"settings": cures, "sites": True, "sent_public_set": True})
+
+
+class Plan(AnyPlan):
+    """A simulation's plan."""
+
     settings: Settings
     public_table: Path
     test_table: Path | None
     continue_from: Path | None
-    labels: dict[str, str]
     clients: dict[str, ClientSpec]
-    public_size: int
-    fingerprint: str
     private_digest: str
+
+
+_Kind = TypeVar("_Kind", bound=AnyPlan)
 
 
 def check_federation(federation: Path, settings: Settings) -> Survey:
@@ -42,8 +58,14 @@ def check_federation(federation: Path, settings: Settings) -> Survey:
     survey = survey_federation(federation, settings)
     with survey.noting_errors():
         find_method(settings.strategy)
+    check_models(survey, settings.encoder)
+    return survey
+
+
+def check_models(survey: Survey, encoder: str) -> None:
+    """Add to the survey what is wrong with the encoder and with its clients' models."""
     with survey.noting_errors("setting encoder"):
-        find_checkpoint(settings.encoder)
+        find_checkpoint(encoder)
     users: dict[str, list[ClientSpec]] = {}
     for spec in survey.specs.values():
         users.setdefault(spec.model, []).append(spec)
@@ -54,7 +76,6 @@ def check_federation(federation: Path, settings: Settings) -> Survey:
                 with survey.noting_errors(f"client {spec.name}"):
                     if spec.brought:
                         map_outputs(checkpoint, list(survey.labels), spec.model_labels)
-    return survey
 
 
 def draw_up_plan(
@@ -83,14 +104,14 @@ def draw_up_plan(
     return plan, survey.warnings
 
 
-def read_plan(run_folder: Path) -> Plan:
+def read_plan(run_folder: Path, kind: type[_Kind]) -> _Kind:
     """Read the plan of the run in `run_folder`."""
     path = run_folder / PLAN_FILE
     try:
         content = json.loads(path.read_bytes())
         if content["version"] > _VERSION:
             raise FktkeError(f"{path} has a newer format than this program reads; upgrade fktke")
-        return Plan.model_validate(content)
+        return kind.model_validate(content)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise FktkeError(f"{run_folder} holds no readable run: {error}") from error
 
@@ -99,7 +120,7 @@ def _continued_labels(
     labels: dict[str, str], settings: Settings, earlier_run: Path
 ) -> dict[str, str]:
     """Keep the earlier labels, in their order, since memories still speak of them."""
-    earlier = read_plan(earlier_run)
+    earlier = read_plan(earlier_run, Plan)
     if not (earlier_run / RESULTS_FILE).exists():
         raise FktkeError(f"{earlier_run} did not finish; run it again before continuing from it")
     for key in ("strategy", "encoder"):

@@ -1,16 +1,19 @@
 """A run's folder: starting in it, resuming in it, and reporting progress through it."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from filelock import FileLock, Timeout
+
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import RESULTS_FILE
+from fktke_flwr.evaluation.results import RESULTS_FILE, read_results
 from fktke_flwr.files import write_json
 from fktke_flwr.runtime.audit import AUDIT_FILE
-from fktke_flwr.runtime.plan import PLAN_FILE, Plan, read_plan
+from fktke_flwr.runtime.plan import PLAN_FILE, AnyPlan, Plan, read_plan
 
 PROGRESS_FILE = "progress.log"
 FLOWER_LOG_FILE = "flower.log"
@@ -24,13 +27,13 @@ def client_folder(run_folder: Path, name: str) -> Path:
     return run_folder / "clients" / name
 
 
-def begin(run_folder: Path, plan: Plan) -> str | None:
+def begin(run_folder: Path, plan: AnyPlan) -> str | None:
     """Make the folder ready for `plan`, and return what the user should hear about that.
 
     An unfinished run of the same plan is resumed. Any other is moved aside, never overwritten:
     its memories may hold an operator's corrections.
     """
-    if plan.continue_from == run_folder:
+    if isinstance(plan, Plan) and plan.continue_from == run_folder:
         raise FktkeError(f"{run_folder} is the run to continue from; name another for the new one")
     run_folder.mkdir(parents=True, exist_ok=True)
     present = [name for name in _CONTENTS if (run_folder / name).exists()]
@@ -38,8 +41,9 @@ def begin(run_folder: Path, plan: Plan) -> str | None:
         raise FktkeError(f"{run_folder} holds no run but has {present[0]}; name another folder")
     notice = None
     if present:
-        if RESULTS_FILE not in present and _same_work(run_folder, plan):
-            notice = "resuming the unfinished run" if "clients" in present else None
+        if _is_unfinished(run_folder, plan):
+            has_work = "clients" in present or AUDIT_FILE in present
+            notice = "resuming the unfinished run" if has_work else None
         else:
             notice = f"moved the run that was here to {_move_aside(run_folder, present)}"
     write_json(run_folder / PLAN_FILE, plan.model_dump(mode="json"))
@@ -64,11 +68,39 @@ def report(run_folder: Path, message: str) -> None:
     print(message, flush=True)
 
 
-def _same_work(run_folder: Path, plan: Plan) -> bool:
-    # Fewer actors are the usual cure for a run that ran out of memory.
-    ignored = {"settings": {"actors"}}
-    with suppress(FktkeError):
-        return read_plan(run_folder).model_dump(exclude=ignored) == plan.model_dump(exclude=ignored)
+@contextmanager
+def following_progress(folder: Path, show: Callable[[str], None]) -> Iterator[Callable[[], None]]:
+    """Yield a function that shows the lines reported since it was last called."""
+    with (folder / PROGRESS_FILE).open("a+", encoding="utf-8") as file:
+
+        def show_new_lines() -> None:
+            for line in file.readlines():
+                show(line.rstrip("\n"))
+
+        yield show_new_lines
+
+
+@contextmanager
+def sole_use_of(folder: Path) -> Iterator[None]:
+    """Refuse to go on if another run is using the folder."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".run.lock").acquire(blocking=False)
+    except Timeout:
+        raise FktkeError(f"another run is using {folder}") from None
+    except OSError as error:
+        raise FktkeError(f"cannot write to {folder}: {error.strerror}") from error
+    with lock:
+        yield
+
+
+def _is_unfinished(run_folder: Path, plan: AnyPlan) -> bool:
+    """Tell whether the folder's run has the same work, and a client for which it is not done."""
+    with suppress(FktkeError, ValueError):
+        is_done = (run_folder / RESULTS_FILE).exists() and not read_results(run_folder).get(
+            "left_out"
+        )
+        return not is_done and read_plan(run_folder, type(plan)).work() == plan.work()
     return False
 
 

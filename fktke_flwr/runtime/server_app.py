@@ -1,80 +1,78 @@
-"""The ServerApp: plan the run, hand it to the method's strategy, and write the results."""
+"""The ServerApp: hand a simulated or a deployed run to its method's strategy."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 
-import rich
 from flwr.app import Context
-from flwr.server import ServerAppComponents, ServerConfig
+from flwr.server import Server, ServerAppComponents, ServerConfig, SimpleClientManager
 from flwr.serverapp import ServerApp
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import read_scores, results_table, write_results
+from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.runtime import run_folder
-from fktke_flwr.runtime.audit import AuditLog
+from fktke_flwr.runtime.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.runtime.methods import find_method
-from fktke_flwr.runtime.plan import Plan, draw_up_plan
+from fktke_flwr.runtime.plan import AnyPlan, draw_up_plan, read_plan
+from fktke_flwr.runtime.run_log import RunLog
 from fktke_flwr.settings import Settings, parse
-from strategies.broadcast import Broadcast
 from strategies.relay import Exchange
 from strategies.roster import Roster
-
-
-class _RunLog:
-    """Puts what the strategy reports into the run's folder."""
-
-    def __init__(self, folder: Path, plan: Plan):
-        self._folder, self._settings = folder, plan.settings
-        self._audit = AuditLog(folder, list(plan.labels))
-        self._started = time.monotonic()
-
-    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
-        self._audit.add(number, rows, broadcasts)
-        progress = f"round {number} of {self._settings.rounds}"
-        run_folder.report(self._folder, f"{progress}: relaying {len(broadcasts)} broadcasts")
-
-    def finished(self, roster: Roster) -> None:
-        seconds = round(time.monotonic() - self._started, 1)
-        clients = {
-            name: {
-                **read_scores(run_folder.client_folder(self._folder, name)),
-                "bytes_up": roster.bytes_up[name],
-                "bytes_down": roster.bytes_down[name],
-                "rounds": self._settings.rounds,
-                "seconds": seconds,
-            }
-            for name in roster.names
-        }
-        rich.print(results_table(write_results(self._folder, self._settings, clients)))
+from strategies.simulated_roster import SimulatedRoster
+from strategies.site_roster import SiteRoster
 
 
 def _components(context: Context) -> ServerAppComponents:
-    config = dict(context.run_config)
+    if folder := context.run_config.get("deployed_run"):
+        return _deploy(Path(str(folder)))
+    return _simulate(context.run_config)
+
+
+def _simulate(run_config: Mapping[str, object]) -> ServerAppComponents:
+    config = dict(run_config)
     folder, federation, earlier = (
         Path(str(path)).resolve() if (path := config.pop(key)) else None
         for key in ("out", "federation", "continue_from")
     )
     if folder is None:
         raise FktkeError("the setting `out` must name a folder")
-    settings = parse(Settings, config)
     plan, warnings = draw_up_plan(
-        federation or run_folder.demo_federation(folder), settings, earlier
+        federation or run_folder.demo_federation(folder), parse(Settings, config), earlier
     )
     if notice := run_folder.begin(folder, plan):
         print(notice)
     for warning in warnings:
         run_folder.report(folder, f"warning: {warning}")
-    sizes = f"{len(plan.clients)} clients, {len(plan.labels)} labels"
-    run_folder.report(folder, f"{sizes}, {plan.public_size:,} public texts")
+    log = RunLog(folder, plan, lambda name, _: read_scores(run_folder.client_folder(folder, name)))
+    return _assemble(folder, plan, SimulatedRoster(list(plan.clients)), log, timeout=None)
 
-    exchange = Exchange(settings.rounds, plan.public_size, len(plan.labels), plan.fingerprint)
-    strategy = resolve_name(find_method(settings.strategy).strategy)
-    return ServerAppComponents(
-        strategy=strategy(Roster(list(plan.clients)), exchange, _RunLog(folder, plan)),
-        config=ServerConfig(num_rounds=settings.rounds),
+
+def _deploy(folder: Path) -> ServerAppComponents:
+    plan = read_plan(folder, DeployedPlan)
+    public_set = plan.sent_public_set
+    roster = SiteRoster(
+        plan.sites,
+        quorum=plan.quorum,
+        timeout=plan.settings.round_timeout,
+        terms={"terms": plan.terms.model_dump_json()},
+        until_answered={"public_set": public_set.model_dump_json()} if public_set else {},
     )
+    log = RunLog(folder, plan, lambda _, metrics: shared_scores(metrics))
+    log.audit.resume()  # A site that is away now still teaches with what it said before.
+    return _assemble(folder, plan, roster, log, plan.settings.round_timeout)
+
+
+def _assemble(
+    folder: Path, plan: AnyPlan, roster: Roster, log: RunLog, timeout: float | None
+) -> ServerAppComponents:
+    sizes = f"{len(roster.names)} clients, {len(plan.labels)} labels"
+    run_folder.report(folder, f"{sizes}, {plan.public_size:,} public texts")
+    exchange = Exchange(plan.settings.rounds, plan.public_size, len(plan.labels), plan.fingerprint)
+    strategy = resolve_name(find_method(plan.settings.strategy).strategy)(roster, exchange, log)
+    server = Server(client_manager=SimpleClientManager(), strategy=strategy)
+    if timeout:  # Flower waits for a few sites at a time, so slow ones would hold up the rest.
+        server.set_max_workers(len(roster.names))
+    return ServerAppComponents(server=server, config=ServerConfig(plan.settings.rounds, timeout))
 
 
 app = ServerApp(server_fn=_components)

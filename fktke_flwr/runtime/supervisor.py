@@ -18,11 +18,14 @@ _LOOK_EVERY_SECONDS = 0.5
 
 @contextmanager
 def supervised(
-    command: Sequence[str], environment: Mapping[str, str], log: IO[bytes]
+    command: Sequence[str], environment: Mapping[str, str], log: IO[bytes], grace: float = 0
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `command` for the length of a `with` block. The process ends when the command does."""
+    """Run `command` for the length of a `with` block. The process ends when the command does.
+
+    With `grace`, the command gets SIGTERM and that many seconds before it is killed.
+    """
     supervisor = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, *command],
+        [sys.executable, "-P", "-m", __name__, str(grace), *command],
         env=environment,
         stdin=subprocess.PIPE,
         stdout=log,
@@ -35,12 +38,17 @@ def supervised(
         supervisor.communicate()
 
 
-def _supervise(command: Sequence[str]) -> None:
+def _supervise(grace: float, command: Sequence[str]) -> None:
     child = psutil.Popen(command, stdin=subprocess.DEVNULL)
     # Noted as they appear, because an orphan can no longer be traced to us.
     family: set[psutil.Process] = {child}
     while child.poll() is None and not select.select([sys.stdin], [], [], _LOOK_EVERY_SECONDS)[0]:
         family.update(psutil.Process().children(recursive=True))
+
+    if grace:
+        with suppress(psutil.Error):
+            child.terminate()
+            child.wait(grace)
 
     # Frozen first, so that none starts another while they are being ended.
     frozen: set[psutil.Process] = set()
@@ -56,4 +64,4 @@ def _supervise(command: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    _supervise(sys.argv[1:])
+    _supervise(float(sys.argv[1]), sys.argv[2:])

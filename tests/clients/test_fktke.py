@@ -1,5 +1,6 @@
 """One client at a time, told the truth by a peer that knows every label."""
 
+import json
 import shutil
 
 import numpy as np
@@ -21,10 +22,10 @@ from tests import support
 from tests.support import LABELS, TINY, held_out, make_site
 
 
-def delivery(number=1, rows=slice(None)):
+def delivery(number=1, rows=slice(None), of_round=None):
     truth = [LABELS.index(label) for label in support.diagnoses(LABELS, 0, 40).labels][rows]
     arrays = [np.array([truth], np.uint8), np.full((1, len(truth)), 255, np.uint8)]
-    return arrays, {"round": number, "peers": "oracle"}
+    return arrays, {"round": number, "deliveries": json.dumps([[of_round or number, ["oracle"]]])}
 
 
 def teach(site):
@@ -51,7 +52,7 @@ def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_pat
 def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_federation, tmp_path):
     client = FktkeClient(make_site(tmp_path, shared_federation, "east", rounds=2))
     store = MemoryStore(tmp_path)
-    client.fit(*delivery(2, slice(80)))
+    client.fit(*delivery(2, slice(80), of_round=1))
     assert len(store.read()[0].claims.texts) == 80
     client.evaluate(*delivery(2, slice(80, None)))
     assert len(store.read()[0].claims.texts) == 160

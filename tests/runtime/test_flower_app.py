@@ -14,8 +14,7 @@ import fktke_flwr
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.runtime.actors import Machine, federation_config
-from fktke_flwr.runtime.launcher import COMPONENTS, write_app
-from fktke_flwr.runtime.superlink import private_superlink
+from fktke_flwr.runtime.superlink import COMPONENTS, private_superlink, write_app
 from fktke_flwr.settings import Settings
 from tests.support import HOLDINGS, ROOT, TINY_SETTINGS, held_out
 

@@ -4,7 +4,7 @@ import pytest
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
-from fktke_flwr.runtime.plan import draw_up_plan, read_plan
+from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
 from fktke_flwr.settings import Settings
 from tests.support import TINY_SETTINGS
 
@@ -58,4 +58,4 @@ def test_only_a_finished_run_of_the_same_kind_can_be_continued(federation, begun
 def test_a_newer_plan_is_refused(begun):
     (begun / "run.json").write_text(json.dumps({"version": 2}))
     with pytest.raises(FktkeError, match="newer format"):
-        read_plan(begun)
+        read_plan(begun, Plan)

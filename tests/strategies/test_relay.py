@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from strategies.broadcast import Broadcast, rows_of_round
+from strategies.delivery import unpack
 from strategies.relay import Exchange, Relay
-from strategies.roster import ExchangeError, Roster
+from strategies.roster import ExchangeError
+from strategies.simulated_roster import SimulatedRoster
 
 
 def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metrics):
@@ -20,22 +22,32 @@ def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metr
 
 @pytest.fixture
 def log():
-    return Mock()
+    return Mock(relayed_before=lambda number: {})
 
 
 @pytest.fixture
-def relay(log):
-    return Relay(Roster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log)
+def nodes():
+    manager = SimpleClientManager()
+    manager.register(Mock(cid="only"))
+    return manager
 
 
-def test_each_client_gets_every_other_broadcast_unchanged(relay, log):
+@pytest.fixture
+def relay(log, nodes):
+    asking = Relay(SimulatedRoster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log)
+    asking.configure_fit(1, None, nodes)
+    return asking
+
+
+def test_each_client_gets_every_other_broadcast_unchanged(relay, log, nodes):
     relay.aggregate_fit(1, [reply("c", (2, 2), (5, 6)), reply("a"), reply("b", (1, 0), (7, 8))], [])
-    nodes = SimpleClientManager()
-    nodes.register(Mock(cid="only"))
-    sent = {ins.config["client"]: ins for _, ins in relay.configure_evaluate(1, None, nodes)}
+    a, b, c = (
+        unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)[0]
+        for _, ins in relay.configure_evaluate(1, None, nodes)
+    )
 
-    assert [sent[name].config["peers"] for name in "abc"] == ["b;c", "a;c", "a;b"]
-    labels, levels = parameters_to_ndarrays(sent["a"].parameters)
+    assert [a.peers, b.peers, c.peers] == [["b", "c"], ["a", "c"], ["a", "b"]]
+    labels, levels = a.broadcasts.arrays
     assert labels.tolist() == [[1, 0], [2, 2]]
     assert levels.tolist() == [[7, 8], [5, 6]]
     number, rows, logged = log.relayed.call_args.args

@@ -1,0 +1,69 @@
+"""`make deploy-local`: a real deployment on this machine, checked against the simulation."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import fktke_flwr
+from experiments.local_deployment import COORDINATOR, LocalDeployment
+from fktke_flwr.cli.output import stopwatch
+from fktke_flwr.data.demo import write_demo_federation
+from fktke_flwr.data.examples import read_examples
+from fktke_flwr.runtime.environment import free_port
+from fktke_flwr.settings import DEFAULT_MODEL
+
+
+def main(
+    out: Annotated[Path, typer.Option(help="Each try gets a new folder in here.")] = Path("runs"),
+    federation: Annotated[
+        Path | None, typer.Option(help="Made by `fktke split`; by default, three hospitals.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="The backbone and the encoder.")] = DEFAULT_MODEL,
+    simulation: Annotated[
+        Path | None, typer.Option(help="A simulated run to compare with; by default, a new one.")
+    ] = None,
+) -> None:
+    """Run a federation over TLS through nginx, a SuperLink and one SuperNode for each site."""
+    progress = stopwatch()
+    out.mkdir(parents=True, exist_ok=True)
+    folder = Path(mkdtemp(prefix="deploy-local-", dir=out))
+    if federation is None:
+        federation = folder / "federation"
+        write_demo_federation(federation, hospitals=3, chapters_each=8)
+
+    with LocalDeployment(folder, federation) as deployment:
+        progress(f"starting the coordinator and {len(deployment.names)} sites in {folder}")
+        address = f"localhost:{free_port()}"
+        deployment.bring_up(address, [f"--set=encoder={model}"], ["--set=share_scores=true"])
+        progress("each site trains its task model and editor")
+        deployment.for_each_site(lambda name: deployment.fktke(name, "prepare"))
+        progress("running the federation")
+        subprocess.run(deployment.command(COORDINATOR, "run", f"--out={folder}/run"), check=True)
+
+    if simulation is None:
+        progress("all is stopped; running the same federation in simulation")
+        simulation = folder / "simulation"
+        fktke_flwr.run(federation, simulation, settings={"backbone": model, "encoder": model})
+    require_equal_predictions(deployment, simulation, federation)
+
+
+def require_equal_predictions(deployment: LocalDeployment, run: Path, federation: Path) -> None:
+    """Exit with an error unless each site answers as its client in a simulated run does."""
+    texts = read_examples(federation / "test.csv").texts
+    for name in deployment.names:
+        folders = deployment.classifier(name), run / "clients" / name
+        if not np.array_equal(*(fktke_flwr.load(one).predict_proba(texts) for one in folders)):
+            sys.exit(f"error: {name} does not answer as in the simulation")
+    print(f"On all {len(texts):,} test texts, each site's probabilities equal the simulation's.")
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(main)
+    except (fktke_flwr.FktkeError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")

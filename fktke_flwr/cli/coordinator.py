@@ -1,0 +1,145 @@
+"""`fktke coordinator`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Assignments, RunFolder, TextColumn, read_settings
+from fktke_flwr.cli.output import remark, serving, stopwatch
+
+if TYPE_CHECKING:
+    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+
+app = typer.Typer(no_args_is_help=True, help="Host a federation of real sites.")
+
+_Folder = Annotated[Path, typer.Argument(metavar="COORD", help="The coordinator's folder.")]
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="The site's name.")]
+
+
+@app.command()
+def init(
+    folder: _Folder,
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="What the sites will dial.")],
+    public: Annotated[str, typer.Option(metavar="TABLE", help="The texts that all sites label.")],
+    labels: Annotated[Path, typer.Option(metavar="FILE", help="A labels.txt: one label a line.")],
+    text_column: TextColumn = "text",
+    assignments: Assignments = None,
+    control_port: Annotated[
+        int, typer.Option(metavar="PORT", help="The SuperLink's own port, on loopback.")
+    ] = 9092,
+    no_authentication: Annotated[
+        bool, typer.Option("--no-authentication", help="Let anyone connect under any name.")
+    ] = False,
+    no_tls: Annotated[
+        bool, typer.Option("--no-tls", help="Encrypt nothing. Needs --no-authentication.")
+    ] = False,
+) -> None:
+    """Create a federation: its certificate authority, public set, labels and settings."""
+    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+    from fktke_flwr.settings import DeployedSettings, parse
+
+    values = {
+        "address": address,
+        "control_port": control_port,
+        "tls": not no_tls,
+        "authentication": not no_authentication,
+        "settings": parse(DeployedSettings, read_settings(assignments)),
+    }
+    _invite(Coordinator.create(folder, values, public, text_column, labels))
+
+
+@app.command()
+def invite(folder: _Folder) -> None:
+    """Write the invitation anew, after a change of address, settings, public set or labels."""
+    _invite(_open(folder))
+
+
+@app.command()
+def start(folder: _Folder) -> None:
+    """Run the SuperLink behind nginx, until interrupted."""
+    from fktke_flwr.runtime.deployment.link import serve_link
+
+    coordinator = _open(folder)
+    if not coordinator.config.authentication:
+        remark("warning: without authentication, anyone who reaches the port can join")
+    with serving() as progress:
+        serve_link(coordinator, progress)
+
+
+@app.command()
+def register(
+    folder: _Folder,
+    name: _Name,
+    key: Annotated[
+        Path | None, typer.Argument(metavar="KEY", help="The site.pub that the site sent.")
+    ] = None,
+) -> None:
+    """Admit a site by its public key."""
+    from fktke_flwr.runtime.deployment import control
+
+    control.register(_open(folder), name, key)
+    remark(f"Registered {name}.")
+
+
+@app.command()
+def revoke(folder: _Folder, name: _Name) -> None:
+    """Shut a site out. Its key cannot be used again."""
+    from fktke_flwr.runtime.deployment import control
+
+    control.revoke(_open(folder), name)
+    remark(f"Revoked {name}. To take back what it taught, each site runs `fktke forget`.")
+
+
+@app.command()
+def status(folder: _Folder) -> None:
+    """List the sites, and whether each is connected."""
+    from fktke_flwr.runtime.deployment import control
+
+    states = control.site_states(_open(folder))
+    for name, state in states.items():
+        print(f"{name}: {state}")
+    if not states:
+        remark("No site is registered.")
+
+
+@app.command()
+def run(
+    folder: _Folder,
+    out: RunFolder,
+    assignments: Assignments = None,
+    send_public_set: Annotated[
+        bool, typer.Option("--send-public-set", help="For sites whose invitation has another.")
+    ] = False,
+) -> None:
+    """Run the federation across the sites.
+
+    The same command finishes a run for the sites that were left out of it.
+    """
+    import rich
+
+    from fktke_flwr.evaluation.results import results_table
+    from fktke_flwr.runtime.deployment import control
+
+    changes = read_settings(assignments)
+    results = control.run_deployed(
+        _open(folder), out, changes, send_public_set=send_public_set, progress=stopwatch()
+    )
+    rich.print(results_table(results))
+    if results["summary"]["accuracy_after"] is None:
+        remark("No site shared its scores. Each has its own in store/current/scores.json.")
+    if left_out := ", ".join(results["left_out"]):
+        remark(f"Left out: {left_out}. Once they are back, the same command catches them up.")
+
+
+def _open(folder: Path) -> "Coordinator":
+    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+
+    return Coordinator.open(folder)
+
+
+def _invite(coordinator: "Coordinator") -> None:
+    from fktke_flwr.runtime.deployment.coordinator import INVITATION_FILE
+
+    checksum = coordinator.invite().checksum
+    print(f"Send {coordinator.folder / INVITATION_FILE} to each site.\nIts checksum is {checksum}.")

@@ -1,0 +1,63 @@
+"""`fktke site`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Assignments, read_settings
+from fktke_flwr.cli.output import remark, serving, stopwatch
+
+app = typer.Typer(no_args_is_help=True, help="Take part in a coordinator's federation.")
+
+_Folder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder.")]
+
+
+@app.command()
+def init(
+    folder: _Folder,
+    invitation: Annotated[Path, typer.Option(metavar="FILE", help="From the coordinator.")],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What peers call the site.")],
+    data: Annotated[str, typer.Option(metavar="TABLE", help="The site's labelled texts.")],
+    test: Annotated[str | None, typer.Option(metavar="TABLE", help="Its own test set.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check the site's files, and make its configuration and its key."""
+    from fktke_flwr.runtime.deployment.protocol import Invitation
+    from fktke_flwr.runtime.deployment.site_folder import PUBLIC_KEY_FILE, SiteFolder
+
+    invited = Invitation.read(invitation)
+    values = read_settings(assignments, name=name, data=data, test=test)
+    home, warnings = SiteFolder.create(folder, invited, values)
+    for warning in warnings:
+        remark(f"warning: {warning}")
+    if not invited.authentication:
+        lacks = "authentication" if invited.authority else "TLS and no authentication"
+        remark(f"warning: this federation has no {lacks}")
+    print(f"The invitation's checksum is {invited.checksum}. Compare it with the coordinator's.")
+    print(f"The site will dial {invited.address} and load {home.config.encoder}.")
+    print(f"Send {home.folder / PUBLIC_KEY_FILE} and the name {name} to the coordinator.")
+
+
+@app.command()
+def prepare(folder: _Folder) -> None:
+    """Train the task model and the editor now, so that a run need not wait for them."""
+    from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+
+    home = SiteFolder.open(folder)
+
+    from fktke_flwr.runtime.deployment.site_store import prepare_site
+
+    prepare_site(home, stopwatch())
+    remark(f"{home.config.name} is prepared.")
+
+
+@app.command()
+def start(folder: _Folder) -> None:
+    """Run the site's SuperNode, until interrupted."""
+    from fktke_flwr.runtime.deployment.node import serve_node
+    from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+
+    home = SiteFolder.open(folder)
+    with serving() as progress:
+        serve_node(home, progress)

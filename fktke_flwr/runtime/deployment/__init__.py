@@ -1,0 +1,1 @@
+"""A federation between organisations: a coordinator, and sites on SuperNodes of their own."""

@@ -1,0 +1,139 @@
+"""What a coordinator does with its running SuperLink: register, revoke, list and run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import Results, read_results
+from fktke_flwr.phrases import counted, name_some
+from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.deployment import keys
+from fktke_flwr.runtime.deployment.coordinator import Coordinator
+from fktke_flwr.runtime.deployment.protocol import DeployedPlan, check_site_name
+from fktke_flwr.runtime.environment import is_listening
+from fktke_flwr.runtime.methods import find_method
+from fktke_flwr.runtime.superlink import SuperLink, superlink_at, write_app
+from fktke_flwr.settings import DeployedSettings, parse
+
+_STATES = {"online": "connected", "offline": "not connected", "registered": "never connected"}
+
+
+def register(coordinator: Coordinator, name: str, public_key: Path | None) -> None:
+    """Admit a site, under the name by which its peers will know it."""
+    check_site_name(name)
+    with FileLock(coordinator.folder / ".sites.lock"):
+        sites = coordinator.sites()
+        if name in sites:
+            raise FktkeError(f"{name} is registered; revoke it first to give it another key")
+        node_id = None
+        if coordinator.config.authentication:
+            if public_key is None:
+                raise FktkeError(f"give the site.pub that {name} made with `fktke site init`")
+            key = str(keys.require_public_key(public_key).resolve())
+            with _connected(coordinator) as superlink:
+                node_id = str(superlink.flwr("supernode", "register", key)["node-id"])
+        coordinator.write_sites({**sites, name: node_id})
+
+
+def revoke(coordinator: Coordinator, name: str) -> None:
+    """Shut a site's key out for good."""
+    with FileLock(coordinator.folder / ".sites.lock"):
+        sites = coordinator.sites()
+        if name not in sites:
+            raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
+        if node_id := sites.pop(name):
+            with _connected(coordinator) as superlink:
+                if _node_states(superlink).get(node_id) in _STATES:
+                    superlink.flwr("supernode", "unregister", node_id)
+        coordinator.write_sites(sites)
+
+
+def site_states(coordinator: Coordinator) -> dict[str, str]:
+    """Tell of each site whether it is connected."""
+    with _connected(coordinator) as superlink:
+        states = _node_states(superlink)
+    return {
+        name: _STATES.get(states.get(node_id, ""), "unknown to the SuperLink; register it anew")
+        if node_id
+        else "unknown without authentication"
+        for name, node_id in sorted(coordinator.sites().items())
+    }
+
+
+def run_deployed(
+    coordinator: Coordinator,
+    out: Path,
+    changes: Mapping[str, object],
+    *,
+    send_public_set: bool,
+    progress: Callable[[str], None],
+) -> Results:
+    """Run the federation across the sites, or finish the run in `out` for those left out."""
+    plan, out = _draw_up_plan(coordinator, changes, send_public_set), out.resolve()
+    if out == coordinator.folder:
+        raise FktkeError(f"{out} is the coordinator's folder; name another for the run")
+    with run_folder.sole_use_of(coordinator.folder), run_folder.sole_use_of(out):
+        with _connected(coordinator) as superlink:
+            _stop_runs(superlink)  # A command that was killed leaves its run going.
+        if notice := run_folder.begin(out, plan):
+            progress(notice)
+        with (
+            run_folder.following_progress(out, progress) as show_new_lines,
+            _connected(coordinator, out) as superlink,
+        ):
+            config = {"deployed_run": str(out)}
+            try:
+                run_id = superlink.submit(write_app(superlink.scratch / "app", config), config)
+                superlink.wait(run_id, show_new_lines)
+            except KeyboardInterrupt:
+                with suppress(FktkeError):
+                    _stop_runs(superlink)
+                raise
+        return read_results(out)
+
+
+def _draw_up_plan(
+    coordinator: Coordinator, changes: Mapping[str, object], send_public_set: bool
+) -> DeployedPlan:
+    settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
+    find_method(settings.strategy)
+    public_set, sites = coordinator.public_set(), coordinator.sites()
+    if settings.rounds > (size := len(public_set.texts)):
+        raise FktkeError(f"rounds={settings.rounds} is more than the {size} public texts")
+    authenticates = coordinator.config.authentication
+    if authenticates and (keyless := [name for name, node_id in sites.items() if not node_id]):
+        raise FktkeError(f"revoke {name_some(keyless)}, and register each with its key")
+    plan = DeployedPlan(
+        settings=settings,
+        labels=public_set.labels,
+        public_size=size,
+        fingerprint=public_set.fingerprint,
+        sites=sites if authenticates else dict.fromkeys(sites),
+        sent_public_set=public_set if send_public_set else None,
+    )
+    if len(sites) < plan.quorum:
+        raise FktkeError(f"quorum={plan.quorum}, with {counted(len(sites), 'site')} registered")
+    return plan
+
+
+@contextmanager
+def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iterator[SuperLink]:
+    port, folder = coordinator.config.control_port, coordinator.folder
+    if not is_listening(port):
+        raise FktkeError(f"the SuperLink is not running; run `fktke coordinator start {folder}`")
+    log_path = (log_folder or folder) / run_folder.FLOWER_LOG_FILE
+    with superlink_at(port, coordinator.authority, log_path) as superlink:
+        yield superlink
+
+
+def _node_states(superlink: SuperLink) -> dict[str, str]:
+    return {one["node-id"]: one["status"] for one in superlink.flwr("supernode", "list")["nodes"]}
+
+
+def _stop_runs(superlink: SuperLink) -> None:
+    for run in superlink.flwr("ls")["runs"]:
+        if not run["status"].startswith("finished"):
+            superlink.flwr("stop", run["run-id"])

@@ -1,0 +1,116 @@
+"""The federation's certificate authority, the coordinator's certificate, and sites' keys."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+    load_ssh_public_key,
+)
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import write_atomically, write_secret
+
+_AUTHORITY_NAME = "fktke federation"
+_LIFETIME = timedelta(days=3650)
+_CLOCK_SKEW = timedelta(days=1)
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
+
+
+def create_authority(certificate: Path, key_file: Path) -> None:
+    """Make a self-signed certificate authority."""
+    key = _new_key(key_file, PrivateFormat.PKCS8)
+    draft = (
+        _draft(_AUTHORITY_NAME, key)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+    )
+    write_atomically(certificate, draft.sign(key, hashes.SHA384()).public_bytes(Encoding.PEM))
+
+
+def issue_certificate(host: str, authority_key: Path, certificate: Path, key_file: Path) -> None:
+    """Certify a new key for `host`, and for loopback, where the proxy meets the SuperLink."""
+    signer = load_pem_private_key(require_private(authority_key).read_bytes(), password=None)
+    if not isinstance(signer, ec.EllipticCurvePrivateKey):
+        raise FktkeError(f"{authority_key} is not the key that `coordinator init` made")
+    names = [_subject(name) for name in dict.fromkeys([host, "localhost", "127.0.0.1"])]
+    signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    draft = (
+        _draft("fktke coordinator", _new_key(key_file, PrivateFormat.PKCS8))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
+        .add_extension(signed_by, critical=False)
+    )
+    write_atomically(certificate, draft.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM))
+
+
+def create_site_key(key_file: Path, public_file: Path) -> None:
+    """Make a key pair in the OpenSSH format that Flower reads."""
+    public = _new_key(key_file, PrivateFormat.OpenSSH).public_key()
+    write_atomically(public_file, public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+
+
+def require_public_key(path: Path) -> Path:
+    """Refuse a file that is no site's public key."""
+    content = path.read_bytes()
+    if b"PRIVATE KEY" in content:
+        raise FktkeError(f"{path} is a private key, which must stay at its site; give site.pub")
+    try:
+        is_elliptic = isinstance(load_ssh_public_key(content), ec.EllipticCurvePublicKey)
+    except Exception:  # Each kind of key that it does not know raises its own error.
+        is_elliptic = False
+    if not is_elliptic:
+        raise FktkeError(f"{path} is not a site.pub that `fktke site init` made")
+    return path
+
+
+def require_private(key_file: Path) -> Path:
+    """Refuse a key that others can read."""
+    if key_file.stat().st_mode & 0o077:
+        raise FktkeError(f"others can read the key {key_file}; run `chmod 600` on it")
+    return key_file
+
+
+def _new_key(path: Path, form: PrivateFormat) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP256R1())
+    write_secret(path, key.private_bytes(Encoding.PEM, form, NoEncryption()))
+    return key
+
+
+def _draft(name: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return x509.CertificateBuilder(
+        issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _AUTHORITY_NAME)]),
+        subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]),
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - _CLOCK_SKEW,
+        not_valid_after=now + _LIFETIME,
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _subject(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -1,0 +1,106 @@
+"""Run a site's SuperNode."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.deployment import keys
+from fktke_flwr.runtime.deployment.protocol import Invitation
+from fktke_flwr.runtime.deployment.site_folder import KEY_FILE, SiteFolder
+from fktke_flwr.runtime.environment import free_port, private_home
+from fktke_flwr.runtime.superlink import LOOK_EVERY_SECONDS
+from fktke_flwr.runtime.supervisor import supervised
+
+_SECONDS_TO_SIGN_OFF = 10
+_SECONDS_TO_LAPSE = 75  # Until then, the SuperLink counts a killed node as still connected.
+_SECONDS_BETWEEN_TRIES = 3
+_LAST_CONNECTED_FILE = ".last_connected"
+# What a SuperNode's log says. Its exit code tells none of these apart.
+_CONNECTED = "SuperNode ID:"
+_NOT_LET_IN = "Failed to activate SuperNode"
+_SIGNED_OFF = "terminated gracefully"  # As it does after any request that fails to authenticate.
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+
+
+def serve_node(home: SiteFolder, progress: Callable[[str], None]) -> None:
+    """Serve until interrupted, and raise if the coordinator refuses the site's key."""
+    invitation = home.invitation()
+    for warning in home.check(invitation.public_set):
+        progress(f"warning: {warning}")
+    try:
+        running = FileLock(home.folder / ".node.lock").acquire(blocking=False)
+    except Timeout:
+        raise FktkeError(f"the site in {home.folder} is running already") from None
+    with running, run_folder.following_progress(home.store, progress) as show_new_lines:
+        progress(f"connecting to {invitation.address}")
+        while True:
+            said = _run_once(home, invitation, progress, show_new_lines)
+            progress(_reason_to_try_again(home, said))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _run_once(
+    home: SiteFolder,
+    invitation: Invitation,
+    progress: Callable[[str], None],
+    meanwhile: Callable[[], None],
+) -> str:
+    """Run a SuperNode until it stops, and return its log."""
+    log_path, said, is_connected = home.folder / run_folder.FLOWER_LOG_FILE, "", False
+    with (
+        private_home() as (scratch, environment),
+        log_path.open("ab") as log,
+        log_path.open("a+", errors="replace") as new_lines,
+        supervised(
+            _command(home, invitation, scratch), environment, log, _SECONDS_TO_SIGN_OFF
+        ) as node,
+    ):
+        while node.poll() is None:
+            time.sleep(LOOK_EVERY_SECONDS)
+            if is_connected:
+                (home.folder / _LAST_CONNECTED_FILE).touch()
+            elif is_connected := _CONNECTED in (said := said + new_lines.read()):
+                progress(f"connected as {home.config.name}")
+            meanwhile()
+        return said + new_lines.read()
+
+
+def _reason_to_try_again(home: SiteFolder, said: str) -> str:
+    """Say why a SuperNode that stopped is worth starting again, or raise."""
+    # The SuperLink gives one answer to an unknown key and to a node that it counts as connected.
+    stamp = home.folder / _LAST_CONNECTED_FILE
+    may_still_count = stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_TO_LAPSE
+    if _NOT_LET_IN in said and may_still_count:
+        return "waiting for the site's last connection to lapse, which takes a minute"
+    if _NOT_LET_IN in said:
+        raise FktkeError(
+            "the coordinator refuses this key: it is unregistered, revoked, or in use elsewhere"
+        )
+    if _UNTRUSTED in said:
+        raise FktkeError("the server's certificate is not from the invitation's authority")
+    if _CONNECTED not in said:
+        log_path = home.folder / run_folder.FLOWER_LOG_FILE
+        raise FktkeError(f"Flower's SuperNode could not connect; see {log_path}")
+    if _SIGNED_OFF in said:
+        stamp.unlink(missing_ok=True)
+    return "the connection ended; connecting again"
+
+
+def _command(home: SiteFolder, invitation: Invitation, scratch: Path) -> list[str]:
+    # Flower's parser of the node config cannot take every character that a path may hold.
+    (scratch / "site").symlink_to(home.folder)
+    command = ["flower-supernode", "--superlink", invitation.address, "--port", str(free_port())]
+    command += ["--node-config", f"site={json.dumps(str(scratch / 'site'))}"]
+    if invitation.authority is None:
+        return [*command, "--insecure"]
+    (scratch / "ca.crt").write_text(invitation.authority)
+    command += ["--root-certificates", str(scratch / "ca.crt")]
+    if invitation.authentication:
+        key = keys.require_private(home.folder / KEY_FILE)
+        command += ["--auth-supernode-private-key", str(key)]
+    return command

@@ -1,0 +1,62 @@
+"""Put what the strategy reports into the run's folder."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import rich
+from flwr.common import Scalar
+
+from fktke_flwr.evaluation.metrics import Scores
+from fktke_flwr.evaluation.results import results_table, write_results
+from fktke_flwr.phrases import counted
+from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.audit import AuditLog
+from fktke_flwr.runtime.plan import AnyPlan
+from strategies.broadcast import Broadcast
+from strategies.roster import Roster
+
+ScoreSource = Callable[[str, Mapping[str, Scalar]], Scores]
+"""Gives a client's scores, from its name and its last reply."""
+
+
+class RunLog:
+    """The run's audit log, progress and results."""
+
+    def __init__(self, folder: Path, plan: AnyPlan, scores_of: ScoreSource):
+        self._folder, self._settings, self._scores_of = folder, plan.settings, scores_of
+        self.audit = AuditLog(folder, list(plan.labels))
+        self._left_out: dict[str, list[str]] = {}
+        self._started = time.monotonic()
+
+    def relayed_before(self, number: int) -> dict[str, Broadcast]:
+        """Return what the audit log holds of a round."""
+        return self.audit.broadcasts(number)
+
+    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
+        """Add to the audit log."""
+        self.audit.add(number, rows, broadcasts)
+        step = f"round {number} of {self._settings.rounds}"
+        run_folder.report(self._folder, f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
+
+    def left_out(self, step: str, causes: Mapping[str, str]) -> None:
+        """Name each client now, and again in the results."""
+        for name, cause in causes.items():
+            self._left_out.setdefault(name, []).append(f"{step}: {cause}")
+            run_folder.report(self._folder, f"warning: {name} is left out of {step}: {cause}")
+
+    def finished(self, roster: Roster, metrics: Mapping[str, Mapping[str, Scalar]]) -> None:
+        """Write the results."""
+        seconds = round(time.monotonic() - self._started, 1)
+        clients = {
+            name: {
+                **self._scores_of(name, metrics.get(name, {})),
+                "bytes_up": roster.bytes_up[name],
+                "bytes_down": roster.bytes_down[name],
+                "rounds": self._settings.rounds,
+                "seconds": seconds,
+            }
+            for name in roster.names
+        }
+        results = write_results(self._folder, self._settings, clients, self._left_out)
+        rich.print(results_table(results))

@@ -1,0 +1,51 @@
+"""A node of the simulation, which plays whichever client a message names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import ray
+from flwr.common import NDArrays, Scalar
+
+from fktke_flwr.data.examples import read_examples
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.plan import Plan, read_plan
+from fktke_flwr.runtime.seat import Seat, Values
+
+if TYPE_CHECKING:
+    from fktke_flwr.clients.site import Site
+
+
+class SimulatedSeat(Seat):
+    """It finds every client's files in the run's plan."""
+
+    def __init__(self, folder: Path):
+        # A real SuperNode must never open a path that the server names.
+        if not ray.is_initialized():
+            raise FktkeError("this SuperNode is no site; start it with `fktke site start`")
+        self._folder = folder.resolve()
+
+    @contextmanager
+    def _site(self, config: Values) -> Iterator["Site"]:
+        from fktke_flwr.clients.site import Site
+        from fktke_flwr.models.hardware import Hardware
+
+        name, plan = str(config["client"]), read_plan(self._folder, Plan)
+        earlier = plan.continue_from and run_folder.client_folder(plan.continue_from, name)
+        cpus = max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
+        yield Site(
+            spec=plan.clients[name],
+            settings=plan.settings,
+            labels=plan.labels,
+            public=read_examples(plan.public_table, plan.settings.text_column, None).texts,
+            test_table=plan.test_table,
+            folder=run_folder.client_folder(self._folder, name),
+            earlier_folder=earlier if earlier and earlier.is_dir() else None,
+            hardware=Hardware.for_training(plan.settings.precision, cpus),
+            report=lambda message: run_folder.report(self._folder, f"{name}: {message}"),
+        )
+
+    def _outgoing(self, config: Values, arrays: NDArrays, metrics: Values) -> dict[str, Scalar]:
+        return {**metrics, "client": config["client"]}

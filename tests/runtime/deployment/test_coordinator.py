@@ -1,0 +1,73 @@
+import pytest
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime.deployment import control, keys
+from fktke_flwr.runtime.deployment.coordinator import Coordinator
+from fktke_flwr.runtime.deployment.protocol import shared_scores
+from fktke_flwr.runtime.environment import free_port
+
+
+@pytest.fixture
+def create(federation, tmp_path):
+    def make(**values):
+        values = {"address": "fed.example.org:8443", "control_port": free_port()} | values
+        files = str(federation / "public.csv"), "text", federation / "labels.txt"
+        return Coordinator.create(tmp_path / "coordinator", values, *files)
+
+    return make
+
+
+def test_a_federation_is_secure_by_default_and_its_invitation_holds_no_secret(create):
+    coordinator = create()
+    invitation = coordinator.invite()
+    assert invitation.authentication
+    assert "BEGIN CERTIFICATE" in invitation.authority
+    assert "PRIVATE" not in (coordinator.folder / "invitation.json").read_text()
+    assert coordinator.folder.stat().st_mode & 0o777 == 0o700
+    assert Coordinator.open(coordinator.folder) == coordinator
+    with pytest.raises(FktkeError, match="not empty"):
+        create()
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"address": "fed.example.org"}, "host name or IPv4 address and a port"),
+        ({"address": "a; root /:80"}, "host name or IPv4 address and a port"),
+        ({"tls": False}, "authenticates only over TLS"),
+        ({"settings": {"quorum": 1}}, "needs two sites"),
+    ],
+)
+def test_an_unsound_federation_is_refused_before_anything_is_written(
+    create, tmp_path, values, cause
+):
+    with pytest.raises(FktkeError, match=cause):
+        create(**values)
+    assert not (tmp_path / "coordinator").exists()
+
+
+def test_only_a_public_key_under_a_plain_name_is_registered(create, tmp_path):
+    coordinator, private, public = create(), tmp_path / "site.key", tmp_path / "site.pub"
+    keys.create_site_key(private, public)
+    for name, key, cause in [
+        ("north", private, "must stay at its site"),
+        ("north", coordinator.folder / "ca.crt", r"is not a site\.pub"),
+        ("north;south", public, "letters, digits"),
+        ("north", public, "SuperLink is not running"),
+    ]:
+        with pytest.raises(FktkeError, match=cause):
+            control.register(coordinator, name, key)
+    assert coordinator.sites() == {}
+
+
+def test_a_key_that_others_can_read_is_refused(tmp_path):
+    keys.create_site_key(tmp_path / "site.key", tmp_path / "site.pub")
+    (tmp_path / "site.key").chmod(0o640)
+    with pytest.raises(FktkeError, match="chmod 600"):
+        keys.require_private(tmp_path / "site.key")
+
+
+def test_only_shares_count_as_a_sites_scores():
+    said = {"accuracy_after": 0.5, "forgetting": float("nan"), "edit_rate": "[b]", "other": 0.1}
+    kept = {key: value for key, value in shared_scores(said).items() if value is not None}
+    assert kept == {"accuracy_after": 0.5}

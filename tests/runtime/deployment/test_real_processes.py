@@ -1,0 +1,139 @@
+"""nginx, a SuperLink and three SuperNodes over TLS. The tests of one deployment run in order."""
+
+import http.client
+import json
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from experiments.deploy_local import require_equal_predictions
+from experiments.local_deployment import COORDINATOR, LocalDeployment
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.runtime.deployment.coordinator import Coordinator
+from fktke_flwr.runtime.environment import free_port
+from tests.support import HOLDINGS, ROOT, TINY
+
+
+@pytest.fixture(scope="module")
+def deployment(shared_federation, tmp_path_factory):
+    with LocalDeployment(tmp_path_factory.mktemp("deployment"), shared_federation) as local:
+        options = [f"--set=encoder={TINY}"]
+        local.bring_up(f"localhost:{free_port()}", options, ["--set=strategies=fktke"])
+        yield local
+
+
+def run_in(deployment, out, *options):
+    return deployment.fktke(COORDINATOR, "run", f"--out={deployment.folder / out}", *options)
+
+
+def status_of(deployment, port, path):
+    trust = ssl.create_default_context(cafile=deployment.folder / COORDINATOR / "ca.crt")
+    connection = http.client.HTTPSConnection("localhost", port, context=trust)
+    connection.request("POST", path, b"", {"Content-Type": "application/protobuf"})
+    return connection.getresponse().status
+
+
+def test_the_control_api_is_not_reachable_through_the_proxy(deployment):
+    config = Coordinator.open(deployment.folder / COORDINATOR).config
+    published = int(config.listen.rpartition(":")[2])
+    assert status_of(deployment, config.control_port, "/v1/control/list-nodes") == 200
+    assert status_of(deployment, published, "/v1/fleet/pull-messages") == 401
+    for start in ("/v1", "/v1/fleet/..", "/v1/fleet/%2e%2e", "/v1/fleet/%252e%252e", "//v1"):
+        assert status_of(deployment, published, f"{start}/control/list-nodes") == 404
+
+
+def test_all_listens_on_loopback_and_keys_are_private(deployment):
+    services = [psutil.Process(service.pid) for service in deployment.services.values()]
+    family = [member for one in services for member in one.children(recursive=True)]
+    sockets = [one for member in family for one in member.net_connections()]
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+    keys = list(deployment.folder.glob("*/*.key"))
+    assert [key.stat().st_mode & 0o777 for key in keys] == [0o600] * 5
+
+
+def test_an_unregistered_key_is_refused(deployment):
+    deployment.create_site("stranger", "east")
+    with pytest.raises(FktkeError, match="refuses this key"):
+        deployment.fktke("stranger", "start")
+
+
+def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
+    with pytest.raises(FktkeError, match="no quorum: the run needs 2 sites and has 0") as failure:
+        run_in(deployment, "refused", "--set=strategy=fktke-paper")
+    for name in HOLDINGS:
+        cause = "it accepts only fktke, not 'fktke-paper'"
+        assert f"client {name}: it refuses the run: {cause}" in str(failure.value)
+        deployment.await_line(name, cause)
+        assert not deployment.classifier(name).exists()
+
+
+def test_a_site_killed_in_mid_round_does_not_stop_the_others(deployment):
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_in, deployment, "run")
+        deployment.await_line("west", "round 1 of 1")
+        west = psutil.Process(deployment.services["west"].pid)
+        for process in [*west.children(recursive=True), west]:
+            process.kill()
+        deployment.stop("west")
+    assert "Left out: west." in running.result().stderr
+    assert list(read_results(deployment.folder / "run")["left_out"]) == ["west"]
+    assert fktke_flwr.load(deployment.classifier("east")).peers == ["north"]
+    assert not deployment.classifier("west").exists()
+
+
+def test_after_restarts_the_site_catches_up_to_the_simulations_result(
+    deployment, run, shared_federation
+):
+    deployment.stop(COORDINATOR)
+    deployment.start(COORDINATOR)
+    deployment.start("west")
+    deployment.await_line("west", "connected as")
+    assert fktke_flwr.load(deployment.classifier("east")).peers == ["north"]
+
+    assert "resuming" in run_in(deployment, "run").stderr
+
+    results = read_results(deployment.folder / "run")
+    assert results["left_out"] == {}
+    assert results["summary"]["accuracy_after"] is None  # No site chose to share it.
+    require_equal_predictions(deployment, run, shared_federation)
+    deployed, simulated = (
+        pyarrow.parquet.read_table(out / "broadcasts.parquet")
+        for out in (deployment.folder / "run", run)
+    )
+    assert deployed.equals(simulated)
+
+    log = (deployment.folder / "east" / "store" / "sent.jsonl").read_text().splitlines()
+    [(_, levels)] = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
+    relayed = [row["confidence"] for row in deployed.to_pylist() if row["client"] == "east"]
+    assert relayed == [level / 255 for level in levels]
+
+
+def test_a_revoked_key_is_refused(deployment):
+    deployment.fktke(COORDINATOR, "revoke", "north")
+    assert deployment.services["north"].wait(300) == 1
+    assert "refuses this key" in deployment.said("north")
+    assert deployment.fktke(COORDINATOR, "status").stdout == "east: connected\nwest: connected\n"
+
+
+def test_make_deploy_local_equals_the_simulation_and_leaves_nothing_running(
+    shared_federation, run, tmp_path
+):
+    options = f"--out={tmp_path} --federation={shared_federation} --simulation={run} --model={TINY}"
+    command = ["make", "--old-file=install", "deploy-local", f"OPTIONS={options}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "each site's probabilities equal the simulation's" in done.stdout
+    for name, scores in read_results(run)["clients"].items():
+        figures = [name, *(f"{scores[f'accuracy_{when}']:.1%}" for when in ("before", "after"))]
+        assert figures in [line.split()[:3] for line in done.stdout.splitlines()]
+    caches = [
+        (p.info["environ"] or {}).get("FKTKE_CACHE") for p in psutil.process_iter(["environ"])
+    ]
+    assert not [cache for cache in caches if cache and Path(cache).is_relative_to(tmp_path)]

@@ -1,0 +1,138 @@
+"""A site's guards and its store, given messages as the relay writes them."""
+
+import json
+
+import numpy as np
+import pytest
+from flwr.app import Context, RecordDict
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime.client_app import _seat
+from fktke_flwr.runtime.deployment.coordinator import Coordinator
+from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet, Terms
+from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+from fktke_flwr.runtime.deployment.site_seat import SiteSeat
+from fktke_flwr.runtime.deployment.site_store import prepare_site
+from fktke_flwr.settings import SharedSettings
+from tests.support import LABELS, TINY, public_texts
+
+INVITED = PublicSet(texts=public_texts(), labels=dict.fromkeys(LABELS, ""))
+OTHER = PublicSet(texts=public_texts()[:100], labels=INVITED.labels)
+
+
+@pytest.fixture
+def invitation(federation, tmp_path):
+    values = {"address": "localhost:8443", "settings": {"encoder": TINY}}
+    files = str(federation / "public.csv"), "text", federation / "labels.txt"
+    return Coordinator.create(tmp_path / "coordinator", values, *files).invite()
+
+
+@pytest.fixture
+def make_home(invitation, federation, tmp_path):
+    def make(**values):
+        own = {"data": federation / "clients" / "east.csv", "test": federation / "test.csv"}
+        return SiteFolder.create(tmp_path / "east", invitation, {"name": "east"} | own | values)[0]
+
+    return make
+
+
+def message(public_set=INVITED, peers=(), client="east", **settings):
+    shared = SharedSettings(**{"encoder": TINY} | settings)
+    config = {
+        "client": client,
+        "round": 1,
+        "ticket": "t",
+        "terms": Terms(settings=shared, fingerprint=public_set.fingerprint).model_dump_json(),
+        "deliveries": json.dumps([[1, list(peers)]] if peers else []),
+    }
+    shape = len(peers), len(public_set.texts)
+    return [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8)] if peers else [], config
+
+
+def with_config(sent, **config):
+    return sent[0], sent[1] | config
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [
+        (message(strategy="fedavg"), "accepts only fktke, fktke-paper, not 'fedavg'"),
+        (message(encoder="/etc"), "not the one that it agreed to"),
+        (message(client="north"), "calls itself east"),
+        (with_config(message(OTHER), public_set=OTHER.model_dump_json()), "accept_public_sets"),
+        (with_config(message(), terms='{"version": 2}'), "upgrade fktke"),
+        (
+            with_config(message(), terms=message()[1]["terms"].replace("seed", "backbone")),
+            "backbone",
+        ),
+    ],
+)
+def test_a_site_refuses_what_it_has_not_agreed_to_and_logs_its_answer(make_home, sent, cause):
+    home = make_home()
+    arrays, _, reply = SiteSeat(home.folder, 7).fit(*sent)
+    assert arrays == []
+    assert cause in reply["failure"]
+    assert sorted(path.name for path in home.store.iterdir()) == ["progress.log", "sent.jsonl"]
+    assert json.loads((home.store / "sent.jsonl").read_text())["values"] == reply
+
+
+def test_a_supernode_that_is_no_site_opens_no_path_that_the_server_names(run):
+    with pytest.raises(FktkeError, match="is no site"):
+        _seat(Context(1, 1, {"partition-id": 0}, RecordDict(), {"out": str(run)}))
+
+
+def test_the_cause_of_a_failure_stays_at_the_site(make_home, federation):
+    home = make_home()
+    with (federation / "clients" / "east.csv").open("a") as table:
+        table.write("Sore eye,Mrs Secret\n")
+    _, _, reply = SiteSeat(home.folder, 7).fit(*message())
+    assert reply == {"failure": "it failed; the cause is in its own log", "ticket": "t"}
+    assert "Mrs Secret" in (home.store / "progress.log").read_text()
+
+
+def test_a_public_set_that_comes_with_the_run_is_checked_by_hash_and_kept(make_home):
+    home = make_home(accept_public_sets=True)
+    prepare_site(home, print)
+    seat = SiteSeat(home.folder, 7)
+    forged = OTHER.model_copy(update={"texts": OTHER.texts[::-1]}).model_dump_json()
+    assert "hash" in seat.fit(*with_config(message(OTHER), public_set=forged))[2]["failure"]
+    arrays, _, reply = seat.fit(*with_config(message(OTHER), public_set=OTHER.model_dump_json()))
+    assert (len(arrays[0]), reply["fingerprint"]) == (100, OTHER.fingerprint)
+    assert seat.evaluate(*message(OTHER, ["ann"]))[2] == {"ticket": "t"}
+    assert "training" not in (home.store / "progress.log").read_text()
+
+
+def test_a_classifier_in_use_survives_retraining_with_its_corrections(make_home, federation):
+    home = make_home(share_scores=True)
+    seat = SiteSeat(home.folder, 7)
+    assert 0.3 < seat.evaluate(*message(peers=["ann", "bob"]))[2]["accuracy_before"] <= 0.5
+    in_use = fktke_flwr.load(home.store / "current")
+    in_use.forget("bob")
+    first_model = (home.store / "current").resolve()
+
+    with (federation / "clients" / "east.csv").open("a") as table:
+        table.write("Sore eye,eye\n")
+    seat.fit(*message())
+    in_use.correct("Stiff upper lip", "injury")
+    assert (home.store / "current").resolve() == first_model
+
+    seat.evaluate(*message(peers=["bob", "cem"]))
+    assert not first_model.exists()
+    assert in_use.peers == ["ann", "cem"]
+    assert in_use.predict(["Stiff upper lip"]) == ["injury"]
+
+
+def test_a_site_with_faulty_files_is_told_all_and_gets_no_folder(make_home, tmp_path):
+    (tmp_path / "own.csv").write_text("text,label\nSore eye,eyes\n,eye\n")
+    with pytest.raises(
+        FktkeError, match=r"(?s)empty in row 3.*no label 'eyes' \(row 2\).*'fedvag'"
+    ):
+        make_home(data=tmp_path / "own.csv", strategies="fedvag")
+    assert not (tmp_path / "east").exists()
+
+
+def test_an_invitation_whose_texts_were_changed_is_refused(invitation, tmp_path):
+    invitation.model_copy(update={"public_set": OTHER}).write(tmp_path / "changed.json")
+    with pytest.raises(FktkeError, match="does not match its hash"):
+        Invitation.read(tmp_path / "changed.json")
