@@ -56,8 +56,9 @@ def require_equal_predictions(deployment: LocalDeployment, run: Path, federation
     """Exit with an error unless each site answers as its client in a simulated run does."""
     texts = read_examples(federation / "test.csv").texts
     for name in deployment.names:
-        folders = deployment.classifier(name), run / "clients" / name
-        if not np.array_equal(*(fktke_flwr.load(one).predict_proba(texts) for one in folders)):
+        deployed = fktke_flwr.load(deployment.classifier(name)).predict_proba(texts)
+        simulated = fktke_flwr.load(run / "clients" / name).predict_proba(texts)
+        if not np.array_equal(deployed, simulated):
             sys.exit(f"error: {name} does not answer as in the simulation")
     print(f"On all {len(texts):,} test texts, each site's probabilities equal the simulation's.")
 

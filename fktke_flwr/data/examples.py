@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from fktke_flwr import limits
+from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import read_rows
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import write_atomically
@@ -78,7 +79,7 @@ def scan_examples(
             faulty_rows[fault].append(number)
         if not faults:
             examples.texts.append(cells[0])
-            examples.labels.extend(cells[1:])
+            examples.labels.extend(map(canonical, cells[1:]))
             examples.rows.append(number)
     return examples, [f"{source}: {fault} in {name_rows(at)}" for fault, at in faulty_rows.items()]
 

@@ -1,5 +1,6 @@
 """The label set: its file, and names that look like slips of the keyboard."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ def read_label_file(path: Path) -> dict[str, str]:
     """Map each label to its description. A line is a label, or a label, a tab and a description."""
     labels: dict[str, str] = {}
     for number, (line,) in read_rows(path, ["label"]):
-        name, _, description = (part.strip() for part in line.strip().partition("\t"))
+        name, _, description = (part.strip() for part in canonical(line).strip().partition("\t"))
         if name in labels:
             raise FktkeError(f"{path}: line {number} repeats the label {name!r}")
         if len(name) > limits.LABEL_CHARACTERS or len(description) > limits.TEXT_CHARACTERS:
@@ -23,9 +24,15 @@ def read_label_file(path: Path) -> dict[str, str]:
     return labels
 
 
+def canonical(label: str) -> str:
+    """Return the one spelling of a label whose accents can be encoded in two ways."""
+    return unicodedata.normalize("NFC", label)
+
+
 def spelling_key(label: str) -> str:
-    """Return what is left of a label without its case and spacing."""
-    return "".join(label.casefold().replace("_", " ").split())
+    """Return what is left of a label without its case, spacing, letter width and full stop."""
+    plain = unicodedata.normalize("NFKC", label).casefold()
+    return "".join(plain.replace("_", " ").split()).rstrip(".")
 
 
 def look_alike_warnings(labels: Iterable[str]) -> list[str]:
@@ -34,7 +41,8 @@ def look_alike_warnings(labels: Iterable[str]) -> list[str]:
     for label in sorted(set(labels)):
         groups[spelling_key(label)].append(label)
     return [
-        f"the labels {name_some(group)} differ only by case or spacing, and are separate classes"
+        f"the labels {name_some(group)} differ only by case, spacing or a full stop, and are"
+        " separate classes"
         for group in groups.values()
         if len(group) > 1
     ]

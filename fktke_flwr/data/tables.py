@@ -145,6 +145,9 @@ def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 values = list(record.values())
                 cells = tuple(_as_text(values[at]) for at in _positions(list(record), columns))
                 "".join(cells).encode()  # JSON can spell half a character, which nothing can read.
+            except json.JSONDecodeError as error:
+                cause = f"{error.msg} at character {error.pos + 1}"
+                raise ValueError(f"row {number} is not one JSON object: {cause}") from error
             except ValueError as error:
                 raise ValueError(f"row {number}: {error}") from error
             yield Row(number, cells)
