@@ -19,7 +19,7 @@ import typer
 import fktke_flwr
 from experiments.deploy_local import require_equal_predictions
 from experiments.local_deployment import COORDINATOR, LocalDeployment
-from fktke_flwr.cli.output import stopwatch
+from fktke_flwr.cli.progress import stopwatch
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.data.federation import client_names
 from fktke_flwr.evaluation.results import read_results
@@ -58,7 +58,7 @@ def main(out: Path = Path("runs")) -> None:
 def _run_with_partition(deployment: LocalDeployment, victim: str, run: Path) -> None:
     with ThreadPoolExecutor() as pool:
         running = pool.submit(deployment.fktke, COORDINATOR, "run", f"--out={run}")
-        deployment.await_line(victim, "round 1 of 1")
+        deployment.await_line(victim, "working on a message")
         _ip(COORDINATOR, f"link set {victim} down")
         running.result()
     _ip(COORDINATOR, f"link set {victim} up")

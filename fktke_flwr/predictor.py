@@ -99,9 +99,9 @@ class Predictor:
         """Return the traces, or only those with these words, this label or from this peer."""
         return self._store.traces(words, label, peer)
 
-    def forget(self, peer: str) -> None:
-        """Take back all that `peer` contributed, on disk too."""
-        self._store.forget(peer)
+    def forget(self, peer: str, *, block: bool = True) -> None:
+        """Take back all that `peer` contributed. With `block`, later runs ignore it too."""
+        self._store.forget(peer, block=block)
 
     def delete_trace(self, trace_id: str) -> None:
         """Delete one trace, on disk too."""

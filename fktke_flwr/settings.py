@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -123,8 +123,10 @@ def _describe(problem: ErrorDetails, kind: type[Strict]) -> str:
     key = ".".join(map(str, problem["loc"]))
     cause = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        known = ", ".join(kind.model_fields) if len(problem["loc"]) == 1 else "in docs/settings.md"
-        return f"unknown setting {key!r}; the settings are {known}"
+        table: Any = kind
+        for name in problem["loc"][:-1]:
+            table = table.model_fields[name].annotation
+        return f"unknown setting {key!r}; the settings are {', '.join(table.model_fields)}"
     if problem["type"] == "missing":
         return f"the setting {key} is missing"
     return f"setting {key}={problem['input']!r:.200}: {cause}" if key else cause

@@ -70,7 +70,9 @@ class Relay(Strategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
         """Ask every client whose broadcast of this round is not yet held."""
-        held = self._held[server_round] = self._log.relayed_before(server_round)
+        logged = self._log.relayed_before(server_round)
+        held = {name: logged[name] for name in self._roster.names if name in logged}
+        self._held[server_round] = held
         instructions = {
             name: FitIns(*self._instruction(name, server_round, deliver_to=server_round - 1))
             for name in self._roster.names

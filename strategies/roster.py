@@ -33,14 +33,16 @@ class Roster(ABC):
         self, instructions: Mapping[str, _Instruction], nodes: ClientManager
     ) -> list[tuple[ClientProxy, _Instruction]]:
         """Address each instruction, and pair it with its client's node if that is connected."""
-        seats = self._seats(nodes)
-        self._asked = [name for name in instructions if name in seats]
-        self.left_out = {name: "it is not connected" for name in instructions if name not in seats}
+        node_of = self._nodes_by_name(nodes)
+        self._asked = [name for name in instructions if name in node_of]
+        self.left_out = {
+            name: "it is not connected" for name in instructions if name not in node_of
+        }
         for name in self._asked:
             instruction = instructions[name]
             instruction.config |= {"client": name, **self._envelope(name)}
             self.bytes_down[name] += _size(instruction.parameters.tensors, instruction.config)
-        return [(seats[name], instructions[name]) for name in self._asked]
+        return [(node_of[name], instructions[name]) for name in self._asked]
 
     def collect(
         self, results: Sequence[tuple[ClientProxy, _Reply]], failures: Sequence[object]
@@ -74,7 +76,7 @@ class Roster(ABC):
             raise ExchangeError("\n".join([*lines, *self._shortfall(present)]))
 
     @abstractmethod
-    def _seats(self, nodes: ClientManager) -> dict[str, ClientProxy]:
+    def _nodes_by_name(self, nodes: ClientManager) -> dict[str, ClientProxy]:
         """Return the node of each client that has one."""
 
     @abstractmethod

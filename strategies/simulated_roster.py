@@ -19,7 +19,7 @@ class SimulatedRoster(Roster):
     def __init__(self, names: Sequence[str]):
         super().__init__(names, quorum=len(names))
 
-    def _seats(self, nodes: ClientManager) -> dict[str, ClientProxy]:
+    def _nodes_by_name(self, nodes: ClientManager) -> dict[str, ClientProxy]:
         nodes.wait_for(1, timeout=600)
         return dict(zip(self.names, cycle(list(nodes.all().values()))))
 

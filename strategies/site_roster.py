@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from flwr.common import GetPropertiesIns, Scalar
@@ -13,6 +14,7 @@ from strategies.roster import Roster
 
 _LONGEST_CAUSE = 400
 _LOOK_EVERY_SECONDS = 1
+_SECONDS_TO_SAY_A_NAME = 120
 
 
 class SiteRoster(Roster):
@@ -30,6 +32,7 @@ class SiteRoster(Roster):
         timeout: float,
         terms: Mapping[str, Scalar],
         until_answered: Mapping[str, Scalar],
+        report: Callable[[str], None],
     ):
         """`terms` go with every instruction, and `until_answered` until a site has taken one.
 
@@ -39,6 +42,7 @@ class SiteRoster(Roster):
         self._name_of = {node_id: name for name, node_id in node_ids.items() if node_id}
         self._takes_their_word = not self._name_of
         self._timeout, self._terms, self._until_answered = timeout, terms, until_answered
+        self._report = report
         self._tickets: dict[str, str] = {}
         self._answered: set[str] = set()
 
@@ -47,25 +51,28 @@ class SiteRoster(Roster):
         plain = "".join(sign if sign.isprintable() else " " for sign in cause[:_LONGEST_CAUSE])
         super().leave_out(name, plain)
 
-    def _seats(self, nodes: ClientManager) -> dict[str, ClientProxy]:
-        deadline = time.monotonic() + self._timeout
-        while len(seats := self._connected(nodes)) < self.quorum and time.monotonic() < deadline:
+    def _nodes_by_name(self, nodes: ClientManager) -> dict[str, ClientProxy]:
+        deadline, node_of = time.monotonic() + self._timeout, self._connected(nodes)
+        if len(node_of) < self.quorum:
+            absent = ", ".join(name for name in self.names if name not in node_of)
+            self._report(f"waiting up to {self._timeout:g} seconds for a quorum; absent: {absent}")
+        while len(node_of) < self.quorum and time.monotonic() < deadline:
             time.sleep(_LOOK_EVERY_SECONDS)
-        return seats
+            node_of = self._connected(nodes)
+        return node_of
 
     def _connected(self, nodes: ClientManager) -> dict[str, ClientProxy]:
         online = list(nodes.all().values())
-        for node in online:
-            if self._takes_their_word and node.cid not in self._name_of:
-                self._name_of[node.cid] = self._ask_name(node)
-        seats = {self._name_of.get(node.cid): node for node in online}
-        return {name: seats[name] for name in self.names if name in seats}
+        if self._takes_their_word:
+            with ThreadPoolExecutor() as pool:
+                pool.map(self._ask_name, [one for one in online if one.cid not in self._name_of])
+        node_of = {self._name_of.get(node.cid): node for node in online}
+        return {name: node_of[name] for name in self.names if name in node_of}
 
-    def _ask_name(self, node: ClientProxy) -> str:
+    def _ask_name(self, node: ClientProxy) -> None:
         with suppress(ValueError):  # Flower's word for any failure of a node.
-            answer = node.get_properties(GetPropertiesIns({}), self._timeout, group_id=None)
-            return str(answer.properties.get("client"))
-        return ""
+            answer = node.get_properties(GetPropertiesIns({}), _SECONDS_TO_SAY_A_NAME, None)
+            self._name_of[node.cid] = str(answer.properties.get("client"))
 
     def _envelope(self, name: str) -> dict[str, Scalar]:
         self._tickets[name] = secrets.token_hex(16)

@@ -120,7 +120,7 @@ def test_what_is_no_text_is_refused(predictor, texts, cause):
 
 
 def test_a_wrong_folder_is_refused_by_name(client, run):
-    with pytest.raises(FktkeError, match="name the folder RUN/clients/NAME"):
+    with pytest.raises(FktkeError, match="name RUN/clients/NAME"):
         fktke_flwr.load(run)
     shutil.copy(run / "clients" / "west" / "memory.safetensors", client)
     with pytest.raises(FktkeError, match="belongs to another model"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fktke_flwr.cli.options import Assignments, RunFolder, TextColumn, read_settings
-from fktke_flwr.cli.output import remark, serving, stopwatch
+from fktke_flwr.cli.progress import remark, running, serving
 
 if TYPE_CHECKING:
     from fktke_flwr.runtime.deployment.coordinator import Coordinator
@@ -88,7 +88,7 @@ def revoke(folder: _Folder, name: _Name) -> None:
     from fktke_flwr.runtime.deployment import control
 
     control.revoke(_open(folder), name)
-    remark(f"Revoked {name}. To take back what it taught, each site runs `fktke forget`.")
+    remark(f"Revoked {name}. The other sites keep what it taught until they forget it.")
 
 
 @app.command()
@@ -96,11 +96,7 @@ def status(folder: _Folder) -> None:
     """List the sites, and whether each is connected."""
     from fktke_flwr.runtime.deployment import control
 
-    states = control.site_states(_open(folder))
-    for name, state in states.items():
-        print(f"{name}: {state}")
-    if not states:
-        remark("No site is registered.")
+    print("\n".join(control.describe_sites(_open(folder))) or "No site is registered.")
 
 
 @app.command()
@@ -122,12 +118,13 @@ def run(
     from fktke_flwr.runtime.deployment import control
 
     changes = read_settings(assignments)
-    results = control.run_deployed(
-        _open(folder), out, changes, send_public_set=send_public_set, progress=stopwatch()
-    )
+    with running() as progress:
+        results = control.run_deployed(
+            _open(folder), out, changes, send_public_set=send_public_set, progress=progress
+        )
     rich.print(results_table(results))
-    if results["summary"]["accuracy_after"] is None:
-        remark("No site shared its scores. Each has its own in store/current/scores.json.")
+    if any(scores["accuracy_after"] is None for scores in results["clients"].values()):
+        remark("Only shared scores are shown. Each site has its own in store/current/scores.json.")
     if left_out := ", ".join(results["left_out"]):
         remark(f"Left out: {left_out}. Once they are back, the same command catches them up.")
 

@@ -10,6 +10,9 @@ from fktke_flwr.cli.options import Client
 def forget(
     client: Client,
     peer: Annotated[str, typer.Option(metavar="NAME", help="The peer to forget.")],
+    no_block: Annotated[
+        bool, typer.Option("--no-block", help="Hear the peer again in later runs.")
+    ] = False,
 ) -> None:
     """Take back all that a peer contributed.
 
@@ -17,5 +20,5 @@ def forget(
     """
     from fktke_flwr.memory.store import MemoryStore
 
-    MemoryStore(client).forget(peer)
+    MemoryStore(client).forget(peer, block=not no_block)
     print(f"Forgot {peer}.")

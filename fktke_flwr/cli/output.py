@@ -1,14 +1,11 @@
-"""Rows on standard output, and remarks on standard error."""
+"""Rows on standard output."""
 
 import csv
 import io
 import json
 import re
-import signal
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -34,30 +31,6 @@ FormatOption = Annotated[
         help="CSV puts ' before a text that a spreadsheet would run. JSON Lines is verbatim.",
     ),
 ]
-
-
-def remark(message: str) -> None:
-    """Tell the user something that is no result."""
-    print(message, file=sys.stderr, flush=True)
-
-
-def stopwatch() -> Callable[[str], None]:
-    """Return a function that remarks each line with the time since now."""
-    started = time.monotonic()
-
-    def show(line: str) -> None:
-        minutes, seconds = divmod(round(time.monotonic() - started), 60)
-        remark(f"{minutes:2}:{seconds:02}  {line}")
-
-    return show
-
-
-@contextmanager
-def serving() -> Iterator[Callable[[str], None]]:
-    """Yield a function that remarks lines with their date. Ctrl-C and SIGTERM end the block."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        yield lambda line: remark(f"{time.strftime('%F %T')}  {line}")
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, object]], form: Format) -> None:

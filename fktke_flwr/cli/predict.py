@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client, TextColumn
-from fktke_flwr.cli.output import Format, FormatOption, print_rows, remark
+from fktke_flwr.cli.output import Format, FormatOption, print_rows
+from fktke_flwr.cli.progress import remark
 
 
 def predict(

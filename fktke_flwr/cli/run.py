@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Assignments, Federation, RunFolder, read_settings
-from fktke_flwr.cli.output import remark, stopwatch
+from fktke_flwr.cli.progress import remark, running
 
 
 def run(
@@ -39,9 +39,10 @@ def run_and_show(
     from fktke_flwr.evaluation.results import RESULTS_FILE, results_table
     from fktke_flwr.runtime import launcher
 
-    results = launcher.run(
-        federation, out, settings=settings, continue_from=continue_from, progress=stopwatch()
-    )
+    with running() as progress:
+        results = launcher.run(
+            federation, out, settings=settings, continue_from=continue_from, progress=progress
+        )
     rich.print(results_table(results))
     if results["summary"]["accuracy_after"] is None:
         remark("The federation has no test table, so no accuracy was measured.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client
-from fktke_flwr.cli.output import remark
+from fktke_flwr.cli.progress import remark
 
 
 def serve(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Assignments, read_settings
-from fktke_flwr.cli.output import remark, serving, stopwatch
+from fktke_flwr.cli.progress import remark, serving, stopwatch
 
 app = typer.Typer(no_args_is_help=True, help="Take part in a coordinator's federation.")
 
@@ -36,7 +36,8 @@ def init(
         remark(f"warning: this federation has no {lacks}")
     print(f"The invitation's checksum is {invited.checksum}. Compare it with the coordinator's.")
     print(f"The site will dial {invited.address} and load {home.config.encoder}.")
-    print(f"Send {home.folder / PUBLIC_KEY_FILE} and the name {name} to the coordinator.")
+    key = f" and {home.folder / PUBLIC_KEY_FILE}" if invited.authentication else ""
+    print(f"Send the name {name}{key} to the coordinator.")
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from fktke_flwr.cli.options import TextColumn
-from fktke_flwr.cli.output import remark
+from fktke_flwr.cli.progress import remark
 from fktke_flwr.phrases import counted
 
 _TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"

@@ -20,6 +20,7 @@ from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.confidence import familiarity, softmax_confidence
 from fktke_flwr.models.features import cached_features
+from fktke_flwr.phrases import name_some
 from strategies.broadcast import Broadcast, rows_of_round
 from strategies.delivery import Delivery, unpack
 
@@ -32,6 +33,9 @@ class FktkeClient(NumPyClient):
 
     def __init__(self, site: Site):
         self._site = site
+        if site.earlier_folder:  # Before any training, and before anything is sent.
+            earlier, _ = MemoryStore(site.earlier_folder).read()
+            earlier.require_continuable(site.settings.strategy, site.labels, site.public)
         self._bundle = prepare(site)
         self._embed = self._bundle.encoder.cached_embeddings
 
@@ -101,6 +105,8 @@ class FktkeClient(NumPyClient):
         texts = [site.public[row] for row in rows]
         said = _claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
         claims = _claims(texts, delivery.peers, delivery.broadcasts).merged(said)
+        if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
+            site.report(f"ignores the forgotten {name_some(ignored)}")
         row_of = {text: row for row, text in enumerate(site.public)}
         return memory.told(claims, self._embed(site.public)[[row_of[t] for t in claims.texts]])
 

@@ -26,7 +26,7 @@ def prepare(site: Site) -> Bundle:
     """Return the client's frozen parts. They are trained only if none on disk would be the same."""
     backbone, encoder = _base_models(site)
     bundle_id = _bundle_id(site, backbone, encoder)
-    site.folder.mkdir(parents=True, exist_ok=True)
+    site.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if bundles.stored_id(site.folder) != bundle_id:
         if site.earlier_folder and bundles.stored_id(site.earlier_folder) == bundle_id:
             _copy_bundle(site.earlier_folder, site.folder)

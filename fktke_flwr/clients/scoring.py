@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from fktke_flwr.clients.site import Site
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.metrics import Outcome, score
 from fktke_flwr.evaluation.results import write_scores
 from fktke_flwr.models.features import cached_features
@@ -11,7 +13,11 @@ from fktke_flwr.predictor import Predictor
 
 def score_locally(site: Site) -> None:
     """Write the client's scores into its own folder."""
-    test = site.read_test()
+    try:
+        test = site.read_test()
+    except FktkeError as error:  # The memory is whole, and worth more than its scores.
+        site.report(f"warning: nothing is scored: {error}")
+        test = Examples([])
     predictor = Predictor(site.folder, replace(site.hardware, bfloat16=False), cached_features)
     outcomes = [
         Outcome(

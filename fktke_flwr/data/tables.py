@@ -4,7 +4,7 @@ import csv
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ _SEPARATORS = ",;\t|"
 # A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
 _NO_SEPARATOR = "\x1f"
 _HEADER_WITHIN_ROWS = 20
+_FENCE = "```"
 
 
 class Row(NamedTuple):
@@ -52,7 +53,9 @@ def _read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         top = list(islice(file, _HEADER_WITHIN_ROWS))
         start, separator = _find_header(top, columns)
         file.seek(0)
-        lines = islice(file, start, None)
+        lines: Iterable[str] = islice(file, start, None)
+        if any(line.startswith(_FENCE) for line in top[:start]):  # Pasted from Markdown.
+            lines = takewhile(lambda line: line.strip() != _FENCE, lines)
         yield from _select(_split(lines, separator, start + 1), columns)
 
 

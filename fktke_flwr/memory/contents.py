@@ -1,6 +1,6 @@
 """All that a client has been told. Its traces are derived from this, and from nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fktke_flwr import limits
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.phrases import name_some
@@ -70,14 +70,26 @@ class Memory:
             nearest = name_some(get_close_matches(label, self.labels, n=5, cutoff=0))
             raise FktkeError(f"there is no label {label!r}; the nearest are {nearest}")
 
+    def require_continuable(
+        self, strategy: str, labels: Collection[str], public: Iterable[str]
+    ) -> None:
+        """Refuse a later run that could not build on this memory."""
+        if strategy != self.rule.strategy:
+            raise RefusalError(
+                f"its memory was made by {self.rule.strategy}, whose confidences cannot be weighed"
+                f" against those of {strategy}"
+            )
+        if dropped := [label for label in self.labels if label not in labels]:
+            raise RefusalError(f"its memory needs the label {name_some(dropped)}")
+        if (count := len({*self.claims.texts, *public})) > limits.PUBLIC_TEXTS:
+            raise RefusalError(
+                f"with the earlier runs' there are {count:,} public texts, and the limit is"
+                f" {limits.PUBLIC_TEXTS:,}"
+            )
+
     def told(self, claims: Claims, embeddings: Tensor) -> "Memory":
         """Take in a round's claims, with a row of `embeddings` for each of their texts."""
         merged = self.claims.merged(claims.without(self.forgotten_peers))
-        if len(merged.texts) > limits.PUBLIC_TEXTS:
-            raise FktkeError(
-                f"with the earlier runs' there are {len(merged.texts):,} public texts, and the"
-                f" limit is {limits.PUBLIC_TEXTS:,}"
-            )
         row_of = {text: row for row, text in enumerate(claims.texts)}
         new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
@@ -85,13 +97,6 @@ class Memory:
 
     def inheriting(self, earlier: "Memory", embed: Callable[[list[str]], Tensor]) -> "Memory":
         """Take over what an earlier memory was told, and what its operator changed in it."""
-        if earlier.rule.strategy != self.rule.strategy:
-            raise FktkeError(
-                f"the earlier memory was made by {earlier.rule.strategy}, whose confidences cannot"
-                f" be weighed against those of {self.rule.strategy}"
-            )
-        if dropped := [label for label in earlier.labels if label not in self.labels]:
-            raise FktkeError(f"the earlier memory needs the label {name_some(dropped)}")
         is_same_model = earlier.model_id == self.model_id
         corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
         return replace(
@@ -103,11 +108,11 @@ class Memory:
             forgotten_peers=earlier.forgotten_peers,
         )
 
-    def forgetting(self, peer: str) -> "Memory":
-        """Drop all that `peer` said, and ignore what it says from now on."""
+    def forgetting(self, peer: str, *, block: bool = True) -> "Memory":
+        """Drop all that `peer` said, and with `block` ignore what it says from now on."""
         self.require_peer(peer)
-        forgotten = self.forgotten_peers | {peer}
-        return replace(self, claims=self.claims.without(forgotten), forgotten_peers=forgotten)
+        blocked = self.forgotten_peers | {peer} if block else self.forgotten_peers - {peer}
+        return replace(self, claims=self.claims.without({peer}), forgotten_peers=blocked)
 
     def deleting(self, trace_id: str) -> "Memory":
         """Drop one trace, also if its peers say the same again in a later run."""

@@ -85,9 +85,9 @@ class MemoryStore:
             and peer in (None, *trace.peers)
         ]
 
-    def forget(self, peer: str) -> None:
+    def forget(self, peer: str, *, block: bool = True) -> None:
         """Take back all that `peer` contributed."""
-        self.update(lambda memory: memory.forgetting(peer))
+        self.update(lambda memory: memory.forgetting(peer, block=block))
 
     def delete_trace(self, trace_id: str) -> None:
         """Delete one trace."""
@@ -127,6 +127,6 @@ class MemoryStore:
     def _must_exist(self) -> None:
         if not self.path.is_file():
             raise FktkeError(
-                f"{self.path.parent} has no {self.path.name}; name the folder RUN/clients/NAME"
-                " of a finished run"
+                f"{self.path.parent} has no {self.path.name}; after a finished run, name"
+                " RUN/clients/NAME, or a site's store/current"
             )

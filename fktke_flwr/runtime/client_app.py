@@ -10,9 +10,11 @@ from flwr.clientapp import ClientApp
 def _seat(context: Context) -> Client:
     # Only a SuperNode's operator can set its node config.
     if folder := context.node_config.get("site"):
+        from fktke_flwr.runtime.deployment.site_folder import SiteFolder
         from fktke_flwr.runtime.deployment.site_seat import SiteSeat
 
-        return SiteSeat(Path(str(folder)), context.run_id).to_client()
+        home = SiteFolder.open(Path(str(folder)), Path(str(context.node_config["config"])))
+        return SiteSeat(home, context.run_id).to_client()
 
     from fktke_flwr.runtime.simulated_seat import SimulatedSeat
 

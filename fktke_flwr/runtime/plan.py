@@ -36,7 +36,7 @@ class AnyPlan(BaseModel):
         """Return what decides the results. A run resumes an unfinished one of equal work."""
         # These are the usual cures for a run that could not finish.
         cures = {"actors", "quorum", "round_timeout"}
-        return self.model_dump(exclude={"settings": cures, "sites": True, "sent_public_set": True})
+        return self.model_dump(exclude={"settings": cures, "sent_public_set": True})
 
 
 class Plan(AnyPlan):

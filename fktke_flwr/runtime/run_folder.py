@@ -43,7 +43,9 @@ def begin(run_folder: Path, plan: AnyPlan) -> str | None:
     if present:
         if _is_unfinished(run_folder, plan):
             has_work = "clients" in present or AUDIT_FILE in present
-            notice = "resuming the unfinished run" if has_work else None
+            notice = (
+                "resuming the unfinished run; a new one needs another folder" if has_work else None
+            )
         else:
             notice = f"moved the run that was here to {_move_aside(run_folder, present)}"
     write_json(run_folder / PLAN_FILE, plan.model_dump(mode="json"))

@@ -1,6 +1,7 @@
 """The ServerApp: hand a simulated or a deployed run to its method's strategy."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -56,6 +57,7 @@ def _deploy(folder: Path) -> ServerAppComponents:
         timeout=plan.settings.round_timeout,
         terms={"terms": plan.terms.model_dump_json()},
         until_answered={"public_set": public_set.model_dump_json()} if public_set else {},
+        report=partial(run_folder.report, folder),
     )
     log = RunLog(folder, plan, lambda _, metrics: shared_scores(metrics))
     log.audit.resume()  # A site that is away now still teaches with what it said before.

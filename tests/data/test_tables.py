@@ -126,3 +126,8 @@ def test_what_is_written_reads_back(texts, labelled):
         write_examples(Path(folder, "t.csv"), Examples(texts, labels))
         back = read_examples(Path(folder, "t.csv"), "text", "label" if labelled else None)
     assert (back.texts, back.labels) == (texts, labels)
+
+
+def test_a_table_pasted_with_its_markdown_fence_ends_at_the_fence(tmp_path):
+    (tmp_path / "t.csv").write_text("```csv\ntext\nfirst\n```\n")
+    assert read_examples(tmp_path / "t.csv", label_column=None).texts == ["first"]

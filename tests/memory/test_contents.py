@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fktke_flwr.errors import FktkeError
+from fktke_flwr import limits
+from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.evidence import solve
@@ -89,3 +90,23 @@ def test_a_later_memory_inherits_by_label_name_with_the_operators_changes():
     later = blank(labels=["new", "blue", "green", "red"]).inheriting(earlier, embed)
     assert traces(later) == traces(earlier)
     assert later.forgotten_peers == {"bob"}
+
+
+def test_a_peer_forgotten_without_a_block_is_heard_again():
+    whole = told(blank(), SAID)
+    blocked = whole.forgetting("bob")
+    assert told(blocked, SAID).peers == blocked.peers != whole.peers
+    assert traces(told(blocked.forgetting("bob", block=False), SAID)) == traces(whole)
+
+
+def test_a_memory_refuses_a_run_that_it_cannot_build_on():
+    memory = told(blank(), SAID)
+    many = [str(number) for number in range(limits.PUBLIC_TEXTS)]
+    memory.require_continuable("fktke", [*memory.labels, "new"], memory.claims.texts)
+    for arguments, cause in [
+        (("fktke-paper", memory.labels, []), "made by fktke"),
+        (("fktke", memory.labels[1:], []), "needs the label 'red'"),
+        (("fktke", memory.labels, many), "the limit is 15,000"),
+    ]:
+        with pytest.raises(RefusalError, match=cause):
+            memory.require_continuable(*arguments)

@@ -31,7 +31,7 @@ def make_relay(rounds=1, before=None, node_ids=NODES):
     """Each round has two public texts."""
     log = Mock(relayed_before=lambda number: dict(before or {}))
     extras = {"terms": {"terms": "always"}, "until_answered": {"public_set": "once"}}
-    roster = SiteRoster(node_ids, quorum=2, timeout=0.01, **extras)
+    roster = SiteRoster(node_ids, quorum=2, timeout=0.01, report=print, **extras)
     return Relay(roster, Exchange(rounds, 2 * rounds, 3, "same"), log), log
 
 
@@ -126,6 +126,13 @@ def test_a_resumed_run_asks_only_for_what_it_lacks_and_drops_a_revoked_site():
     relay.aggregate_fit(1, [answer(*c)], [])
     deliveries = [delivered(ins) for _, ins in relay.configure_evaluate(1, None, online("bc"))]
     assert deliveries == [[(1, "a", 9), (1, "c", 3)], [(1, "a", 9), (1, "b", 9)]]
+
+
+def test_a_revoked_sites_broadcast_makes_no_quorum():
+    held = Broadcast(np.zeros(2, np.uint8), np.zeros(2, np.uint8))
+    relay, _ = make_relay(before={"a": held, "revoked": held})
+    with pytest.raises(ExchangeError, match="needs 2 sites and has 1"):
+        relay.configure_fit(1, None, online("a"))
 
 
 def test_without_authentication_nodes_are_asked_for_their_names():

@@ -44,23 +44,31 @@ def revoke(coordinator: Coordinator, name: str) -> None:
         sites = coordinator.sites()
         if name not in sites:
             raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
-        if node_id := sites.pop(name):
-            with _connected(coordinator) as superlink:
-                if _node_states(superlink).get(node_id) in _STATES:
-                    superlink.flwr("supernode", "unregister", node_id)
+        del sites[name]
         coordinator.write_sites(sites)
+    if is_listening(coordinator.config.control_port):
+        unregister_revoked(coordinator)
 
 
-def site_states(coordinator: Coordinator) -> dict[str, str]:
+def unregister_revoked(coordinator: Coordinator) -> None:
+    """Make the SuperLink drop every key that the register has lost."""
+    if coordinator.config.authentication and coordinator.has_register:
+        with FileLock(coordinator.folder / ".sites.lock"), _connected(coordinator) as superlink:
+            for node_id in _node_states(superlink).keys() - set(coordinator.sites().values()):
+                superlink.flwr("supernode", "unregister", node_id)
+
+
+def describe_sites(coordinator: Coordinator) -> list[str]:
     """Tell of each site whether it is connected."""
     with _connected(coordinator) as superlink:
         states = _node_states(superlink)
-    return {
-        name: _STATES.get(states.get(node_id, ""), "unknown to the SuperLink; register it anew")
-        if node_id
-        else "unknown without authentication"
-        for name, node_id in sorted(coordinator.sites().items())
-    }
+    sites = sorted(coordinator.sites().items())
+    if not coordinator.config.authentication:
+        online = counted(list(states.values()).count("connected"), "node")
+        names = ", ".join(name for name, _ in sites) or "none"
+        return [f"registered: {names}", f"connected: {online}, unnamed without authentication"]
+    unknown = "its key is not known; revoke it and register it anew"
+    return [f"{name}: {states.get(node_id or '', unknown)}" for name, node_id in sites]
 
 
 def run_deployed(
@@ -130,7 +138,8 @@ def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iter
 
 
 def _node_states(superlink: SuperLink) -> dict[str, str]:
-    return {one["node-id"]: one["status"] for one in superlink.flwr("supernode", "list")["nodes"]}
+    nodes = superlink.flwr("supernode", "list")["nodes"]
+    return {one["node-id"]: _STATES[one["status"]] for one in nodes if one["status"] in _STATES}
 
 
 def _stop_runs(superlink: SuperLink) -> None:

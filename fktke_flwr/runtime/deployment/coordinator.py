@@ -1,6 +1,5 @@
 """A coordinator's folder: its configuration, keys, public set and register of sites."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,18 +91,22 @@ class Coordinator:
         invitation.write(self.folder / INVITATION_FILE)
         return invitation
 
+    @property
+    def has_register(self) -> bool:
+        """Whether any site was ever registered."""
+        return (self.folder / _SITES_FILE).exists()
+
     def sites(self) -> dict[str, str | None]:
         """Return the id of each registered site's node. Without authentication it has none."""
         path = self.folder / _SITES_FILE
-        return parse(_Register, json.loads(path.read_bytes())).sites if path.exists() else {}
+        return _Register.from_json(path.read_bytes(), path).sites if self.has_register else {}
 
     def write_sites(self, sites: Mapping[str, object]) -> None:
         """Replace the register."""
         write_json(self.folder / _SITES_FILE, parse(_Register, {"sites": sites}).model_dump())
 
 
-class _Register(Strict):
-    version: protocol.Version = protocol.VERSION
+class _Register(protocol.Document):
     sites: dict[protocol.SiteName, str | None]
 
 

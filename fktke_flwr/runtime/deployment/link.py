@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime.deployment import keys, proxy
+from fktke_flwr.runtime.deployment.control import unregister_revoked
 from fktke_flwr.runtime.deployment.coordinator import CONFIG_FILE, Coordinator
 from fktke_flwr.runtime.environment import is_listening
 from fktke_flwr.runtime.superlink import LOOK_EVERY_SECONDS, comes_up, superlink_at
@@ -26,12 +27,13 @@ def serve_link(coordinator: Coordinator, progress: Callable[[str], None]) -> Non
     with (
         superlink_at(config.control_port, coordinator.authority, log_path) as superlink,
         superlink.running(options) as link_process,
-        supervised(command, superlink.environment, superlink.log) as proxy_process,
     ):
-        if comes_up(proxy_process, lambda: is_listening(int(port), host)):
-            progress(f"listening on {config.listen}, for sites that dial {config.address}")
-            while link_process.poll() is None and proxy_process.poll() is None:
-                time.sleep(LOOK_EVERY_SECONDS)
+        unregister_revoked(coordinator)  # Before the proxy lets anyone in.
+        with supervised(command, superlink.environment, superlink.log) as proxy_process:
+            if comes_up(proxy_process, lambda: is_listening(int(port), host)):
+                progress(f"listening on {config.listen}, for sites that dial {config.address}")
+                while link_process.poll() is None and proxy_process.poll() is None:
+                    time.sleep(LOOK_EVERY_SECONDS)
         stopped = "nginx" if link_process.poll() is None else "Flower's SuperLink"
         raise FktkeError(f"{stopped} stopped; see {log_path}")
 

@@ -1,6 +1,6 @@
 """Run a site's SuperNode."""
 
-import json
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +25,12 @@ _CONNECTED = "SuperNode ID:"
 _NOT_LET_IN = "Failed to activate SuperNode"
 _SIGNED_OFF = "terminated gracefully"  # As it does after any request that fails to authenticate.
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+_STATES = {
+    _CONNECTED: "connected as {name}",
+    "Connection successful": "connected as {name}",
+    "Connection attempt failed": "cannot reach the coordinator, and keeps trying",
+}
+_PHRASES = re.compile("|".join([*_STATES, _NOT_LET_IN, _SIGNED_OFF, _UNTRUSTED]))
 
 
 def serve_node(home: SiteFolder, progress: Callable[[str], None]) -> None:
@@ -49,9 +55,9 @@ def _run_once(
     invitation: Invitation,
     progress: Callable[[str], None],
     meanwhile: Callable[[], None],
-) -> str:
-    """Run a SuperNode until it stops, and return its log."""
-    log_path, said, is_connected = home.folder / run_folder.FLOWER_LOG_FILE, "", False
+) -> set[str]:
+    """Run a SuperNode until it stops, and return the telling phrases of its log."""
+    log_path, said, state = home.folder / run_folder.FLOWER_LOG_FILE, set(), ""
     with (
         private_home() as (scratch, environment),
         log_path.open("ab") as log,
@@ -62,15 +68,18 @@ def _run_once(
     ):
         while node.poll() is None:
             time.sleep(LOOK_EVERY_SECONDS)
-            if is_connected:
+            for phrase in _PHRASES.findall(new_lines.read()):
+                said.add(phrase)
+                if _STATES.get(phrase, state) != state:
+                    state = _STATES[phrase]
+                    progress(state.format(name=home.config.name))
+            if _CONNECTED in said:
                 (home.folder / _LAST_CONNECTED_FILE).touch()
-            elif is_connected := _CONNECTED in (said := said + new_lines.read()):
-                progress(f"connected as {home.config.name}")
             meanwhile()
-        return said + new_lines.read()
+        return said.union(_PHRASES.findall(new_lines.read()))
 
 
-def _reason_to_try_again(home: SiteFolder, said: str) -> str:
+def _reason_to_try_again(home: SiteFolder, said: set[str]) -> str:
     """Say why a SuperNode that stopped is worth starting again, or raise."""
     # The SuperLink gives one answer to an unknown key and to a node that it counts as connected.
     stamp = home.folder / _LAST_CONNECTED_FILE
@@ -94,8 +103,9 @@ def _reason_to_try_again(home: SiteFolder, said: str) -> str:
 def _command(home: SiteFolder, invitation: Invitation, scratch: Path) -> list[str]:
     # Flower's parser of the node config cannot take every character that a path may hold.
     (scratch / "site").symlink_to(home.folder)
+    home.write_config(scratch / "site.toml")  # As it was checked, whatever is edited meanwhile.
     command = ["flower-supernode", "--superlink", invitation.address, "--port", str(free_port())]
-    command += ["--node-config", f"site={json.dumps(str(scratch / 'site'))}"]
+    command += ["--node-config", f'site="{scratch}/site" config="{scratch}/site.toml"']
     if invitation.authority is None:
         return [*command, "--insecure"]
     (scratch / "ca.crt").write_text(invitation.authority)

@@ -45,11 +45,14 @@ _Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARACTERS)]
 
 
-class _Document(Strict):
+class Document(Strict):
+    """JSON with a format version."""
+
     version: Version = VERSION
 
     @classmethod
     def from_json(cls, content: str | bytes, source: object) -> Self:
+        """Validate `content`, or raise an error that names its `source`."""
         try:
             return cls.model_validate_json(content)
         except ValidationError as error:
@@ -59,7 +62,7 @@ class _Document(Strict):
             raise FktkeError(f"{source} cannot be read: {where} {first['msg']}") from error
 
 
-class PublicSet(_Document):
+class PublicSet(Document):
     """The texts that all sites label, and the labels with their descriptions."""
 
     texts: list[_Text] = Field(min_length=1, max_length=limits.PUBLIC_TEXTS)
@@ -71,14 +74,14 @@ class PublicSet(_Document):
         return exchange_fingerprint(self.texts, self.labels)
 
 
-class Terms(_Document):
+class Terms(Document):
     """What a run asks of a site. No part of it is used as a path or to load a model."""
 
     settings: SharedSettings
     fingerprint: str
 
 
-class Invitation(_Document):
+class Invitation(Document):
     """The one file that a site gets from the coordinator. It holds no secret."""
 
     address: Address

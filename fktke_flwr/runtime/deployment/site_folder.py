@@ -63,9 +63,9 @@ class SiteFolder:
     config: SiteConfig
 
     @classmethod
-    def open(cls, folder: Path) -> "SiteFolder":
-        """Read the folder that `create` made."""
-        return cls(folder.resolve(), read_toml(SiteConfig, folder / CONFIG_FILE))
+    def open(cls, folder: Path, config: Path | None = None) -> "SiteFolder":
+        """Read the folder that `create` made, with its own configuration or a copy of it."""
+        return cls(folder.resolve(), read_toml(SiteConfig, config or folder / CONFIG_FILE))
 
     @classmethod
     def create(
@@ -81,9 +81,13 @@ class SiteFolder:
         make_private_folder(folder)
         invitation.write(folder / INVITATION_FILE)
         keys.create_site_key(folder / KEY_FILE, folder / PUBLIC_KEY_FILE)
-        content = tomli_w.dumps(config.model_dump(exclude_none=True))
-        write_atomically(folder / CONFIG_FILE, content.encode())
+        site.write_config(folder / CONFIG_FILE)
         return site, warnings
+
+    def write_config(self, path: Path) -> None:
+        """Write the configuration. An empty table would swallow the lines that are added later."""
+        values = {key: value for key, value in self.config if value not in (None, {})}
+        write_atomically(path, tomli_w.dumps(values).encode())
 
     @property
     def store(self) -> Path:

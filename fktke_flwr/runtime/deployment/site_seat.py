@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flwr.common import NDArrays, Scalar
 
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.files import write_json
 from fktke_flwr.runtime import run_folder
@@ -26,19 +25,11 @@ SENT_FILE = "sent.jsonl"
 _RECEIVED_FILE = "public_set.json"
 
 
-class _RefusalError(FktkeError):
-    """The only kind of failure whose cause leaves the site: others may quote its data."""
-
-
 class SiteSeat(Seat):
     """It reads nothing of Flower's run config, which is the server's to write."""
 
-    def __init__(self, folder: Path, run_id: int):
-        try:
-            self._home, self._run_id = SiteFolder.open(folder), run_id
-        except FktkeError as error:
-            print(error)
-            raise FktkeError("the site cannot read its configuration") from None
+    def __init__(self, home: SiteFolder, run_id: int):
+        self._home, self._run_id = home, run_id
 
     def get_properties(self, config: dict[str, Scalar]) -> dict[str, Scalar]:
         """Give the site's name, which a relay without authentication has to ask for."""
@@ -51,11 +42,9 @@ class SiteSeat(Seat):
             sent = config.get("public_set")
             offered = PublicSet.from_json(str(sent), "the run's public set") if sent else None
         except FktkeError as error:
-            raise _RefusalError(error) from error
+            raise RefusalError(error) from error
         public_set = self._public_set(terms.fingerprint, offered)
-        self._report(
-            f"run {self._run_id}, round {config['round']!r:.20} of {terms.settings.rounds}"
-        )
+        self._report(f"working on a message of run {self._run_id}")
 
         from fktke_flwr.runtime.deployment.site_store import working_site
 
@@ -79,7 +68,7 @@ class SiteSeat(Seat):
             return invited
         # Whoever chooses the public texts can question the site's model, so the site must agree.
         if not self._home.config.accept_public_sets:
-            raise _RefusalError(
+            raise RefusalError(
                 "the run's public set is not its invitation's; it needs a new invitation, or"
                 " accept_public_sets = true"
             )
@@ -87,14 +76,15 @@ class SiteSeat(Seat):
         if offered is None and kept.exists():
             offered = PublicSet.from_json(kept.read_bytes(), kept)
         if offered is None or offered.fingerprint != fingerprint:
-            raise _RefusalError("it has no public set of the run's hash; add --send-public-set")
+            raise RefusalError("it has no public set of the run's hash; add --send-public-set")
         write_json(kept, offered.model_dump())
         return offered
 
     def _cause(self, error: Exception) -> str:
-        if isinstance(error, _RefusalError):
+        if isinstance(error, RefusalError):
             self._report(f"refused run {self._run_id}: {error}")
             return f"it refuses the run: {error}"
+        # Any other cause may quote the site's data.
         self._report(f"error: {super()._cause(error)}")
         return "it failed; the cause is in its own log"
 

@@ -1,6 +1,7 @@
 import pytest
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.deployment import control, keys
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.deployment.protocol import shared_scores
@@ -58,6 +59,28 @@ def test_only_a_public_key_under_a_plain_name_is_registered(create, tmp_path):
         with pytest.raises(FktkeError, match=cause):
             control.register(coordinator, name, key)
     assert coordinator.sites() == {}
+
+
+def test_a_run_is_not_caught_up_with_what_a_replaced_key_said(create, tmp_path):
+    coordinator, out = create(), tmp_path / "run"
+
+    def begin(sites, **changes):
+        coordinator.write_sites(sites)
+        notice = run_folder.begin(out, control._draw_up_plan(coordinator, changes, False))
+        (out / "broadcasts.parquet").touch()
+        return notice
+
+    begin({"north": "1", "south": "2"})
+    assert "resuming" in begin({"north": "1", "south": "2"}, round_timeout=9)
+    assert "moved" in begin({"north": "1", "south": "3"})
+
+
+def test_a_misspelt_setting_is_answered_with_those_of_its_table(create):
+    folder = create().folder
+    with (folder / "coordinator.toml").open("a") as file:
+        file.write("round_timout = 5\n")
+    with pytest.raises(FktkeError, match=r"'settings\.round_timout'.* quorum, round_timeout"):
+        Coordinator.open(folder)
 
 
 def test_a_key_that_others_can_read_is_refused(tmp_path):

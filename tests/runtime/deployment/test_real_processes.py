@@ -77,7 +77,7 @@ def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
 def test_a_site_killed_in_mid_round_does_not_stop_the_others(deployment):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run_in, deployment, "run")
-        deployment.await_line("west", "round 1 of 1")
+        deployment.await_line("west", "working on a message")
         west = psutil.Process(deployment.services["west"].pid)
         for process in [*west.children(recursive=True), west]:
             process.kill()
@@ -120,6 +120,15 @@ def test_a_revoked_key_is_refused(deployment):
     assert deployment.services["north"].wait(300) == 1
     assert "refuses this key" in deployment.said("north")
     assert deployment.fktke(COORDINATOR, "status").stdout == "east: connected\nwest: connected\n"
+
+
+def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
+    deployment.stop(COORDINATOR)
+    deployment.await_line("east", "cannot reach the coordinator")
+    deployment.fktke(COORDINATOR, "revoke", "west")
+    deployment.start(COORDINATOR)
+    assert deployment.services["west"].wait(300) == 1
+    assert "refuses this key" in deployment.said("west")
 
 
 def test_make_deploy_local_equals_the_simulation_and_leaves_nothing_running(

@@ -70,7 +70,7 @@ def with_config(sent, **config):
 )
 def test_a_site_refuses_what_it_has_not_agreed_to_and_logs_its_answer(make_home, sent, cause):
     home = make_home()
-    arrays, _, reply = SiteSeat(home.folder, 7).fit(*sent)
+    arrays, _, reply = SiteSeat(home, 7).fit(*sent)
     assert arrays == []
     assert cause in reply["failure"]
     assert sorted(path.name for path in home.store.iterdir()) == ["progress.log", "sent.jsonl"]
@@ -86,7 +86,7 @@ def test_the_cause_of_a_failure_stays_at_the_site(make_home, federation):
     home = make_home()
     with (federation / "clients" / "east.csv").open("a") as table:
         table.write("Sore eye,Mrs Secret\n")
-    _, _, reply = SiteSeat(home.folder, 7).fit(*message())
+    _, _, reply = SiteSeat(home, 7).fit(*message())
     assert reply == {"failure": "it failed; the cause is in its own log", "ticket": "t"}
     assert "Mrs Secret" in (home.store / "progress.log").read_text()
 
@@ -94,7 +94,7 @@ def test_the_cause_of_a_failure_stays_at_the_site(make_home, federation):
 def test_a_public_set_that_comes_with_the_run_is_checked_by_hash_and_kept(make_home):
     home = make_home(accept_public_sets=True)
     prepare_site(home, print)
-    seat = SiteSeat(home.folder, 7)
+    seat = SiteSeat(home, 7)
     forged = OTHER.model_copy(update={"texts": OTHER.texts[::-1]}).model_dump_json()
     assert "hash" in seat.fit(*with_config(message(OTHER), public_set=forged))[2]["failure"]
     arrays, _, reply = seat.fit(*with_config(message(OTHER), public_set=OTHER.model_dump_json()))
@@ -105,7 +105,7 @@ def test_a_public_set_that_comes_with_the_run_is_checked_by_hash_and_kept(make_h
 
 def test_a_classifier_in_use_survives_retraining_with_its_corrections(make_home, federation):
     home = make_home(share_scores=True)
-    seat = SiteSeat(home.folder, 7)
+    seat = SiteSeat(home, 7)
     assert 0.3 < seat.evaluate(*message(peers=["ann", "bob"]))[2]["accuracy_before"] <= 0.5
     in_use = fktke_flwr.load(home.store / "current")
     in_use.forget("bob")
@@ -117,10 +117,22 @@ def test_a_classifier_in_use_survives_retraining_with_its_corrections(make_home,
     in_use.correct("Stiff upper lip", "injury")
     assert (home.store / "current").resolve() == first_model
 
+    (federation / "test.csv").unlink()  # That costs the scores, and not the delivery.
     seat.evaluate(*message(peers=["bob", "cem"]))
     assert not first_model.exists()
     assert in_use.peers == ["ann", "cem"]
     assert in_use.predict(["Stiff upper lip"]) == ["injury"]
+
+    arrays, _, reply = seat.fit(*message(strategy="fktke-paper"))
+    assert arrays == []
+    assert "refuses the run: its memory was made by fktke" in reply["failure"]
+
+
+def test_a_line_added_to_a_sites_file_is_a_setting(make_home):
+    home = make_home()
+    with (home.folder / "site.toml").open("a") as file:
+        file.write('text_column = "Diagnosis"\n')
+    assert SiteFolder.open(home.folder).spec.text_column == "Diagnosis"
 
 
 def test_a_site_with_faulty_files_is_told_all_and_gets_no_folder(make_home, tmp_path):
