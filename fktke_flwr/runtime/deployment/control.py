@@ -13,7 +13,6 @@ from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.deployment import keys
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.deployment.protocol import DeployedPlan, check_site_name
-from fktke_flwr.runtime.environment import is_listening
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.runtime.superlink import SuperLink, superlink_at, write_app
 from fktke_flwr.settings import DeployedSettings, parse
@@ -46,7 +45,7 @@ def revoke(coordinator: Coordinator, name: str) -> None:
             raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
         del sites[name]
         coordinator.write_sites(sites)
-    if is_listening(coordinator.config.control_port):
+    if coordinator.is_serving:
         unregister_revoked(coordinator)
 
 
@@ -130,7 +129,7 @@ def _draw_up_plan(
 @contextmanager
 def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iterator[SuperLink]:
     port, folder = coordinator.config.control_port, coordinator.folder
-    if not is_listening(port):
+    if not coordinator.is_serving:
         raise FktkeError(f"the SuperLink is not running; run `fktke coordinator start {folder}`")
     log_path = (log_folder or folder) / run_folder.FLOWER_LOG_FILE
     with superlink_at(port, coordinator.authority, log_path) as superlink:

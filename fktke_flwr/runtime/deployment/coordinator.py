@@ -1,10 +1,12 @@
 """A coordinator's folder: its configuration, keys, public set and register of sites."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import tomli_w
+from filelock import FileLock, Timeout
 from pydantic import Field
 
 from fktke_flwr import limits
@@ -14,6 +16,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import make_private_folder, write_atomically, write_json
 from fktke_flwr.runtime.deployment import keys, protocol
 from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet
+from fktke_flwr.runtime.environment import is_listening
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
 
@@ -21,6 +24,7 @@ CONFIG_FILE = "coordinator.toml"
 INVITATION_FILE = "invitation.json"
 
 _SITES_FILE = "sites.json"
+_SERVING_LOCK_FILE = ".link.lock"
 
 
 class CoordinatorConfig(Strict):
@@ -73,6 +77,26 @@ class Coordinator:
     def authority(self) -> Path | None:
         """The authority's certificate, or none without TLS."""
         return self.folder / "ca.crt" if self.config.tls else None
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Mark the coordinator as started, for the length of a `with` block."""
+        try:
+            # `is_serving` holds the lock for a moment.
+            lock = FileLock(self.folder / _SERVING_LOCK_FILE).acquire(timeout=1)
+        except Timeout:
+            raise FktkeError(f"the coordinator in {self.folder} is running already") from None
+        with lock:
+            yield
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether its own SuperLink is up. Another federation's may be using the same port."""
+        try:
+            with FileLock(self.folder / _SERVING_LOCK_FILE).acquire(blocking=False):
+                return False
+        except Timeout:
+            return is_listening(self.config.control_port)
 
     def public_set(self) -> PublicSet:
         """Read public.csv and labels.txt as they are now."""

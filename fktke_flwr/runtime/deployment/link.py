@@ -14,13 +14,18 @@ from fktke_flwr.runtime.supervisor import supervised
 
 def serve_link(coordinator: Coordinator, progress: Callable[[str], None]) -> None:
     """Serve until interrupted, and raise if either program stops."""
+    with coordinator.serving():
+        _serve(coordinator, progress)
+
+
+def _serve(coordinator: Coordinator, progress: Callable[[str], None]) -> None:
     config, folder = coordinator.config, coordinator.folder
     nginx, log_path = proxy.find_nginx(), folder / "flower.log"
     host, _, port = config.listen.rpartition(":")
     if is_listening(config.control_port) or is_listening(int(port), host):
         raise FktkeError(
-            f"port {config.control_port} or {port} is taken: this coordinator is running, or"
-            f" {folder / CONFIG_FILE} needs another `control_port` or `listen`"
+            f"port {config.control_port} or {port} is taken;"
+            f" give {folder / CONFIG_FILE} another `control_port` or `listen`"
         )
     options = ["--database", str(folder / "state.db"), *_security_options(coordinator)]
     command = [nginx, "-p", f"{folder}/", "-c", str(proxy.write_proxy_config(coordinator))]

@@ -1,9 +1,12 @@
+import socket
+
 import pytest
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.deployment import control, keys
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
+from fktke_flwr.runtime.deployment.link import serve_link
 from fktke_flwr.runtime.deployment.protocol import shared_scores
 from fktke_flwr.runtime.environment import free_port
 
@@ -59,6 +62,24 @@ def test_only_a_public_key_under_a_plain_name_is_registered(create, tmp_path):
         with pytest.raises(FktkeError, match=cause):
             control.register(coordinator, name, key)
     assert coordinator.sites() == {}
+
+
+def test_another_federations_superlink_on_the_same_port_is_left_alone(create):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        address = f"localhost:{free_port()}"
+        coordinator = create(address=address, control_port=other.getsockname()[1])
+        assert not coordinator.is_serving
+        with coordinator.serving():
+            assert coordinator.is_serving
+            with pytest.raises(FktkeError, match="running already"):
+                serve_link(coordinator, print)
+        with pytest.raises(FktkeError, match="is taken"):
+            serve_link(coordinator, print)
+        coordinator.write_sites({"north": "1", "south": "2"})
+        control.revoke(coordinator, "north")
+        assert coordinator.sites() == {"south": "2"}
+        with pytest.raises(FktkeError, match="SuperLink is not running"):
+            control.describe_sites(coordinator)
 
 
 def test_a_run_is_not_caught_up_with_what_a_replaced_key_said(create, tmp_path):
