@@ -51,10 +51,6 @@ class MemoryStore:
         status = self.path.stat()
         return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
 
-    def write(self, memory: Memory) -> None:
-        """Replace the memory."""
-        self.replace(lambda: memory)
-
     def update(self, change: Callable[[Memory], Memory]) -> None:
         """Change the memory."""
         self._must_exist()

@@ -36,7 +36,7 @@ store.forget("peer0")
 def store(tmp_path):
     store = MemoryStore(tmp_path)
     said = {name: [(number % 3, 0.5)] * 4 for number, name in enumerate(["me", *PEERS])}
-    store.write(told(blank(), said))
+    store.replace(lambda: told(blank(), said))
     return store
 
 
