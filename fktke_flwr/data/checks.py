@@ -65,6 +65,12 @@ def survey_site(
     return survey
 
 
+def require_a_text_per_round(rounds: int, public_size: int) -> None:
+    """Refuse more rounds than there are public texts to deal to them."""
+    if rounds > public_size:
+        raise FktkeError(f"rounds={rounds} is more than the {public_size} public texts")
+
+
 def _read_shared_tables(survey: Survey, folder: Path, settings: Settings) -> None:
     with survey.noting_errors():
         public = find_table(folder, "public")
@@ -74,10 +80,8 @@ def _read_shared_tables(survey: Survey, folder: Path, settings: Settings) -> Non
             public, settings.text_column, None, most_rows=limits.PUBLIC_TEXTS
         )
         survey.errors += faults
-        if 0 < len(survey.public) < settings.rounds:
-            raise FktkeError(
-                f"rounds={settings.rounds} is more than the {len(survey.public)} public texts"
-            )
+        if len(survey.public):
+            require_a_text_per_round(settings.rounds, len(survey.public))
     with survey.noting_errors():
         if test := find_table(folder, "test"):
             survey.test, faults = scan_examples(test, settings.text_column, settings.label_column)

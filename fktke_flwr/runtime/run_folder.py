@@ -6,13 +6,12 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from filelock import FileLock, Timeout
-
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE, read_results
 from fktke_flwr.files import write_json
 from fktke_flwr.runtime.audit import AUDIT_FILE
+from fktke_flwr.runtime.locks import lock_or_refuse
 from fktke_flwr.runtime.plan import PLAN_FILE, AnyPlan, Plan, read_plan
 
 PROGRESS_FILE = "progress.log"
@@ -87,9 +86,7 @@ def sole_use_of(folder: Path) -> Iterator[None]:
     """Refuse to go on if another run is using the folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".run.lock").acquire(blocking=False)
-    except Timeout:
-        raise FktkeError(f"another run is using {folder}") from None
+        lock = lock_or_refuse(folder / ".run.lock", f"another run is using {folder}")
     except OSError as error:
         raise FktkeError(f"cannot write to {folder}: {error.strerror}") from error
     with lock:

@@ -59,3 +59,10 @@ def test_a_newer_plan_is_refused(begun):
     (begun / "run.json").write_text(json.dumps({"version": 2}))
     with pytest.raises(FktkeError, match="newer format"):
         read_plan(begun, Plan)
+
+
+def test_a_folder_takes_one_run_at_a_time(tmp_path):
+    with run_folder.sole_use_of(tmp_path), pytest.raises(FktkeError, match="another run is using"):
+        run_folder.sole_use_of(tmp_path).__enter__()
+    with run_folder.sole_use_of(tmp_path):
+        assert (tmp_path / ".run.lock").exists()

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
+from fktke_flwr.data.checks import require_a_text_per_round
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.phrases import counted, name_some
@@ -23,7 +22,7 @@ _STATES = {"online": "connected", "offline": "not connected", "registered": "nev
 def register(coordinator: Coordinator, name: str, public_key: Path | None) -> None:
     """Admit a site, under the name by which its peers will know it."""
     check_site_name(name)
-    with FileLock(coordinator.folder / ".sites.lock"):
+    with coordinator.register_lock():
         sites = coordinator.sites()
         if name in sites:
             raise FktkeError(f"{name} is registered; revoke it first to give it another key")
@@ -39,7 +38,7 @@ def register(coordinator: Coordinator, name: str, public_key: Path | None) -> No
 
 def revoke(coordinator: Coordinator, name: str) -> None:
     """Shut a site's key out for good."""
-    with FileLock(coordinator.folder / ".sites.lock"):
+    with coordinator.register_lock():
         sites = coordinator.sites()
         if name not in sites:
             raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
@@ -52,7 +51,7 @@ def revoke(coordinator: Coordinator, name: str) -> None:
 def unregister_revoked(coordinator: Coordinator) -> None:
     """Make the SuperLink drop every key that the register has lost."""
     if coordinator.config.authentication and coordinator.has_register:
-        with FileLock(coordinator.folder / ".sites.lock"), _connected(coordinator) as superlink:
+        with coordinator.register_lock(), _connected(coordinator) as superlink:
             for node_id in _node_states(superlink).keys() - set(coordinator.sites().values()):
                 superlink.flwr("supernode", "unregister", node_id)
 
@@ -108,15 +107,14 @@ def _draw_up_plan(
     settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
     find_method(settings.strategy)
     public_set, sites = coordinator.public_set(), coordinator.sites()
-    if settings.rounds > (size := len(public_set.texts)):
-        raise FktkeError(f"rounds={settings.rounds} is more than the {size} public texts")
+    require_a_text_per_round(settings.rounds, len(public_set.texts))
     authenticates = coordinator.config.authentication
     if authenticates and (keyless := [name for name, node_id in sites.items() if not node_id]):
         raise FktkeError(f"revoke {name_some(keyless)}, and register each with its key")
     plan = DeployedPlan(
         settings=settings,
         labels=public_set.labels,
-        public_size=size,
+        public_size=len(public_set.texts),
         fingerprint=public_set.fingerprint,
         sites=sites if authenticates else dict.fromkeys(sites),
         sent_public_set=public_set if send_public_set else None,

@@ -1,7 +1,7 @@
 """A coordinator's folder: its configuration, keys, public set and register of sites."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from fktke_flwr.files import make_private_folder, write_atomically, write_json
 from fktke_flwr.runtime.deployment import keys, protocol
 from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.runtime.environment import is_listening
+from fktke_flwr.runtime.locks import lock_or_refuse
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
 
@@ -78,16 +79,11 @@ class Coordinator:
         """The authority's certificate, or none without TLS."""
         return self.folder / "ca.crt" if self.config.tls else None
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
+    def serving(self) -> AbstractContextManager[object]:
         """Mark the coordinator as started, for the length of a `with` block."""
-        try:
-            # `is_serving` holds the lock for a moment.
-            lock = FileLock(self.folder / _SERVING_LOCK_FILE).acquire(timeout=1)
-        except Timeout:
-            raise FktkeError(f"the coordinator in {self.folder} is running already") from None
-        with lock:
-            yield
+        refusal = f"the coordinator in {self.folder} is running already"
+        # `is_serving` holds the lock for a moment.
+        return lock_or_refuse(self.folder / _SERVING_LOCK_FILE, refusal, seconds=1)
 
     @property
     def is_serving(self) -> bool:
@@ -119,6 +115,10 @@ class Coordinator:
     def has_register(self) -> bool:
         """Whether any site was ever registered."""
         return (self.folder / _SITES_FILE).exists()
+
+    def register_lock(self) -> FileLock:
+        """Return the lock to hold while the register, or the SuperLink's copy of it, changes."""
+        return FileLock(self.folder / ".sites.lock")
 
     def sites(self) -> dict[str, str | None]:
         """Return the id of each registered site's node. Without authentication it has none."""

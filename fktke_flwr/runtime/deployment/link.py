@@ -8,6 +8,7 @@ from fktke_flwr.runtime.deployment import keys, proxy
 from fktke_flwr.runtime.deployment.control import unregister_revoked
 from fktke_flwr.runtime.deployment.coordinator import CONFIG_FILE, Coordinator
 from fktke_flwr.runtime.environment import is_listening
+from fktke_flwr.runtime.run_folder import FLOWER_LOG_FILE
 from fktke_flwr.runtime.superlink import LOOK_EVERY_SECONDS, comes_up, superlink_at
 from fktke_flwr.runtime.supervisor import supervised
 
@@ -20,7 +21,7 @@ def serve_link(coordinator: Coordinator, progress: Callable[[str], None]) -> Non
 
 def _serve(coordinator: Coordinator, progress: Callable[[str], None]) -> None:
     config, folder = coordinator.config, coordinator.folder
-    nginx, log_path = proxy.find_nginx(), folder / "flower.log"
+    nginx, log_path = proxy.find_nginx(), folder / FLOWER_LOG_FILE
     host, _, port = config.listen.rpartition(":")
     if is_listening(config.control_port) or is_listening(int(port), host):
         raise FktkeError(

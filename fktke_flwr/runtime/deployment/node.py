@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.deployment import keys
 from fktke_flwr.runtime.deployment.protocol import Invitation
 from fktke_flwr.runtime.deployment.site_folder import KEY_FILE, SiteFolder
 from fktke_flwr.runtime.environment import free_port, private_home
+from fktke_flwr.runtime.locks import lock_or_refuse
 from fktke_flwr.runtime.superlink import LOOK_EVERY_SECONDS
 from fktke_flwr.runtime.supervisor import supervised
 
@@ -38,11 +37,10 @@ def serve_node(home: SiteFolder, progress: Callable[[str], None]) -> None:
     invitation = home.invitation()
     for warning in home.check(invitation.public_set):
         progress(f"warning: {warning}")
-    try:
-        running = FileLock(home.folder / ".node.lock").acquire(blocking=False)
-    except Timeout:
-        raise FktkeError(f"the site in {home.folder} is running already") from None
-    with running, run_folder.following_progress(home.store, progress) as show_new_lines:
+    with (
+        lock_or_refuse(home.folder / ".node.lock", f"the site in {home.folder} is running already"),
+        run_folder.following_progress(home.store, progress) as show_new_lines,
+    ):
         progress(f"connecting to {invitation.address}")
         while True:
             said = _run_once(home, invitation, progress, show_new_lines)
