@@ -12,6 +12,7 @@ import transformers
 from fktke_flwr.data.checks import survey_federation
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.federation import write_federation
+from fktke_flwr.data.partitions import hold_out
 from fktke_flwr.settings import Settings
 
 _BATCH = 16
@@ -27,9 +28,20 @@ def with_coded_labels(source: Path, target: Path) -> None:
         return Examples(examples.texts, [codes[label] for label in examples.labels])
 
     clients = {name: coded(examples) for name, examples in survey.clients.items()}
-    write_federation(
-        target, survey.public.texts, clients, coded(survey.test), sorted(codes.values())
-    )
+    write_federation(target, survey.public, clients, coded(survey.test), sorted(codes.values()))
+
+
+def with_validation_as_test(source: Path, target: Path) -> None:
+    """Copy a federation, with a fifth of each client's examples in place of its test set."""
+    survey, rng = survey_federation(source, Settings()), np.random.default_rng(0)
+    clients, validation = {}, Examples([])
+    for name, examples in survey.clients.items():
+        kept, held = map(examples.take, hold_out(examples.texts, examples.labels, 0.2, rng))
+        clients[name] = kept
+        validation.texts.extend(held.texts)
+        validation.labels.extend(held.labels)
+        validation.images.extend(held.images)
+    write_federation(target, survey.public, clients, validation, list(survey.labels))
 
 
 def with_a_brought_classifier(source: Path, target: Path) -> None:

@@ -50,6 +50,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def seed_from(*parts: object) -> int:
+    """Return a seed that depends on these values, and on nothing that was drawn before."""
+    return int(digest(*parts)[:15], 16)
+
+
 def cache_folder() -> Path:
     """Return the cache. Only its owner may open it: it holds features of private texts."""
     folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fktke"))

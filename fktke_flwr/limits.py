@@ -4,6 +4,8 @@ TEXT_CHARACTERS = 20_000
 LABEL_CHARACTERS = 200
 CLASSES = 1_000
 TABLE_ROWS = 200_000
+IMAGE_PIXELS = 25_000_000
+IMAGE_TABLE_BYTES = 2_000_000_000
 
 # Activation solves one linear system over these two, at a cubic cost.
 PUBLIC_TEXTS = 15_000

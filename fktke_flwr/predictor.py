@@ -1,6 +1,7 @@
-"""A client's task model, editor and memory as one object."""
+"""A client's task model, editor and memory as one object, or what a rival method left it."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fktke_flwr import limits
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.inputs import Input, check_images, check_texts
 from fktke_flwr.editing.bundle import Bundle
 from fktke_flwr.editing.injection import prompted_scores
 from fktke_flwr.errors import FktkeError
@@ -20,10 +22,13 @@ from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import Trace
 from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.features import FeatureSource
+from fktke_flwr.models.classifier import Classifier
+from fktke_flwr.models.features import FeatureSource, cached_features
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.readers import ImageReader
+from fktke_flwr.records import CLASSIFIER_FILE
 
-_TEXTS_AT_ONCE = 1024
+_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -41,57 +46,47 @@ class Explanation:
     _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
 
 
-class _Snapshot(NamedTuple):
-    stamp: object
-    bundle: Bundle
-    activation: Activation
-
-
-class Predictor:
+class Predictor(ABC):
     """A client's classifier. Get one from `fktke_flwr.load`.
 
     Threads may share it. It sees changes to the memory at once, whichever process made them.
     """
 
-    def __init__(self, folder: Path, hardware: Hardware, features: FeatureSource):
-        self._folder, self._hardware, self._features = folder, hardware, features
+    def __init__(self, folder: Path):
         self._store = MemoryStore(folder)
-        self._refreshing = threading.Lock()
-        self._snapshot = self._read(None)
 
     @property
+    @abstractmethod
     def name(self) -> str:
         """The client's name."""
-        return self._current().activation.memory.owner
 
     @property
+    @abstractmethod
     def labels(self) -> list[str]:
         """The federation's labels, in the order of `predict_proba`'s columns."""
-        return list(self._current().bundle.labels)
 
     @property
     def peers(self) -> list[str]:
         """The peers whose claims the memory holds."""
-        return self._current().activation.memory.peers
+        return []
 
-    def predict(self, texts: Iterable[str], *, memory: bool = True) -> list[str]:
+    @property
+    def takes_images(self) -> bool:
+        """Whether it classifies images in place of texts."""
+        return False
+
+    def predict(self, texts: Iterable[Input], *, memory: bool = True) -> list[str]:
         """Return a label for each text. With `memory=False` the task model answers alone."""
         return [answer.label for answer in self.explain(texts, memory=memory)]
 
-    def predict_proba(self, texts: Iterable[str], *, memory: bool = True) -> NDArray[np.float32]:
+    def predict_proba(self, texts: Iterable[Input], *, memory: bool = True) -> NDArray[np.float32]:
         """Return probabilities, [texts, labels]. Each row's largest is that of the prediction."""
         rows = [answer._probabilities for answer in self.explain(texts, memory=memory)]
         return np.array(rows, dtype=np.float32).reshape(len(rows), len(self.labels))
 
-    def explain(self, texts: Iterable[str], *, memory: bool = True) -> list[Explanation]:
+    @abstractmethod
+    def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         """Return each text's answer, with the trace that it was borrowed from."""
-        checked = check_texts(texts)
-        _, bundle, activation = self._current()
-        answers = []
-        for start in range(0, len(checked), _TEXTS_AT_ONCE):
-            some = checked[start : start + _TEXTS_AT_ONCE]
-            answers += self._answer(some, bundle, activation if memory else None)
-        return answers
 
     def traces(
         self, words: str = "", *, label: str | None = None, peer: str | None = None
@@ -110,11 +105,52 @@ class Predictor:
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
         [text] = check_texts([text])
-        encoder = self._current().bundle.encoder
-        embedding = encoder.embed(encoder.backbone.features([text]))
-        correction = Anchors.of("correction", [text], [label], embedding)
+        correction = Anchors.of("correction", [text], [label], self._embed(text))
         self._store.update(lambda memory: memory.corrected(correction))
         return next(trace for trace in self.traces() if trace.id == correction.items[0].id)
+
+    def _embed(self, text: str) -> Tensor:
+        raise self._store.absence()
+
+
+class _Snapshot(NamedTuple):
+    stamp: object
+    bundle: Bundle
+    activation: Activation
+
+
+class _MemoryPredictor(Predictor):
+    def __init__(self, folder: Path, hardware: Hardware, *, cache: bool):
+        super().__init__(folder)
+        self._folder, self._hardware = folder, hardware
+        self._features: FeatureSource = cached_features if cache else Backbone.features
+        self._refreshing = threading.Lock()
+        self._snapshot = self._read(None)
+
+    @property
+    def name(self) -> str:
+        return self._current().activation.memory.owner
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._current().bundle.labels)
+
+    @property
+    def peers(self) -> list[str]:
+        return self._current().activation.memory.peers
+
+    def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
+        checked = check_texts(texts)
+        _, bundle, activation = self._current()
+        answers = []
+        for start in range(0, len(checked), _AT_ONCE):
+            some = checked[start : start + _AT_ONCE]
+            answers += self._answer(some, bundle, activation if memory else None)
+        return answers
+
+    def _embed(self, text: str) -> Tensor:
+        encoder = self._current().bundle.encoder
+        return encoder.embed(encoder.backbone.features([text]))
 
     def _current(self) -> _Snapshot:
         with self._refreshing:
@@ -156,24 +192,47 @@ class Predictor:
         ]
 
 
+class _RivalPredictor(Predictor):
+    def __init__(self, folder: Path, hardware: Hardware, *, cache: bool):
+        super().__init__(folder)
+        self._classifier, self._cache = Classifier.load(folder, hardware), cache
+
+    @property
+    def name(self) -> str:
+        return self._classifier.owner
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._classifier.labels)
+
+    @property
+    def takes_images(self) -> bool:
+        return isinstance(self._classifier.reader, ImageReader)
+
+    def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
+        examples = check_images(texts) if self.takes_images else Examples(check_texts(texts))
+        classifier, labels, answers = self._classifier, self.labels, []
+        for some in examples.in_blocks(_AT_ONCE):
+            inputs = classifier.reader.read(some, cache=self._cache)
+            before = classifier.local.logits(inputs).softmax(dim=1)
+            after = classifier.learnt.probabilities(inputs) if memory else before
+            answers += [
+                Explanation(labels[row.argmax()], float(row.max()), labels[own], None, None, row)
+                for row, own in zip(after.numpy(), before.argmax(dim=1).tolist(), strict=True)
+            ]
+        return answers
+
+
 def load(folder: str | Path) -> Predictor:
     """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one."""
     # In bfloat16 an answer could depend on the other texts in its batch.
-    return Predictor(Path(folder).absolute(), Hardware.detect("float32"), Backbone.features)
+    return open_predictor(Path(folder).absolute(), Hardware.detect("float32"), cache=False)
 
 
-def check_texts(texts: Iterable[str]) -> list[str]:
-    """Return the texts without surrounding space, or name the first that cannot be classified."""
-    if isinstance(texts, str):
-        raise FktkeError("give a list of texts, not one string")
-    checked = []
-    for index, text in enumerate(texts):
-        if not isinstance(text, str) or not text.strip():
-            raise FktkeError(f"text {index} is empty or is no string: {text!r:.40}")
-        if len(text) > limits.TEXT_CHARACTERS:
-            raise FktkeError(f"text {index} is over {limits.TEXT_CHARACTERS:,} characters")
-        checked.append(text.strip().encode(errors="replace").decode())
-    return checked
+def open_predictor(folder: Path, hardware: Hardware, *, cache: bool) -> Predictor:
+    """Load a client's folder, whichever method made it. With `cache`, features are kept."""
+    kind = _RivalPredictor if (folder / CLASSIFIER_FILE).exists() else _MemoryPredictor
+    return kind(folder, hardware, cache=cache)
 
 
 def _explanation(labels: Sequence[str], scores: Tensor, own: int, recall: Recall) -> Explanation:

@@ -15,6 +15,9 @@ from torch import Tensor
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import write_atomically
 
+CLASSIFIER_FILE = "classifier.safetensors"
+"""A client's folder has this in place of a model and a memory, if a rival method made it."""
+
 
 @dataclass(frozen=True)
 class RecordFormat:
@@ -58,6 +61,11 @@ def tensor_digest(tensor: Tensor) -> str:
     hashed = hashlib.sha256(f"{values.dtype}{values.shape}".encode())
     hashed.update(values.reshape(-1).data)
     return hashed.hexdigest()
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names start with `prefix`, without it."""
+    return {n.removeprefix(prefix): tensor for n, tensor in tensors.items() if n.startswith(prefix)}
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

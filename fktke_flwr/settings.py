@@ -11,9 +11,14 @@ from pydantic_core import ErrorDetails
 from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
+AUTO_SETTINGS = ("rounds", "optimiser", "learning_rate", "epochs", "mu", "distillation_weight")
+"""Their defaults depend on the method. `auto` asks for that default."""
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
+Optimiser = Literal["adam", "sgd"]
+Queries = Literal["all", "single", "multi"]
 
 
 class Strict(BaseModel):
@@ -37,7 +42,34 @@ class SharedSettings(Strict):
     lambda_resonance: float = Field(default=0.03, ge=0)
 
 
-class Settings(SharedSettings):
+class RivalSettings(Strict):
+    """What only the methods other than FKT-KE use. docs/settings.md explains each."""
+
+    optimiser: Optimiser = "adam"
+    learning_rate: float = Field(default=1e-3, gt=0)
+    epochs: int = Field(default=2, ge=1, le=1000)
+    batch_size: int = Field(default=32, ge=2)
+    local_learning_rate: float = Field(default=3e-4, gt=0)
+    local_epochs: int = Field(default=100, ge=1, le=1000)
+    image_size: int = Field(default=32, ge=8, le=256)
+    mu: float = Field(default=0.0, ge=0)
+    distillation_weight: float = Field(default=1.0, ge=0)
+    qkt_lambda: float = Field(default=1.7, ge=0)
+    qkt_filter: bool = True
+    qkt_mask: bool = True
+    qkt_second_phase: bool = True
+    qkt_noise: Literal["public", "white"] = "public"
+    qkt_probes: int = Field(default=20, ge=1, le=1000)
+    qkt_threshold: float = Field(default=0.1, ge=0)
+    clue_share: float = Field(default=0.2, ge=0, le=1)
+    fedboost_budget: int = Field(default=5, ge=1)
+    fedct_agreement: float = Field(default=0.0, ge=0, le=1)
+    pfnm_variance: float = Field(default=1.0, gt=0)
+    ridge_penalty: float = Field(default=0.01, gt=0)
+    selective_ambiguity: float = Field(default=1.0, ge=0, le=2)
+
+
+class Settings(RivalSettings, SharedSettings):
     """What `--set` and `--run-config` can change in a simulation."""
 
     backbone: str = DEFAULT_MODEL
@@ -46,6 +78,13 @@ class Settings(SharedSettings):
     label_column: str = Field(default="label", min_length=1)
     precision: Precision = "auto"
     actors: int = Field(default=0, ge=0)
+    queries: Queries = "all"
+    participation: float = Field(default=1.0, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leaves_auto_unset(cls, values: Mapping[str, object]) -> dict[str, object]:
+        return {k: v for k, v in values.items() if not (k in AUTO_SETTINGS and v == "auto")}
 
     @field_validator("backbone")
     @classmethod
@@ -85,6 +124,14 @@ class ClientSettings(Strict):
     data: str | None = Field(default=None, min_length=1)
     text_column: str | None = Field(default=None, min_length=1)
     label_column: str | None = Field(default=None, min_length=1)
+    query: tuple[str, ...] = ()
+
+    @field_validator("query", mode="before")
+    @classmethod
+    def _one_or_several(cls, query: object) -> object:
+        """Take `query = "flu"`, and the numbers that label MedMNIST's classes."""
+        labels = query if isinstance(query, list | tuple) else [query]
+        return [str(label) if type(label) is int else label for label in labels]
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:

@@ -1,4 +1,4 @@
-"""All that a client ever sends: a label and a confidence for each public text."""
+"""All that an FKT-KE client sends: a label and a confidence for each public text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ class Broadcast:
     ) -> "Broadcast":
         """Pack a client's claims into as few bytes as hold them."""
         levels = np.rint(confidences * CONFIDENCE_LEVELS).astype(np.uint8)
-        return cls(labels.astype(_label_type(label_count)), levels)
+        return cls(labels.astype(label_type(label_count)), levels)
 
     @classmethod
     def decode(cls, arrays: NDArrays, shape: tuple[int, ...], label_count: int) -> "Broadcast":
         """Unpack received arrays, or raise a ValueError that says what is wrong with them."""
-        expected = [(_label_type(label_count), shape), (np.dtype(np.uint8), shape)]
+        expected = [(label_type(label_count), shape), (np.dtype(np.uint8), shape)]
         found = [(array.dtype, array.shape) for array in arrays]
         if found != expected:
             raise ValueError(f"expected the arrays {_describe(expected)}, got {_describe(found)}")
@@ -58,7 +58,8 @@ def rows_of_round(number: int, rounds: int, public_size: int) -> range:
     return range((number - 1) * public_size // rounds, number * public_size // rounds)
 
 
-def _label_type(label_count: int) -> np.dtype[np.unsignedinteger]:
+def label_type(label_count: int) -> np.dtype[np.unsignedinteger]:
+    """Return the smallest type that holds every label's index."""
     return np.dtype(np.uint8 if label_count <= 256 else np.uint16)
 
 

@@ -29,6 +29,10 @@ class Roster(ABC):
         """The clients that have no part in the current step, each with the cause."""
         self._asked: list[str] = []
 
+    def participants(self, number: int) -> list[str]:
+        """Return the clients that are to take part in a round."""
+        return self.names
+
     def send(
         self, instructions: Mapping[str, _Instruction], nodes: ClientManager
     ) -> list[tuple[ClientProxy, _Instruction]]:
@@ -71,7 +75,7 @@ class Roster(ABC):
 
     def require_quorum(self, present: int) -> None:
         """Raise, with the causes noted so far, if so many clients are too few."""
-        if present < self.quorum:
+        if self._is_too_few(present):
             lines = [f"client {name}: {cause}" for name, cause in sorted(self.left_out.items())]
             raise ExchangeError("\n".join([*lines, *self._shortfall(present)]))
 
@@ -86,6 +90,9 @@ class Roster(ABC):
     @abstractmethod
     def _silence(self, failures: Sequence[object]) -> str:
         """Say what it means that a client gave no reply."""
+
+    def _is_too_few(self, present: int) -> bool:
+        return present < self.quorum
 
     def _envelope(self, name: str) -> dict[str, Scalar]:
         """Return what a client needs beside the strategy's instruction."""

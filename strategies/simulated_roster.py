@@ -1,8 +1,9 @@
-"""The clients of a simulation, which all have to finish."""
+"""The clients of a simulation, of which all that are asked have to answer."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
+import numpy as np
 from flwr.common import Scalar
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
@@ -16,8 +17,18 @@ class SimulatedRoster(Roster):
     That lets a bare `flwr run`, which starts two, run a federation of any size.
     """
 
-    def __init__(self, names: Sequence[str]):
+    def __init__(self, names: Sequence[str], participation: float = 1.0, seed: int = 0):
         super().__init__(names, quorum=len(names))
+        self._participation, self._seed = participation, seed
+
+    def participants(self, number: int) -> list[str]:
+        """Draw a round's clients: at least two, and the same ones under every method."""
+        count = max(2, round(self._participation * len(self.names)))
+        order = np.random.default_rng([self._seed, number]).permutation(len(self.names))
+        return [self.names[at] for at in sorted(order[:count])]
+
+    def _is_too_few(self, present: int) -> bool:
+        return bool(self.left_out)
 
     def _nodes_by_name(self, nodes: ClientManager) -> dict[str, ClientProxy]:
         nodes.wait_for(1, timeout=600)

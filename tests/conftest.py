@@ -11,6 +11,7 @@ from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
+from tests import support
 from tests.support import TINY, TINY_OPTIONS, copy_client, fktke, write_small_federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -50,6 +51,11 @@ def tiny():
 @pytest.fixture(scope="session")
 def shared_federation(tmp_path_factory):
     return write_small_federation(tmp_path_factory.mktemp("federation"))
+
+
+@pytest.fixture(scope="session")
+def image_federation(tmp_path_factory):
+    return support.write_image_federation(tmp_path_factory.mktemp("images"))
 
 
 @pytest.fixture

@@ -5,20 +5,23 @@ import io
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from fktke_flwr.data.demo import read_diagnoses
-from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.federation import write_federation
+from fktke_flwr.data.images import encode
 
 ROOT = Path(__file__).parent.parent
 FKTKE = str(Path(sys.executable).with_name("fktke"))
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
+IMAGE_SETTINGS = {"backbone": "cnn", "image_size": 12, "local_epochs": 12, "batch_size": 8}
 
 CHAPTERS = {
     "cancer": "Neoplasms",
@@ -63,7 +66,28 @@ def own_examples(name):
 
 def write_small_federation(folder):
     clients = {name: own_examples(name) for name in HOLDINGS}
-    write_federation(folder, public_texts(), clients, held_out(), LABELS)
+    write_federation(folder, Examples(public_texts()), clients, held_out(), LABELS)
+    return folder
+
+
+def pictures(labels, each, seed=0):
+    """Noisy squares, 12 by 12, with a bright corner that the label decides: [images, labels]."""
+    rng = np.random.default_rng(seed)
+    names = [label for _ in range(each) for label in labels]
+    images = rng.integers(0, 120, (len(names), 12, 12, 3), dtype=np.uint8)
+    for image, name in zip(images, names, strict=True):
+        row, column = divmod(LABELS.index(name), 2)
+        image[6 * row : 6 * row + 6, 6 * column : 6 * column + 6] += 130
+    return images, names
+
+
+def write_image_federation(folder):
+    def examples(labels, each, seed):
+        images, names = pictures(labels, each, seed)
+        return replace(Examples.of_images(list(map(encode, images))), labels=names)
+
+    clients = {name: examples(held, 30, at) for at, (name, held) in enumerate(HOLDINGS.items())}
+    write_federation(folder, examples(LABELS, 20, 10), clients, examples(LABELS, 10, 11), LABELS)
     return folder
 
 
@@ -95,7 +119,7 @@ def make_site(folder, federation, name, *, hardware=None, earlier=None, report=p
         spec=plan.clients[name],
         settings=plan.settings,
         labels=plan.labels,
-        public=read_examples(plan.public_table, label_column=None).texts,
+        read_public=plan.read_public,
         test_table=plan.test_table,
         folder=folder,
         earlier_folder=earlier,

@@ -8,6 +8,7 @@ import typer
 
 from fktke_flwr.cli import (
     check,
+    compare,
     coordinator,
     correct,
     delete,
@@ -18,6 +19,7 @@ from fktke_flwr.cli import (
     serve,
     site,
     split,
+    strategies,
     traces,
 )
 from fktke_flwr.errors import FktkeError
@@ -33,6 +35,8 @@ for _command in (
     split.split,
     check.check,
     run.run,
+    compare.compare,
+    strategies.strategies,
     predict.predict,
     serve.serve,
     traces.traces,

@@ -10,10 +10,10 @@ def check(federation: Federation, assignments: Assignments = None) -> None:
 
     Errors would stop a run, and give a non-zero exit. Warnings would not.
     """
-    from fktke_flwr.runtime.plan import check_federation
+    from fktke_flwr.runtime.fitness import check_federation
     from fktke_flwr.settings import Settings, parse
 
-    survey = check_federation(federation, parse(Settings, read_settings(assignments)))
+    survey, _ = check_federation(federation, parse(Settings, read_settings(assignments)))
     for kind, messages in (("error", survey.errors), ("warning", survey.warnings)):
         for message in messages:
             print(f"{kind}: {message}")
@@ -21,5 +21,5 @@ def check(federation: Federation, assignments: Assignments = None) -> None:
         raise typer.Exit(1)
     print(
         f"Ready to run: {len(survey.clients)} clients, {len(survey.labels)} labels,"
-        f" {len(survey.public):,} public texts and {len(survey.test):,} test rows."
+        f" {len(survey.public):,} public {survey.public.noun}s and {len(survey.test):,} test rows."
     )

@@ -10,7 +10,12 @@ from fktke_flwr.errors import FktkeError
 Federation = Annotated[Path, typer.Argument(metavar="FED", help="A federation folder.")]
 Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="A folder RUN/clients/NAME.")]
 RunFolder = Annotated[Path, typer.Option("--out", metavar="RUN", help="The folder to write to.")]
-TextColumn = Annotated[str, typer.Option(metavar="NAME", help="The column that holds the texts.")]
+TextColumn = Annotated[
+    str,
+    typer.Option(
+        "--text-column", "--image-column", metavar="NAME", help="The column of the texts or images."
+    ),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; see docs/settings.md."),

@@ -7,11 +7,15 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:
+    from rich.table import Table
+
 _DIGITS = 4
+_PIPE_WIDTH = 500
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -45,6 +49,13 @@ def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, object]], for
             print(json.dumps(values, ensure_ascii=False))
         else:
             print(_csv_line(values.values()))
+
+
+def print_table(table: "Table") -> None:
+    """Print a table. Into a file or a pipe, each row is one line."""
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
 
 
 def _csv_line(values: Iterable[object]) -> str:

@@ -8,6 +8,7 @@ import typer
 from fktke_flwr.cli.options import Client, TextColumn
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
+from fktke_flwr.errors import FktkeError
 
 
 def predict(
@@ -24,21 +25,36 @@ def predict(
     text_column: TextColumn = "text",
     form: FormatOption = Format.CSV,
 ) -> None:
-    """Classify texts: one row out for each row in."""
-    from fktke_flwr.data.streams import stream_texts, vet_texts
+    """Classify texts or images: one row out for each row in."""
+    from fktke_flwr.data.images import open_images
+    from fktke_flwr.data.streams import stream_images, stream_texts, vet_images, vet_texts
 
-    for warning in vet_texts(texts, text_column):
-        remark(f"warning: {warning}")
+    if has_images := open_images(texts, [text_column]) is not None:
+        vet_images(texts, text_column)
+    else:
+        for warning in vet_texts(texts, text_column):
+            remark(f"warning: {warning}")
 
     from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
     from fktke_flwr.predictor import load
 
     predictor = load(client)
+    if predictor.takes_images != has_images:
+        held, wanted = ("images", "texts") if has_images else ("texts", "images")
+        raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
 
-    def rows() -> Iterator[dict[str, object]]:
+    def text_rows() -> Iterator[dict[str, object]]:
         for batch in stream_texts(texts, text_column):
-            answers = iter(predictor.explain(filter(str.strip, batch), memory=not no_memory))
+            filled = [text for text in batch if text.strip()]
+            answers = iter(predictor.explain(filled, memory=not no_memory))
             for text in batch:
                 yield {"text": text, **(answer_fields(next(answers)) if text.strip() else {})}
 
-    print_rows(["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())], rows(), form)
+    def image_rows() -> Iterator[dict[str, object]]:
+        for batch in stream_images(texts, text_column):
+            answers = predictor.explain([row.file for row in batch], memory=not no_memory)
+            for row, answer in zip(batch, answers, strict=True):
+                yield {"text": f"image {row.number}", **answer_fields(answer)}
+
+    columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
+    print_rows(columns, image_rows() if has_images else text_rows(), form)

@@ -14,7 +14,7 @@ def run(
     federation: Federation,
     out: RunFolder,
     strategy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="fktke (the default) or fktke-paper.")
+        str | None, typer.Option(metavar="NAME", help="fktke by default; see `fktke strategies`.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="The seed; 0 by default.")] = None,
     assignments: Assignments = None,

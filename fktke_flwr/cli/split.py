@@ -13,7 +13,9 @@ _TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"
 
 
 def split(
-    train: Annotated[str, typer.Argument(metavar="TRAIN", help=f"Labelled texts: {_TABLE}.")],
+    train: Annotated[
+        str, typer.Argument(metavar="TRAIN", help=f"Labelled texts or images: {_TABLE}.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FED", help="A new folder for the federation.")],
     partition: Annotated[
         Literal["pathological", "dirichlet", "iid"],
@@ -43,11 +45,14 @@ def split(
 ) -> None:
     """Make a federation folder from one labelled table."""
     from fktke_flwr.data.examples import read_examples
+    from fktke_flwr.data.images import test_part_beside
     from fktke_flwr.data.labels import look_alike_warnings
     from fktke_flwr.data.splitting import Split, split_into_federation
 
     examples = read_examples(train, text_column, label_column)
-    test_examples = read_examples(test, text_column, label_column) if test else None
+    if not (test or test_share):
+        test = test_part_beside(train)
+    test_examples = read_examples(test, text_column, label_column, part="test") if test else None
     for warning in look_alike_warnings(examples.labels):
         remark(f"warning: {warning}")
     how = Split(partition, clients, seed, public_share, test_share, classes_per_client, alpha)

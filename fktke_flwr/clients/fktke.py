@@ -117,6 +117,7 @@ class FktkeClient(NumPyClient):
             settings.lambda_similarity,
             settings.lambda_strength,
             settings.lambda_resonance,
+            site.spec.query,
         )
         bundle = self._bundle
         memory = Memory.blank(site.spec.name, bundle.id, rule, bundle.labels, self._anchors())

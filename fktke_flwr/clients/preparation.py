@@ -14,8 +14,8 @@ from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.finetuning import finetune
-from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head, label_codes
+from fktke_flwr.models.keeping import keep_backbone
 from fktke_flwr.phrases import counted
 
 _BACKBONE_FOLDER = "backbone"
@@ -66,11 +66,11 @@ def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) ->
         texts, epochs = site.examples.texts, spec.finetune_epochs
         finetune(backbone, head, texts, site.example_labels, epochs=epochs, seed=settings.seed)
     if spec.finetune_epochs or not backbone.checkpoint.revision:
-        backbone = _keep(backbone, site.folder / _BACKBONE_FOLDER, site.hardware)
+        backbone = keep_backbone(backbone, site.folder / _BACKBONE_FOLDER)
     if is_shared:
         encoder = backbone
     elif not encoder.checkpoint.revision:
-        encoder = _keep(encoder, site.folder / _ENCODER_FOLDER, site.hardware)
+        encoder = keep_backbone(encoder, site.folder / _ENCODER_FOLDER)
 
     untrained, head = _heads(site, backbone)
     editor = Editor(
@@ -101,13 +101,6 @@ def _heads(site: Site, backbone: Backbone) -> tuple[Head, Head]:
         return untrained, untrained.around_classifier(outputs)
     features = cached_features(backbone, site.examples.texts)
     return untrained, untrained.fitted(features, site.example_labels)
-
-
-def _keep(model: Backbone, folder: Path, hardware: Hardware) -> Backbone:
-    """Copy a model that the hub cannot give back into the client's folder, and use the copy."""
-    shutil.rmtree(folder, ignore_errors=True)
-    model.save(folder)
-    return Backbone(find_checkpoint(str(folder)), hardware, brought=model.brought)
 
 
 def _copy_bundle(source: Path, target: Path) -> None:

@@ -24,13 +24,18 @@ class Site:
     settings: Settings
     labels: dict[str, str]
     """The federation's labels in order, each with its description."""
-    public: list[str]
+    read_public: Callable[[], Examples]
     test_table: Path | str | None
     folder: Path
     earlier_folder: Path | None
     """The client's folder after the run that this one continues. It may be `folder`."""
     hardware: Hardware
     report: Callable[[str], None]
+
+    @cached_property
+    def public(self) -> list[str]:
+        """The public texts."""
+        return self.read_public().texts
 
     @cached_property
     def examples(self) -> Examples:
@@ -45,8 +50,14 @@ class Site:
             raise FktkeError(f"{self.spec.data}: the federation has no label {name_some(strays)}")
         return torch.tensor([index_of[label] for label in self.examples.labels])
 
-    def read_test(self) -> Examples:
-        """Return the test set, which is empty where the federation has none."""
+    @cached_property
+    def test(self) -> Examples:
+        """The test set. It is empty where there is none, or none that can be read."""
         if self.test_table is None:
             return Examples([])
-        return read_examples(self.test_table, self.settings.text_column, self.settings.label_column)
+        columns = self.settings.text_column, self.settings.label_column
+        try:
+            return read_examples(self.test_table, *columns, part="test")
+        except FktkeError as error:  # What was learnt is worth more than its scores.
+            self.report(f"warning: nothing is scored: {error}")
+            return Examples([])

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples, scan_examples
+from fktke_flwr.data.examples import Examples, image_faults, scan_examples
 from fktke_flwr.data.federation import ClientSpec, client_names, find_table, read_client_spec
 from fktke_flwr.data.labels import class_count_errors, look_alike_warnings, read_label_file
 from fktke_flwr.errors import FktkeError
@@ -43,6 +44,8 @@ def survey_federation(folder: Path, settings: Settings) -> Survey:
     _read_shared_tables(survey, folder, settings)
     _read_clients(survey, folder, settings)
     _read_labels(survey, folder)
+    _check_kinds(survey)
+    _check_queries(survey)
     _check_overlaps(survey)
     return survey
 
@@ -61,6 +64,8 @@ def survey_site(
         survey.errors += faults
     if unlisted := _unlisted(survey.test, labels):
         survey.warnings.append(f"test rows count as wrong, as there is no label {unlisted}")
+    _check_kinds(survey)
+    _check_queries(survey)
     _check_overlaps(survey)
     return survey
 
@@ -79,13 +84,13 @@ def _read_shared_tables(survey: Survey, folder: Path, settings: Settings) -> Non
         survey.public, faults = scan_examples(
             public, settings.text_column, None, most_rows=limits.PUBLIC_TEXTS
         )
-        survey.errors += faults
-        if len(survey.public):
-            require_a_text_per_round(settings.rounds, len(survey.public))
+        survey.errors += faults + image_faults(public, survey.public)
     with survey.noting_errors():
         if test := find_table(folder, "test"):
-            survey.test, faults = scan_examples(test, settings.text_column, settings.label_column)
-            survey.errors += faults
+            survey.test, faults = scan_examples(
+                test, settings.text_column, settings.label_column, part="test"
+            )
+            survey.errors += faults + image_faults(test, survey.test)
 
 
 def _read_clients(survey: Survey, folder: Path, settings: Settings) -> None:
@@ -102,6 +107,7 @@ def _read_clients(survey: Survey, folder: Path, settings: Settings) -> None:
             spec = survey.specs[name] = read_client_spec(folder, name, position, settings)
             examples, faults = scan_examples(spec.data, spec.text_column, spec.label_column)
             survey.clients[name] = examples
+            faults += image_faults(spec.data, examples)
             survey.errors += [f"client {name}: {fault}" for fault in faults]
     survey.warnings += [
         f"{path} is not a table that can be read, so it is no client"
@@ -129,6 +135,25 @@ def _read_labels(survey: Survey, folder: Path) -> None:
         survey.warnings.append(f"no client has an example of {name_some(untaught)}")
 
 
+def _check_kinds(survey: Survey) -> None:
+    tables = {f"client {name}": examples for name, examples in survey.clients.items()}
+    survey.errors += [
+        f"{subject} has {examples.noun}s, and the public set has {survey.public.noun}s"
+        for subject, examples in (tables | {"the test table": survey.test}).items()
+        if examples and survey.public and examples.noun != survey.public.noun
+    ]
+
+
+def _check_queries(survey: Survey) -> None:
+    for name, spec in survey.specs.items():
+        if strays := [label for label in spec.query if label not in survey.labels]:
+            nearest = name_some(get_close_matches(strays[0], survey.labels, n=3, cutoff=0))
+            survey.errors.append(
+                f"client {name}: its query has no such label as {name_some(strays)}; the nearest"
+                f" are {nearest}"
+            )
+
+
 def _unlisted(examples: Examples, labels: dict[str, str]) -> str:
     pairs = zip(examples.rows, examples.labels, strict=True)
     unlisted = {row: label for row, label in pairs if label not in labels}
@@ -143,12 +168,13 @@ def _check_overlaps(survey: Survey) -> None:
         seen_in_training.update(map(_plain, examples.texts))
         if rows := _rows_among(examples, public):
             survey.warnings.append(
-                f"client {name}: private texts also occur in the public set: {name_rows(rows)}"
+                f"client {name}: private {examples.noun}s also occur in the public set:"
+                f" {name_rows(rows)}"
             )
     if rows := _rows_among(survey.test, seen_in_training):
         survey.warnings.append(
-            "test texts also occur in the clients' tables or the public set, which flatters the"
-            f" scores: {name_rows(rows)}"
+            f"test {survey.test.noun}s also occur in the clients' tables or the public set, which"
+            f" flatters the scores: {name_rows(rows)}"
         )
 
 

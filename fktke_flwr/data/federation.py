@@ -1,10 +1,13 @@
 """Where things are in a federation folder, and how each client is set up."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.data.images import open_images
+from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, write_atomically
@@ -23,6 +26,8 @@ class ClientSpec:
     brought: bool
     model_labels: dict[str, str]
     finetune_epochs: int
+    query: tuple[str, ...] = ()
+    """The classes that it asks to be taught. With none, it asks for all that it lacks."""
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
@@ -31,6 +36,14 @@ def find_table(folder: Path, stem: str) -> Path | None:
     if len(found) > 1:
         raise FktkeError(f"{folder}: keep only one of {', '.join(path.name for path in found)}")
     return found[0] if found else None
+
+
+def holds_images(federation: Path, text_column: str) -> bool:
+    """Tell whether the public set is one of images. If it is faulty, the checks will say so."""
+    with suppress(FktkeError, OSError):
+        public = find_table(federation, "public")
+        return public is not None and open_images(public, [text_column]) is not None
+    return False
 
 
 def client_names(federation: Path) -> list[str]:
@@ -71,6 +84,7 @@ def client_spec(
         brought=own.model is not None,
         model_labels=own.model_labels,
         finetune_epochs=0 if own.model else epochs,
+        query=tuple(map(canonical, own.query)),
     )
 
 
@@ -81,16 +95,16 @@ def exchange_fingerprint(public: Sequence[str], labels: Mapping[str, str]) -> st
 
 def write_federation(
     folder: Path,
-    public: list[str],
+    public: Examples,
     clients: dict[str, Examples],
     test: Examples | None,
     labels: list[str],
 ) -> None:
-    """Write a federation into a folder that is new or empty."""
+    """Write a federation into a folder that is new or empty. The public set loses its labels."""
     if folder.exists() and any(folder.iterdir()):
         raise FktkeError(f"{folder} is not empty; name a new folder")
     (folder / "clients").mkdir(parents=True)
-    write_examples(folder / "public.csv", Examples(public))
+    write_examples(folder / "public.csv", replace(public, labels=[]))
     for name, examples in clients.items():
         write_examples(folder / "clients" / f"{name}.csv", examples)
     if test:

@@ -37,6 +37,8 @@ def split_into_federation(
         raise FktkeError(errors[0])
     if not (0 < split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
+    if test and test.noun != train.noun:
+        raise FktkeError(f"the test table holds {test.noun}s, and the other {train.noun}s")
     rng = np.random.default_rng(split.seed)
     if split.test_share:
         if test:
@@ -54,7 +56,7 @@ def split_into_federation(
         f"{split.client_prefix}-{index:0{digits}}": private.take(part)
         for index, part in enumerate(parts)
     }
-    write_federation(folder, public.texts, clients, test, labels)
+    write_federation(folder, public, clients, test, labels)
     return clients
 
 

@@ -1,13 +1,14 @@
-"""Texts to classify, read a batch at a time so that a file of any size fits in memory."""
+"""Texts or images to classify, read a batch at a time so that a file of any size fits in memory."""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from fktke_flwr import limits
+from fktke_flwr.data.images import ImageRow, decode, open_images
 from fktke_flwr.data.tables import read_rows
 from fktke_flwr.errors import FktkeError
 
-_TEXTS_PER_BATCH = 1024
+_PER_BATCH = 1024
 
 
 def vet_texts(source: str, column: str) -> list[str]:
@@ -27,8 +28,25 @@ def vet_texts(source: str, column: str) -> list[str]:
     return [warning] if empty_count else []
 
 
+def vet_images(source: str, column: str) -> None:
+    """Decode every image once, so that a fault stops the work before it starts."""
+    for batch in stream_images(source, column):
+        for number, file, _ in batch:
+            try:
+                decode(file)
+            except ValueError as error:
+                raise FktkeError(f"{source}: the image in row {number} {error}") from error
+
+
+def stream_images(source: str, column: str) -> Iterator[list[ImageRow]]:
+    """Yield the images in batches. Of an .npz file with several parts, the test part's."""
+    rows = open_images(source, [column], part="test")
+    while rows and (batch := list(islice(rows, _PER_BATCH))):
+        yield batch
+
+
 def stream_texts(source: str, column: str) -> Iterator[list[str]]:
     """Yield the texts as they are written, in batches."""
     texts = (text for _, (text,) in read_rows(source, [column]))
-    while batch := list(islice(texts, _TEXTS_PER_BATCH)):
+    while batch := list(islice(texts, _PER_BATCH)):
         yield batch

@@ -3,12 +3,18 @@
 import csv
 import json
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fktke_flwr.data.typed import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
+
+ARRAYS = ".npz"
+"""The one kind of table that holds no texts."""
 
 _SEPARATORS = ",;\t|"
 # A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
@@ -32,20 +38,30 @@ def read_rows(source: str | Path, columns: Sequence[str]) -> Iterator[Row]:
     path = Path(source)
     reader = _READERS.get(path.suffix.lower())
     if reader is None and path.is_file():
-        raise FktkeError(f"{source}: cannot read this kind of file; use {', '.join(_READERS)}")
+        raise FktkeError(f"{source}: cannot read texts from this file; use {', '.join(_READERS)}")
+    with naming_faults(source):
+        if reader:
+            yield from reader(path, columns)
+        else:
+            yield from _read_typed(open_data_set(str(source)), columns)
+
+
+@contextmanager
+def naming_faults(source: str | Path) -> Iterator[None]:
+    """Turn what goes wrong in reading a table into an error that names it."""
     try:
-        yield from reader(path, columns) if reader else _read_data_set(str(source), columns)
+        yield
     except UnicodeDecodeError as error:
         raise FktkeError(f"{source}: the file is not UTF-8; save it as UTF-8") from error
     except OSError as error:
         raise FktkeError(f"{source}: {error.strerror or error}") from error
-    except (ValueError, zipfile.BadZipFile) as error:
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise FktkeError(f"{source}: {error}") from error
 
 
 def is_table(path: Path) -> bool:
     """Tell a table from its neighbours, such as hidden files and Excel's lock files."""
-    return path.suffix.lower() in _READERS and not path.name.startswith((".", "~$"))
+    return path.suffix.lower() in (*_READERS, ARRAYS) and not path.name.startswith((".", "~$"))
 
 
 def _read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -67,7 +83,7 @@ def _find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str
         for separator in _SEPARATORS
     ]
     for index, separator, names in readings:
-        if _names_all(names, columns):
+        if names_all(names, columns):
             return index, separator if len(names) > 1 else _NO_SEPARATOR
     filled = [(index, names) for index, _, names in readings if any(names)]
     first_line = [names for index, names in filled if index == filled[0][0]]
@@ -99,7 +115,7 @@ def _read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             sheet.reset_dimensions()  # Writers misstate them.
             for number, cells in islice(_sheet_rows(sheet), _HEADER_WITHIN_ROWS):
                 first_filled = first_filled if any(first_filled) else cells
-                if _names_all(cells, columns):
+                if names_all(cells, columns):
                     found.setdefault(sheet.title, number)
         if not found:
             raise _missing_columns(first_filled, columns)
@@ -114,7 +130,7 @@ def _read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
 
 def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, [_as_text(value) for value in values]
+        yield number, [as_text(value) for value in values]
 
 
 def _select(
@@ -146,7 +162,7 @@ def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 if not isinstance(record, dict):
                     raise ValueError("each line must hold one JSON object")
                 values = list(record.values())
-                cells = tuple(_as_text(values[at]) for at in _positions(list(record), columns))
+                cells = tuple(as_text(values[at]) for at in _positions(list(record), columns))
                 "".join(cells).encode()  # JSON can spell half a character, which nothing can read.
             except json.JSONDecodeError as error:
                 cause = f"{error.msg} at character {error.pos + 1}"
@@ -166,49 +182,16 @@ def _read_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
 
 
 def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    import pyarrow.parquet
-
-    with path.open("rb") as file:
-        table = pyarrow.parquet.ParquetFile(file)
-        schema = table.schema_arrow
-        names = [schema.names[at] for at in _positions(schema.names, columns)]
-        features = {}
-        if b"huggingface" in (schema.metadata or {}):
-            from datasets import Features
-
-            features = Features.from_arrow_schema(schema)
-        batches = table.iter_batches(batch_size=1024, columns=names)
-        yield from _decode((row for batch in batches for row in batch.to_pylist()), names, features)
+    return _read_typed(open_parquet(path), columns)
 
 
-def _read_data_set(source: str, columns: Sequence[str]) -> Iterator[Row]:
-    import datasets
-
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It reports to a host other than the hub.
-    datasets.disable_progress_bars()
-    name, _, split = source.partition("@")
-    name, _, config = name.partition(":")
-    try:
-        data = datasets.load_dataset(name, config or None, split=split or "train")
-    except Exception as error:  # The hub, the network and each builder raise their own kinds.
-        raise ValueError(f"no such file, and no data set loads by this name: {error}") from error
-    names = [data.column_names[at] for at in _positions(data.column_names, columns)]
-    yield from _decode(data.select_columns(names), names, data.features)
+def _read_typed(table: TypedTable, columns: Sequence[str]) -> Iterator[Row]:
+    for number, cells in table.rows(spelt_as_in(table.columns, columns)):
+        yield Row(number, tuple(map(as_text, cells)))
 
 
-def _decode(
-    records: Iterable[dict[str, Any]], names: Sequence[str], features: dict[str, Any]
-) -> Iterator[Row]:
-    """Turn typed records into text, and `ClassLabel` numbers into their names."""
-    class_names = {name: getattr(features.get(name), "names", None) for name in names}
-    for number, record in enumerate(records, start=1):
-        for name, classes in class_names.items():
-            if classes and record[name] is not None:
-                record[name] = classes[record[name]] if record[name] >= 0 else None
-        yield Row(number, tuple(_as_text(record[name]) for name in names))
-
-
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
+    """Return a typed cell as a person would have typed it."""
     if isinstance(value, list | dict | bytes):
         raise ValueError(f"a cell holds a {type(value).__name__}, where one text was expected")
     if value is None or value != value:
@@ -221,12 +204,18 @@ def _folded(names: Iterable[str]) -> list[str]:
     return [name.strip().casefold() for name in names]
 
 
-def _names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
+def spelt_as_in(header: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Return the header's own names for `columns`."""
+    return [header[at] for at in _positions(header, columns)]
+
+
+def names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
+    """Tell whether the header has every one of `columns`, in any letter case."""
     return set(_folded(columns)) <= set(_folded(header))
 
 
 def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
-    if not _names_all(header, columns):
+    if not names_all(header, columns):
         raise _missing_columns(header, columns)
     names = _folded(header)
     for column in _folded(columns):
@@ -236,7 +225,7 @@ def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
 
 
 def _missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError:
-    missing = " or ".join(repr(name) for name in columns if not _names_all(header, [name]))
+    missing = " or ".join(repr(name) for name in columns if not names_all(header, [name]))
     found = ", ".join(repr(name[:40]) for name in header[:10] if name) or "nothing"
     return ValueError(f"no column named {missing}; found {found}")
 

@@ -1,13 +1,13 @@
 """A client's scores on a test set. docs/results.md defines each."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from fktke_flwr.data.queries import own_classes
+
 Scores = dict[str, float | None]
 
-OWN_CLASS_EXAMPLES = 5
 _CALIBRATION_BINS = 15
 
 
@@ -22,17 +22,27 @@ class Outcome(NamedTuple):
     """The label of the injected trace, if there was one."""
 
 
-def score(outcomes: Sequence[Outcome], local_labels: Iterable[str]) -> Scores:
+def score(
+    outcomes: Sequence[Outcome], local_labels: Iterable[str], query: Collection[str] = ()
+) -> Scores:
     """Return the metrics. One that has no row to be measured on is `None`."""
-    own = {label for label, count in Counter(local_labels).items() if count >= OWN_CLASS_EXAMPLES}
+    own = own_classes(local_labels)
     own_rows = [row for row in outcomes if row.truth in own]
-    gains = _gains_by_class(outcomes)
+    truths = [row.truth for row in outcomes]
+    before = accuracy_by_class(truths, [row.before for row in outcomes])
+    after = accuracy_by_class(truths, [row.after for row in outcomes])
+    gains = {label: after[label] - before[label] for label in after}
+    asked = query or [label for label in gains if label not in own]
     return {
         "accuracy_before": mean(row.before == row.truth for row in outcomes),
         "accuracy_after": mean(row.after == row.truth for row in outcomes),
         "own_accuracy_before": mean(row.before == row.truth for row in own_rows),
         "own_accuracy_after": mean(row.after == row.truth for row in own_rows),
-        "query_gain": mean(gain for label, gain in gains.items() if label not in own),
+        "average_accuracy_before": average_accuracy(before, own, asked),
+        "average_accuracy_after": average_accuracy(after, own, asked),
+        "uniform_accuracy_before": mean(before.values()),
+        "uniform_accuracy_after": mean(after.values()),
+        "query_gain": mean(gain for label, gain in gains.items() if label in asked),
         "forgetting": mean(max(0, -gain) for label, gain in gains.items() if label in own),
         "edit_rate": mean(row.recalled is not None for row in outcomes),
         "edit_success": mean(row.after == row.recalled for row in outcomes if row.recalled),
@@ -46,12 +56,23 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(present) if present else None
 
 
-def _gains_by_class(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    changes: dict[str, list[int]] = {}
-    for row in outcomes:
-        change = (row.after == row.truth) - (row.before == row.truth)
-        changes.setdefault(row.truth, []).append(change)
-    return {label: fmean(rows) for label, rows in changes.items()}
+def accuracy_by_class(truths: Iterable[str], answers: Iterable[str]) -> dict[str, float]:
+    """Return the accuracy on each class that occurs."""
+    hits: dict[str, list[bool]] = {}
+    for truth, answer in zip(truths, answers, strict=True):
+        hits.setdefault(truth, []).append(answer == truth)
+    return {label: fmean(rows) for label, rows in hits.items()}
+
+
+def average_accuracy(
+    by_class: Mapping[str, float], own: Mapping[str, int], query: Iterable[str]
+) -> float | None:
+    """Return QKT's measure: each query class weighs as much as all own classes together."""
+    weights = {label: n / sum(own.values()) for label, n in own.items()} | dict.fromkeys(query, 1.0)
+    tested = [label for label in weights if label in by_class]
+    return (
+        fmean(map(by_class.__getitem__, tested), [weights[t] for t in tested]) if tested else None
+    )
 
 
 def _calibration_error(outcomes: Sequence[Outcome]) -> float | None:

@@ -1,9 +1,9 @@
 """Each client's scores.json, the run's results.json, and the table that shows them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from rich import box
 from rich.table import Table
@@ -16,6 +16,7 @@ from fktke_flwr.settings import SharedSettings
 RESULTS_FILE = "results.json"
 
 _SCORES_FILE = "scores.json"
+_TRAINING_FILE = "training.json"
 _VERSION = 1
 _COLUMNS = {
     "accuracy_before": "all classes\nbefore",
@@ -35,6 +36,23 @@ class Results(TypedDict):
     summary: Scores
     clients: dict[str, Scores]
     left_out: dict[str, list[str]]
+
+
+class Epoch(NamedTuple):
+    """How a student stood after one epoch of distillation."""
+
+    phase: int
+    epoch: int
+    validation_loss: float
+    average_accuracy: float | None
+    kept: bool
+    """Whether the phase ended with this epoch's weights."""
+
+
+def write_training(client_folder: Path, teachers: Sequence[str], epochs: Sequence[Epoch]) -> None:
+    """Keep in a client's folder whom it learnt from, and how that went."""
+    content = {"teachers": teachers, "epochs": [epoch._asdict() for epoch in epochs]}
+    write_json(client_folder / _TRAINING_FILE, {"version": _VERSION, **content})
 
 
 def write_scores(client_folder: Path, scores: Scores) -> None:

@@ -63,11 +63,13 @@ class Activation:
         recalls = []
         for text, at in enumerate(chosen.tolist()):
             estimate = None if estimates is None else estimates[text]
-            if estimate is not None and self._labels[at] == own_labels[text]:
+            trace = self.traces[at]
+            is_unasked = trace.origin != "correction" and not self.memory.rule.takes(trace.label)
+            if is_unasked or (estimate is not None and self._labels[at] == own_labels[text]):
                 recalls.append(Recall(estimate))
             else:
                 similarity = similarities[text, at].item()
-                recalls.append(Recall(estimate, self.traces[at], self._keys[at], similarity))
+                recalls.append(Recall(estimate, trace, self._keys[at], similarity))
         return recalls
 
     def _pool(self, embeddings: Tensor, potentials: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,12 @@ class Rule:
     lambda_similarity: float
     lambda_strength: float
     lambda_resonance: float
+    query: tuple[str, ...] = ()
+    """The only labels to take from peers. With none, every label is taken."""
+
+    def takes(self, label: str) -> bool:
+        """Tell whether the client wants to be taught this label."""
+        return not self.query or label in self.query
 
     @property
     def as_printed(self) -> bool:

@@ -14,9 +14,9 @@ from fktke_flwr.memory.anchors import Anchor, Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.traces import Trace, consolidate
-from fktke_flwr.records import RecordFormat
+from fktke_flwr.records import CLASSIFIER_FILE, RecordFormat
 
-_FORMAT = RecordFormat("fktke memory", version=1)
+_FORMAT = RecordFormat("fktke memory", version=2)
 
 
 class MemoryStore:
@@ -35,7 +35,7 @@ class MemoryStore:
         memory = Memory(
             owner=header["owner"],
             model_id=header["model_id"],
-            rule=Rule(**header["rule"]),
+            rule=Rule(**header["rule"] | {"query": tuple(header["rule"].get("query", ()))}),
             labels=header["labels"],
             claims=claims,
             embeddings=tensors["embeddings"],
@@ -120,9 +120,16 @@ class MemoryStore:
         }
         _FORMAT.write(self.path, header, tensors)
 
+    def absence(self) -> FktkeError:
+        """Return the error that says why the folder has no memory."""
+        folder = self.path.parent
+        if (folder / CLASSIFIER_FILE).is_file():
+            return FktkeError(f"{folder} has no memory: only fktke and fktke-paper keep one")
+        return FktkeError(
+            f"{folder} has no {self.path.name}; after a finished run, name RUN/clients/NAME, or a"
+            " site's store/current"
+        )
+
     def _must_exist(self) -> None:
         if not self.path.is_file():
-            raise FktkeError(
-                f"{self.path.parent} has no {self.path.name}; after a finished run, name"
-                " RUN/clients/NAME, or a site's store/current"
-            )
+            raise self.absence()

@@ -51,6 +51,8 @@ def _public_traces(memory: Memory) -> Iterator[Located]:
     weights = evidence.masked_fill(claims.labels == SILENT, -torch.inf).softmax(dim=1)
     rows = zip(claims.labels.tolist(), claims.confidences.tolist(), weights.tolist(), strict=True)
     for row, (labels, confidences, shares) in enumerate(rows):
+        if memory.rule.query:
+            labels, shares = _within_query(memory, labels, shares)
         for label in sorted(set(labels) - {SILENT}):
             speakers = [column for column, said in enumerate(labels) if said == label]
             names = [claims.clients[column] for column in speakers]
@@ -69,6 +71,23 @@ def _public_traces(memory: Memory) -> Iterator[Located]:
                     belief=belief,
                 )
                 yield Located(row, trace)
+
+
+def _within_query(
+    memory: Memory, labels: list[int], shares: list[float]
+) -> tuple[list[int], list[float]]:
+    """Silence the claims that were not asked for, and give their weight to the client's own.
+
+    So they still speak against a queried label, and for leaving the model's answer alone.
+    """
+    own = memory.claims.clients.index(memory.owner)
+    unasked = [
+        column
+        for column, label in enumerate(labels)
+        if column != own and not memory.rule.takes(memory.labels[label])
+    ]
+    moved = [*shares[:own], shares[own] + sum(shares[at] for at in unasked), *shares[own + 1 :]]
+    return [SILENT if column in unasked else label for column, label in enumerate(labels)], moved
 
 
 def _anchor_traces(memory: Memory) -> Iterator[Located]:

@@ -70,19 +70,28 @@ class Head:
 
     def fitted(self, features: Tensor, labels: Tensor) -> "Head":
         """Return the head after logistic regression, with this one as the prior."""
-        inputs = torch.cat([self.standardise(features), torch.ones(len(features), 1)], dim=1)
-        prior = torch.cat([self.weight, self.bias[:, None]], dim=1)
-        steps = torch.zeros_like(prior, requires_grad=True)
-        optimiser = torch.optim.LBFGS([steps], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+        inputs = self.standardise(features)
+        weight, bias = logistic_regression(inputs, labels, self.weight, self.bias)
+        return replace(self, weight=weight, bias=bias)
 
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            change = _STEP_SCALE * steps
-            misfit = cross_entropy(inputs @ (prior + change).T, labels, reduction="sum")
-            total = (misfit + _WEIGHT_DECAY / 2 * change.square().sum()) / len(labels)
-            total.backward()
-            return total
 
-        optimiser.step(loss)
-        solution = prior + _STEP_SCALE * steps.detach()
-        return replace(self, weight=solution[:, :-1].clone(), bias=solution[:, -1].clone())
+def logistic_regression(
+    unit_features: Tensor, labels: Tensor, prior_weight: Tensor, prior_bias: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias that fit the labels, and stay near the prior ones."""
+    inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
+    prior = torch.cat([prior_weight, prior_bias[:, None]], dim=1)
+    steps = torch.zeros_like(prior, requires_grad=True)
+    optimiser = torch.optim.LBFGS([steps], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        change = _STEP_SCALE * steps
+        misfit = cross_entropy(inputs @ (prior + change).T, labels, reduction="sum")
+        total = (misfit + _WEIGHT_DECAY / 2 * change.square().sum()) / len(labels)
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    solution = prior + _STEP_SCALE * steps.detach()
+    return solution[:, :-1].clone(), solution[:, -1].clone()

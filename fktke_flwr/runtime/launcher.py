@@ -1,12 +1,14 @@
 """Run a federation in Flower's simulation, from start to results."""
 
+import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.actors import Machine, federation_config
-from fktke_flwr.runtime.plan import draw_up_plan
+from fktke_flwr.runtime.plan import Plan, draw_up_plan
 from fktke_flwr.runtime.superlink import private_superlink, write_app
 from fktke_flwr.settings import Settings, parse
 
@@ -27,22 +29,38 @@ def run(
     checked = parse(Settings, settings or {})
     federation, out = Path(federation).resolve(), Path(out).resolve()
     earlier = Path(continue_from).resolve() if continue_from else None
-    plan, _ = draw_up_plan(federation, checked, earlier)  # The server reports the warnings.
-    run_config = {
-        **checked.model_dump(),
-        "federation": str(federation),
-        "out": str(out),
-        "continue_from": str(earlier or ""),
-    }
+    plan, warnings = draw_up_plan(federation, checked, earlier)
     with run_folder.sole_use_of(out):
-        if notice := run_folder.begin(out, plan):
-            progress(notice)
-        progress("starting Flower")
-        with (
-            run_folder.following_progress(out, progress) as show_new_lines,
-            private_superlink(out / run_folder.FLOWER_LOG_FILE) as superlink,
-        ):
-            app = write_app(superlink.scratch / "app", run_config)
-            resources = federation_config(Machine.detect(), len(plan.clients), checked.actors)
-            superlink.wait(superlink.submit(app, run_config, resources), show_new_lines)
+        for warning in warnings:
+            progress(f"warning: {warning}")
+        simulate({out: plan}, out, progress)
         return read_results(out)
+
+
+def simulate(plans: Mapping[Path, Plan], out: Path, progress: Callable[[str], None]) -> None:
+    """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
+    with ExitStack() as stack:
+        followers = []
+        for folder, plan in plans.items():
+            show = progress if folder == out else _prefixing(folder.relative_to(out), progress)
+            if notice := run_folder.begin(folder, plan):
+                show(notice)
+            followers.append(stack.enter_context(run_folder.following_progress(folder, show)))
+
+        def show_new_lines() -> None:
+            for follow in followers:
+                follow()
+
+        progress("starting Flower")
+        superlink = stack.enter_context(private_superlink(out / run_folder.FLOWER_LOG_FILE))
+        run_config = {
+            "planned_runs": json.dumps(list(map(str, plans))),
+            "out": str(superlink.scratch / "running"),
+        }
+        app, first = write_app(superlink.scratch / "app", run_config), next(iter(plans.values()))
+        resources = federation_config(Machine.detect(), len(first.clients), first.settings.actors)
+        superlink.wait(superlink.submit(app, run_config, resources), show_new_lines)
+
+
+def _prefixing(name: Path, progress: Callable[[str], None]) -> Callable[[str], None]:
+    return lambda line: progress(f"{name}: {line}")

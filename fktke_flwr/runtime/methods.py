@@ -1,25 +1,200 @@
-"""The registry of methods."""
+"""The registry of methods. docs/rivals.md describes them, and how their defaults were chosen."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime import server_options
+from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings
+
+if TYPE_CHECKING:
+    from fktke_flwr.runtime.plan import Plan
 
 
-class Method(NamedTuple):
+@dataclass(frozen=True)
+class Method:
     """A client and a strategy. They are named, not imported, so the server loads no torch."""
 
     client: str
+    """`module:Class`, below `fktke_flwr.clients`."""
     strategy: str
-    sends_only_labels: bool
-    """Whether nothing but labels and confidences leaves a client. Sites accept these by default."""
+    """`module:Class`, below `strategies`."""
+    sends: str
+    summary: str
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    exchanges: int | None = None
+    """How many there are, unless the setting `rounds` decides."""
+    options: Callable[["Plan"], Mapping[str, object]] = lambda plan: {}
+    """Gives the strategy's keyword arguments."""
+    needs_text: bool = False
+    needs_one_model: bool = True
+    keeps_memory: bool = False
 
+
+def _variant(method: Method, client: str, summary: str) -> Method:
+    return replace(method, client=client, summary=summary)
+
+
+_FKTKE = Method(
+    "fktke:FktkeClient",
+    "relay:Relay",
+    "labels and confidences",
+    "FKT-KE: remember the peers' labels, and recall them as prompts",
+    needs_text=True,
+    needs_one_model=False,
+    keeps_memory=True,
+)
+_LOCAL = Method(
+    "references:LocalClient",
+    "silence:Silence",
+    "nothing",
+    "train alone",
+    exchanges=0,
+    needs_one_model=False,
+)
+_ENSEMBLE = Method(
+    "ensemble:EnsembleClient",
+    "sharing:Sharing",
+    "weights",
+    "average all local models' probabilities",
+    exchanges=1,
+)
+_QKT = replace(
+    _variant(_ENSEMBLE, "qkt:QktClient", "QKT: distil the queried classes from chosen teachers"),
+    defaults={"epochs": 25},
+)
+_FEDAVG = Method(
+    "fedavg:FedAvgClient",
+    "fedavg:FedAvg",
+    "weights and size",
+    "FedAvg: average the weights, round after round",
+    defaults={"rounds": 100, "optimiser": "sgd", "learning_rate": 0.01},
+)
+_PERADA = Method(
+    "perada:PerAdaClient",
+    "perada:PerAda",
+    "adapter weights",
+    "PerAda: a personal adapter, held near a shared one",
+    defaults={"rounds": 30, "optimiser": "sgd", "learning_rate": 0.01, "mu": 1.0},
+    options=server_options.perada,
+)
+_FEDBOOST = Method(
+    "fedboost:FedBoostClient",
+    "fedboost:FedBoost",
+    "weights, size and gradients",
+    "FedBoost: learn a mixture of the local models, sampling them uniformly",
+    defaults={"rounds": 100, "learning_rate": 0.1},
+    options=server_options.fedboost,
+)
 
 METHODS = {
-    "fktke": Method(
-        "fktke_flwr.clients.fktke:FktkeClient", "strategies.relay:Relay", sends_only_labels=True
+    "fktke": _FKTKE,
+    "fktke-paper": _variant(_FKTKE, "fktke:PaperClient", "FKT-KE exactly as its paper prints it"),
+    "local": _LOCAL,
+    "label-names": replace(
+        _variant(_LOCAL, "references:LabelNameClient", "match texts to the labels' names"),
+        needs_text=True,
     ),
-    "fktke-paper": Method(
-        "fktke_flwr.clients.fktke:PaperClient", "strategies.relay:Relay", sends_only_labels=True
+    "pooled": replace(
+        _variant(_ENSEMBLE, "references:PooledClient", "train on all clients' examples"),
+        sends="its examples",
+    ),
+    "qkt": _QKT,
+    "qkt-light": _variant(_QKT, "qkt:QktLightClient", "QKT with a first phase for any query"),
+    "qkt-probe-first": replace(
+        _variant(_QKT, "qkt:ProbeFirstClient", "QKT in which only chosen teachers travel"),
+        strategy="probe_first:ProbeFirst",
+        sends="answers to noise, weights if chosen",
+        exchanges=2,
+    ),
+    "kd": replace(
+        _variant(_ENSEMBLE, "distillation:KdClient", "distil every class from every peer"),
+        defaults={"epochs": 25},
+    ),
+    "ensemble": _ENSEMBLE,
+    "fedavg": _FEDAVG,
+    "fedavg-once": replace(
+        _variant(_FEDAVG, "fedavg:FedAvgOnceClient", "average the fully trained local models"),
+        exchanges=1,
+    ),
+    "fedavg-finetune": _variant(
+        _FEDAVG, "fedavg:FedAvgFineTuneClient", "FedAvg, then fine-tune at each client"
+    ),
+    "fedprox": replace(
+        _variant(_FEDAVG, "fedavg:FedProxClient", "FedProx: stay near the global weights"),
+        strategy="fedprox:FedProx",
+        defaults={**_FEDAVG.defaults, "mu": 0.01},
+        options=lambda plan: {"mu": plan.settings.mu},
+    ),
+    "moon": replace(
+        _variant(_FEDAVG, "fedavg:MoonClient", "MOON: stay near the global features"),
+        defaults={**_FEDAVG.defaults, "mu": 1.0},
+    ),
+    "pfnm": Method(
+        "pfnm:PfnmClient",
+        "pfnm:Pfnm",
+        "weights and class counts",
+        "PFNM: match and fuse hidden units",
+        defaults={"epochs": 25},
+        exchanges=1,
+        options=server_options.pfnm,
+    ),
+    "clue-style": Method(
+        "clue:ClueClient",
+        "clue:Clue",
+        "class counts, query, some weights",
+        "borrow an expert's significant weights for each queried class",
+        exchanges=1,
+    ),
+    "perada": _PERADA,
+    "perada-global": _variant(_PERADA, "perada:GlobalPerAdaClient", "PerAda's shared adapter"),
+    "fedboost": _FEDBOOST,
+    "fedboost-weighted": replace(
+        _FEDBOOST,
+        summary="FedBoost, sampling the models by their shares",
+        options=lambda plan: server_options.fedboost(plan, weighted=True),
+    ),
+    "fedmd": Method(
+        "fedmd:FedMdClient",
+        "fedmd:FedMd",
+        "logits",
+        "FedMD: learn the mean logits on the public set",
+        defaults={"rounds": 20, "epochs": 4},
+        needs_one_model=False,
+    ),
+    "fedct": Method(
+        "fedct:FedCtClient",
+        "fedct:FedCt",
+        "labels",
+        "FedCT: learn the majority's labels on the public set",
+        defaults={"rounds": 20, "epochs": 1},
+        options=lambda plan: {"least_agreement": plan.settings.fedct_agreement},
+        needs_one_model=False,
+    ),
+    "selective-fd": Method(
+        "selective_fd:SelectiveFdClient",
+        "selective_fd:SelectiveFd",
+        "some probabilities",
+        "Selective-FD: learn from the peers to whom an example is familiar",
+        defaults={"rounds": 20, "epochs": 1},
+        options=lambda plan: {"most_ambiguity": plan.settings.selective_ambiguity},
+        needs_one_model=False,
+    ),
+    "prototypes": Method(
+        "prototypes:PrototypeClient",
+        "prototypes:Prototypes",
+        "class sums and counts",
+        "answer with the nearest class mean",
+        exchanges=1,
+    ),
+    "ridge": Method(
+        "ridge:RidgeClient",
+        "ridge:Ridge",
+        "Gram matrix and class sums",
+        "solve one ridge regression for all",
+        exchanges=1,
+        options=lambda plan: {"penalty": plan.settings.ridge_penalty},
     ),
 }
 
@@ -29,3 +204,21 @@ def find_method(name: str) -> Method:
     if name not in METHODS:
         raise FktkeError(f"unknown strategy {name!r}; the strategies are {', '.join(METHODS)}")
     return METHODS[name]
+
+
+def require_deployable(name: str) -> None:
+    """Refuse a method that real sites cannot run."""
+    if not find_method(name).keeps_memory:
+        raise FktkeError(f"{name} runs only in simulation; sites run fktke and fktke-paper")
+
+
+def with_defaults(settings: Settings, *, images: bool) -> Settings:
+    """Fill in the defaults that depend on the method, or on the kind of data."""
+    method = find_method(settings.strategy)
+    given = settings.model_fields_set
+    changes = {key: value for key, value in method.defaults.items() if key not in given}
+    if method.exchanges is not None:
+        changes["rounds"] = 1
+    if images and settings.backbone == DEFAULT_MODEL:
+        changes["backbone"] = IMAGE_MODELS[0]
+    return settings.model_copy(update=changes)

@@ -1,24 +1,26 @@
 """run.json: what a run is to do, worked out and checked before any model loads."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from fktke_flwr.data.checks import Survey, survey_federation
+from fktke_flwr.data.examples import Examples, read_examples
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
 from fktke_flwr.data.labels import class_count_errors
+from fktke_flwr.data.queries import draw_query
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest
-from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.runtime.fitness import check_federation
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.settings import Settings, SharedSettings
 
 PLAN_FILE = "run.json"
 
-_VERSION = 1
+_VERSION = 2
 
 
 class AnyPlan(BaseModel):
@@ -36,7 +38,8 @@ class AnyPlan(BaseModel):
         """Return what decides the results. A run resumes an unfinished one of equal work."""
         # These are the usual cures for a run that could not finish.
         cures = {"actors", "quorum", "round_timeout"}
-        return self.model_dump(exclude={"settings": cures, "sent_public_set": True})
+        beside = dict.fromkeys(["version", "sent_public_set", "test_digest"], True)
+        return self.model_dump(exclude={"settings": cures, **beside})
 
 
 class Plan(AnyPlan):
@@ -48,41 +51,21 @@ class Plan(AnyPlan):
     continue_from: Path | None
     clients: dict[str, ClientSpec]
     private_digest: str
+    test_digest: str = ""
+
+    def read_public(self) -> Examples:
+        """Read the public set."""
+        return read_examples(self.public_table, self.settings.text_column, None)
 
 
 _Kind = TypeVar("_Kind", bound=AnyPlan)
 
 
-def check_federation(federation: Path, settings: Settings) -> Survey:
-    """Find every problem in a federation's files and in the models that they name."""
-    survey = survey_federation(federation, settings)
-    with survey.noting_errors():
-        find_method(settings.strategy)
-    check_models(survey, settings.encoder)
-    return survey
-
-
-def check_models(survey: Survey, encoder: str) -> None:
-    """Add to the survey what is wrong with the encoder and with its clients' models."""
-    with survey.noting_errors("setting encoder"):
-        find_checkpoint(encoder)
-    users: dict[str, list[ClientSpec]] = {}
-    for spec in survey.specs.values():
-        users.setdefault(spec.model, []).append(spec)
-    for model, specs in users.items():
-        with survey.noting_errors(f"client {', '.join(spec.name for spec in specs)}"):
-            checkpoint = find_checkpoint(model)
-            for spec in specs:
-                with survey.noting_errors(f"client {spec.name}"):
-                    if spec.brought:
-                        map_outputs(checkpoint, list(survey.labels), spec.model_labels)
-
-
 def draw_up_plan(
-    federation: Path, settings: Settings, continue_from: Path | None
+    federation: Path, given: Settings, continue_from: Path | None
 ) -> tuple[Plan, list[str]]:
     """Return the plan and the warnings, or raise with all that makes the run impossible."""
-    survey = check_federation(federation, settings)
+    survey, settings = check_federation(federation, given)
     if survey.errors:
         raise FktkeError("\n".join(survey.errors))
     labels = survey.labels
@@ -90,16 +73,24 @@ def draw_up_plan(
         labels = _continued_labels(labels, settings, continue_from)
     public_table = find_table(federation, "public")
     assert public_table, "the survey has read it"
+    held = {name: examples.labels for name, examples in survey.clients.items()}
+    clients = {
+        name: replace(
+            spec, query=spec.query or draw_query(name, held, settings.queries, settings.seed)
+        )
+        for name, spec in survey.specs.items()
+    }
     plan = Plan(
         settings=settings,
         public_table=public_table,
         test_table=find_table(federation, "test"),
         continue_from=continue_from,
         labels=labels,
-        clients=survey.specs,
+        clients=clients,
         public_size=len(survey.public),
         fingerprint=exchange_fingerprint(survey.public.texts, labels),
         private_digest=digest([(one.texts, one.labels) for one in survey.clients.values()]),
+        test_digest=digest(survey.test.texts, survey.test.labels),
     )
     return plan, survey.warnings
 
@@ -120,6 +111,8 @@ def _continued_labels(
     labels: dict[str, str], settings: Settings, earlier_run: Path
 ) -> dict[str, str]:
     """Keep the earlier labels, in their order, since memories still speak of them."""
+    if not find_method(settings.strategy).keeps_memory:
+        raise FktkeError(f"{settings.strategy} keeps no memory, so it cannot continue from a run")
     earlier = read_plan(earlier_run, Plan)
     if not (earlier_run / RESULTS_FILE).exists():
         raise FktkeError(f"{earlier_run} did not finish; run it again before continuing from it")

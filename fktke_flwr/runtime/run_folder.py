@@ -51,6 +51,15 @@ def begin(run_folder: Path, plan: AnyPlan) -> str | None:
     return notice
 
 
+def is_done(run_folder: Path, plan: Plan) -> bool:
+    """Tell whether the folder holds this very plan's results, on the same test set."""
+    with suppress(FktkeError):
+        held = read_plan(run_folder, Plan)
+        is_same = (held.work(), held.test_digest) == (plan.work(), plan.test_digest)
+        return is_same and (run_folder / RESULTS_FILE).exists()
+    return False
+
+
 def demo_federation(run_folder: Path) -> Path:
     """Return the demo's federation, which is written into the run's folder on first use."""
     folder = run_folder / "federation"
@@ -96,10 +105,10 @@ def sole_use_of(folder: Path) -> Iterator[None]:
 def _is_unfinished(run_folder: Path, plan: AnyPlan) -> bool:
     """Tell whether the folder's run has the same work, and a client for which it is not done."""
     with suppress(FktkeError, ValueError):
-        is_done = (run_folder / RESULTS_FILE).exists() and not read_results(run_folder).get(
+        has_ended = (run_folder / RESULTS_FILE).exists() and not read_results(run_folder).get(
             "left_out"
         )
-        return not is_done and read_plan(run_folder, type(plan)).work() == plan.work()
+        return not has_ended and read_plan(run_folder, type(plan)).work() == plan.work()
     return False
 
 

@@ -12,6 +12,7 @@ from fktke_flwr.evaluation.results import results_table, write_results
 from fktke_flwr.phrases import counted
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.audit import AuditLog
+from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.runtime.plan import AnyPlan
 from strategies.broadcast import Broadcast
 from strategies.roster import Roster
@@ -39,6 +40,12 @@ class RunLog:
         step = f"round {number} of {self._settings.rounds}"
         run_folder.report(self._folder, f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
 
+    def answered(self, number: int, steps: int, clients: int) -> None:
+        """Report a step, and of a long run every tenth part."""
+        if number == steps or number % max(1, steps // 10) == 0:
+            answered = f"{counted(clients, 'client')} answered"
+            run_folder.report(self._folder, f"step {number} of {steps}: {answered}")
+
     def left_out(self, step: str, causes: Mapping[str, str]) -> None:
         """Name each client now, and again in the results."""
         for name, cause in causes.items():
@@ -48,12 +55,13 @@ class RunLog:
     def finished(self, roster: Roster, metrics: Mapping[str, Mapping[str, Scalar]]) -> None:
         """Write the results."""
         seconds = round(time.monotonic() - self._started, 1)
+        exchanges = find_method(self._settings.strategy).exchanges
         clients = {
             name: {
                 **self._scores_of(name, metrics.get(name, {})),
                 "bytes_up": roster.bytes_up[name],
                 "bytes_down": roster.bytes_down[name],
-                "rounds": self._settings.rounds,
+                "rounds": self._settings.rounds if exchanges is None else exchanges,
                 "seconds": seconds,
             }
             for name in roster.names

@@ -28,7 +28,7 @@ class Seat(NumPyClient, ABC):
         """Answer a round's instruction."""
         try:
             with self._site(config) as site:
-                arrays, count, metrics = _client(site).fit(parameters, config)
+                arrays, count, metrics = client_for(site).fit(parameters, config)
         except Exception as error:
             arrays, count, metrics = [], 0, {"failure": self._cause(error)}
         return arrays, count, self._outgoing(config, arrays, metrics)
@@ -39,7 +39,7 @@ class Seat(NumPyClient, ABC):
         """Take the final delivery."""
         try:
             with self._site(config) as site:
-                loss, count, metrics = _client(site).evaluate(parameters, config)
+                loss, count, metrics = client_for(site).evaluate(parameters, config)
                 metrics |= self._scores_to_share(site)
         except Exception as error:
             loss, count, metrics = 0.0, 0, {"failure": self._cause(error)}
@@ -63,6 +63,8 @@ class Seat(NumPyClient, ABC):
         return {}
 
 
-def _client(site: "Site") -> NumPyClient:
-    client: NumPyClient = resolve_name(find_method(site.settings.strategy).client)(site)
+def client_for(site: "Site") -> NumPyClient:
+    """Return the client of the run's method."""
+    method = find_method(site.settings.strategy)
+    client: NumPyClient = resolve_name(f"fktke_flwr.clients.{method.client}")(site)
     return client

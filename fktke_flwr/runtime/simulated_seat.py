@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import ray
 from flwr.common import NDArrays, Scalar
 
-from fktke_flwr.data.examples import read_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.plan import Plan, read_plan
@@ -39,7 +38,7 @@ class SimulatedSeat(Seat):
             spec=plan.clients[name],
             settings=plan.settings,
             labels=plan.labels,
-            public=read_examples(plan.public_table, plan.settings.text_column, None).texts,
+            read_public=plan.read_public,
             test_table=plan.test_table,
             folder=run_folder.client_folder(self._folder, name),
             earlier_folder=earlier if earlier and earlier.is_dir() else None,

@@ -10,9 +10,10 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fktke_flwr import limits
+from fktke_flwr.data.inputs import check_texts
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
-from fktke_flwr.predictor import Predictor, check_texts
+from fktke_flwr.predictor import Predictor
 from fktke_flwr.serving.batching import Batcher
 
 
@@ -25,6 +26,10 @@ class _Question(BaseModel):
 
 def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
     """Return the application that serves `predictor`."""
+    if predictor.takes_images:
+        raise FktkeError(
+            "serving needs text, and this classifier takes images; use `fktke predict`"
+        )
     batcher = Batcher(predictor.explain, limits.REQUEST_TEXTS)
 
     @asynccontextmanager

@@ -1,30 +1,17 @@
 """The commands, called in this process. Those that start Flower are in tests/runtime."""
 
 import json
-import sys
 import tracemalloc
 
 import pytest
 
 import fktke_flwr
-from fktke_flwr.cli import main
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.data.streams import stream_texts, vet_texts
 from tests import support
 from tests.support import TINY_OPTIONS, csv_rows
 
 TRACE_COLUMNS = ["recalled_label", "source_text", "peers", "similarity", "strength", "resonance"]
-
-
-@pytest.fixture
-def fktke(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fktke", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_predict_explains_each_row_in_order(fktke, client, shared_federation):
@@ -120,6 +107,9 @@ def test_check_finds_a_brought_model_whose_outputs_have_no_label(fktke, federati
         (["--set", "rounds"], "KEY=VALUE"),
         (["--seed", "1", "--set", "seed=2"], "given twice"),
         (["--strategy", "magic"], "unknown strategy 'magic'"),
+        (["--set", "participation=10"], "setting participation='10'"),
+        (["--strategy=qkt", "--set=finetune_epochs=1"], "qkt trains a network of its own"),
+        (["--strategy=qkt", "--continue-from=old"], "qkt keeps no memory"),
     ],
 )
 def test_a_bad_setting_stops_the_run_before_it_writes(fktke, federation, tmp_path, options, cause):

@@ -136,3 +136,12 @@ def test_a_description_is_remembered_as_a_trace(federation, tmp_path):
     teach(make_site(tmp_path / "east", federation, "east"))
     [trace] = fktke_flwr.load(tmp_path / "east").traces("care in labour")
     assert (trace.origin, trace.label) == ("description", "birth")
+
+
+def test_a_client_that_asks_for_one_class_learns_that_and_changes_no_other_answer(
+    federation, tmp_path
+):
+    (federation / "clients" / "east.toml").write_text('query = "birth"')
+    assert teach(make_site(tmp_path, federation, "east"))["query_gain"] > 0.6
+    answers = fktke_flwr.load(tmp_path).explain(held_out().texts)
+    assert {one.label for one in answers if one.label != one.own_label} == {"birth"}

@@ -101,7 +101,7 @@ def test_a_lone_column_keeps_its_unquoted_commas(tmp_path):
         ("t.jsonl", b'{"text": "a", "label": ["b", "c"]}\n', "a cell holds a list"),
         ("t.xlsx", b"text,label\n", "not a zip file"),
         ("t.parquet", b"text,label\n", "[Pp]arquet"),
-        ("t.pdf", b"", "cannot read this kind of file"),
+        ("t.pdf", b"", "cannot read texts from this file"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, cause):

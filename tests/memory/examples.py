@@ -18,8 +18,9 @@ def embed(texts):
     return normalize(torch.cat([torch.empty(0, WIDTH), *rows]))
 
 
-def blank(strategy="fktke", weights=(1.0, 1.0, 0.03), labels=LABELS):
-    return Memory.blank("me", "model", Rule(strategy, *weights), labels, Anchors([], embed([])))
+def blank(strategy="fktke", weights=(1.0, 1.0, 0.03), labels=LABELS, query=()):
+    rule = Rule(strategy, *weights, query)
+    return Memory.blank("me", "model", rule, labels, Anchors([], embed([])))
 
 
 def told(memory, said, first=0):

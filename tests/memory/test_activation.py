@@ -75,3 +75,19 @@ def test_the_latest_correction_beats_every_peer(strategy):
 def test_an_empty_memory_leaves_the_model_alone():
     alone = told(blank("fktke-paper"), SAID).forgetting("ann").forgetting("bob")
     assert recall(alone, "t0").trace is None
+
+
+@pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])
+def test_a_query_takes_only_its_own_classes_from_peers(strategy):
+    memory = told(blank(strategy, query=("blue",)), SAID)
+    assert {trace.label for _, trace in consolidate(memory) if trace.peers} == {"blue"}
+    assert recall(memory, "t1").trace.label == "blue"
+    recalls = [recall(memory, f"t{row}", own_label=1) for row in range(20)]
+    assert {one.trace.label for one in recalls if one.trace} == {"blue"}
+
+
+def test_a_claim_outside_the_query_still_outvotes_a_weak_one_inside_it():
+    said = {"me": [(0, 0.1)], "ann": [(2, 0.4)], "bob": [(1, 0.9)]}
+    memory = told(blank(query=("blue",)), said)
+    assert recall(memory, "t0").trace is None
+    assert recall(memory.forgetting("bob"), "t0").trace.label == "blue"

@@ -77,9 +77,9 @@ def test_a_damaged_memory_is_refused_by_name(store, damage):
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    RecordFormat("fktke memory", version=2).write(store.path, {}, {})
+    RecordFormat("fktke memory", version=3).write(store.path, {}, {})
     written = store.path.read_bytes()
-    with pytest.raises(FktkeError, match="format version 2, which is newer"):
+    with pytest.raises(FktkeError, match="format version 3, which is newer"):
         store.forget("peer0")
     assert store.path.read_bytes() == written
 
@@ -87,3 +87,13 @@ def test_a_newer_format_is_refused_and_left_alone(store):
 def test_an_unknown_trace_is_refused(store):
     with pytest.raises(FktkeError, match="no trace 'abc'"):
         store.delete_trace("abc")
+
+
+def test_a_memory_of_format_1_opens_with_no_query(tmp_path):
+    store = MemoryStore(tmp_path)
+    store.replace(lambda: told(blank(query=("green",)), {"me": [(0, 0.1)], "ann": [(2, 0.9)]}))
+    assert store.read()[0].rule.query == ("green",)
+    header, tensors = RecordFormat("fktke memory", version=2).read(store.path)
+    del header["rule"]["query"]
+    RecordFormat("fktke memory", version=1).write(store.path, header, tensors)
+    assert [trace.label for trace in store.traces("", None, "ann")] == ["blue"]

@@ -14,8 +14,9 @@ import fktke_flwr
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.runtime.actors import Machine, federation_config
+from fktke_flwr.runtime.methods import METHODS
 from fktke_flwr.runtime.superlink import COMPONENTS, private_superlink, write_app
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import AUTO_SETTINGS, Settings
 from tests.support import HOLDINGS, ROOT, TINY_SETTINGS, held_out
 
 
@@ -101,7 +102,9 @@ def test_flwr_run_in_the_project_runs_the_paper_on_two_nodes(
 def test_the_project_declares_the_defaults_and_components_of_the_code():
     app = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     places = {"federation": "", "out": "runs/flwr", "continue_from": ""}
-    assert app["config"] == places | Settings().model_dump(exclude={"actors"})
+    by_method = dict.fromkeys(AUTO_SETTINGS, "auto")
+    assert app["config"] == places | Settings().model_dump(exclude={"actors"}) | by_method
+    assert {key for method in METHODS.values() for key in method.defaults} <= set(by_method)
     assert app["components"] == COMPONENTS
 
 

@@ -5,7 +5,7 @@ import pytest
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import RivalSettings, Settings
 from tests.support import TINY_SETTINGS
 
 
@@ -56,7 +56,7 @@ def test_only_a_finished_run_of_the_same_kind_can_be_continued(federation, begun
 
 
 def test_a_newer_plan_is_refused(begun):
-    (begun / "run.json").write_text(json.dumps({"version": 2}))
+    (begun / "run.json").write_text(json.dumps({"version": 3}))
     with pytest.raises(FktkeError, match="newer format"):
         read_plan(begun, Plan)
 
@@ -66,3 +66,14 @@ def test_a_folder_takes_one_run_at_a_time(tmp_path):
         run_folder.sole_use_of(tmp_path).__enter__()
     with run_folder.sole_use_of(tmp_path):
         assert (tmp_path / ".run.lock").exists()
+
+
+def test_a_plan_of_format_1_is_read_and_resumed(federation, begun):
+    content = json.loads((begun / "run.json").read_text())
+    for key in [*RivalSettings.model_fields, "queries", "participation"]:
+        del content["settings"][key]
+    for spec in content["clients"].values():
+        del spec["query"]
+    del content["test_digest"]
+    (begun / "run.json").write_text(json.dumps(content | {"version": 1}))
+    assert "resuming" in run_folder.begin(begun, plan_of(federation))

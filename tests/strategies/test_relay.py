@@ -96,3 +96,14 @@ def test_a_claim_survives_the_wire(label_count, confidence):
     received = Broadcast.decode(sent.arrays, (1,), label_count)
     assert received.labels[0] == label_count - 1
     assert abs(received.confidences[0] - confidence) <= 0.5 / 255 + 1e-9
+
+
+def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, nodes):
+    roster = SimulatedRoster(["a", "b", "c"], participation=0.6)
+    relay = Relay(roster, Exchange(1, 2, 3, "same"), log)
+    asked = [ins.config["client"] for _, ins in relay.configure_fit(1, None, nodes)]
+    assert len(asked) == 2
+    relay.aggregate_fit(1, list(map(reply, asked)), [])
+    for _, ins in relay.configure_evaluate(1, None, nodes):
+        [one] = unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)
+        assert one.peers == [name for name in asked if name != ins.config["client"]]

@@ -12,7 +12,7 @@ from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.deployment import keys
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.deployment.protocol import DeployedPlan, check_site_name
-from fktke_flwr.runtime.methods import find_method
+from fktke_flwr.runtime.methods import require_deployable
 from fktke_flwr.runtime.superlink import SuperLink, superlink_at, write_app
 from fktke_flwr.settings import DeployedSettings, parse
 
@@ -105,7 +105,7 @@ def _draw_up_plan(
     coordinator: Coordinator, changes: Mapping[str, object], send_public_set: bool
 ) -> DeployedPlan:
     settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
-    find_method(settings.strategy)
+    require_deployable(settings.strategy)
     public_set, sites = coordinator.public_set(), coordinator.sites()
     require_a_text_per_round(settings.rounds, len(public_set.texts))
     authenticates = coordinator.config.authentication

@@ -18,7 +18,7 @@ from fktke_flwr.runtime.deployment import keys, protocol
 from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.runtime.environment import is_listening
 from fktke_flwr.runtime.locks import lock_or_refuse
-from fktke_flwr.runtime.methods import find_method
+from fktke_flwr.runtime.methods import require_deployable
 from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
 
 CONFIG_FILE = "coordinator.toml"
@@ -50,7 +50,7 @@ class Coordinator:
     def __post_init__(self) -> None:
         if self.config.authentication and not self.config.tls:
             raise FktkeError("Flower authenticates only over TLS; switch both off, or neither")
-        find_method(self.config.settings.strategy)
+        require_deployable(self.config.settings.strategy)
 
     @classmethod
     def open(cls, folder: Path) -> "Coordinator":
@@ -135,11 +135,13 @@ class _Register(protocol.Document):
 
 
 def _read_public_set(table: str | Path, text_column: str, label_file: Path) -> PublicSet:
-    texts = read_examples(table, text_column, None, most_rows=limits.PUBLIC_TEXTS).texts
+    public = read_examples(table, text_column, None, most_rows=limits.PUBLIC_TEXTS)
+    if public.images:
+        raise FktkeError(f"{table} holds images, and a deployment needs text")
     labels = read_label_file(label_file)
     if errors := class_count_errors(labels):
         raise FktkeError(f"{label_file}: {errors[0]}")
-    return PublicSet(texts=texts, labels=labels)
+    return PublicSet(texts=public.texts, labels=labels)
 
 
 def _everywhere_unless_local(address: str) -> str:

@@ -14,8 +14,8 @@ from fktke_flwr.files import make_private_folder, write_atomically
 from fktke_flwr.runtime.deployment import keys, protocol
 from fktke_flwr.runtime.deployment.coordinator import INVITATION_FILE
 from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet
-from fktke_flwr.runtime.methods import METHODS, find_method
-from fktke_flwr.runtime.plan import check_models
+from fktke_flwr.runtime.fitness import check_models
+from fktke_flwr.runtime.methods import METHODS, require_deployable
 from fktke_flwr.settings import (
     ClientSettings,
     Device,
@@ -45,7 +45,7 @@ class SiteConfig(ClientSettings):
     store: str = Field(default="store", min_length=1)
     device: Device = "auto"
     precision: Precision = "auto"
-    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.sends_only_labels)
+    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.keeps_memory)
     share_scores: bool = False
     accept_public_sets: bool = False
 
@@ -86,7 +86,7 @@ class SiteFolder:
 
     def write_config(self, path: Path) -> None:
         """Write the configuration. An empty table would swallow the lines that are added later."""
-        values = {key: value for key, value in self.config if value not in (None, {})}
+        values = {key: value for key, value in self.config if value not in (None, {}, ())}
         write_atomically(path, tomli_w.dumps(values).encode())
 
     @property
@@ -127,7 +127,7 @@ class SiteFolder:
         check_models(survey, self._encoder)
         for strategy in self.config.strategies:
             with survey.noting_errors("setting strategies"):
-                find_method(strategy)
+                require_deployable(strategy)
         if survey.errors:
             raise FktkeError("\n".join(survey.errors))
         return survey.warnings

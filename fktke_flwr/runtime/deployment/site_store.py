@@ -15,6 +15,7 @@ from filelock import FileLock
 
 from fktke_flwr.clients.preparation import planned_id, prepare
 from fktke_flwr.clients.site import Site
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.runtime.deployment.protocol import PublicSet
@@ -44,7 +45,7 @@ def working_site(
             spec=home.spec,
             settings=home.settings(shared),
             labels=public_set.labels,
-            public=public_set.texts,
+            read_public=lambda: Examples(public_set.texts),
             test_table=home.test_table,
             folder=store,
             earlier_folder=(store / _CURRENT).resolve() if (store / _CURRENT).exists() else None,

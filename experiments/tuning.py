@@ -1,0 +1,94 @@
+"""The sweeps behind the rivals' defaults: `python -m experiments.tuning OUT FED... [--only NAME]`.
+
+They are scored on a fifth of the clients' own examples. No test table has a part in them.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import typer
+
+from experiments import derived
+from fktke_flwr.cli.progress import stopwatch
+from fktke_flwr.data.federation import holds_images
+from fktke_flwr.runtime.comparison import compare
+
+Grid = dict[str, Sequence[object]]
+
+_CO_TRAINING = ("fedmd", "fedct", "selective-fd")
+_SINGLE: Grid = {"queries": ["single"]}
+_RATE = "learning_rate"
+_ADAM: Grid = {"optimiser": ["adam"], _RATE: [3e-4, 1e-3, 3e-3]}
+_SGD: Grid = {"optimiser": ["sgd"], _RATE: [0.003, 0.01, 0.03]}
+_BRIEF: Grid = {"rounds": [3]}
+_DISTIL: Grid = _SINGLE | {_RATE: [1e-3, 3e-3, 1e-2], "distillation_weight": [0.3, 1, 3]}
+_FUSE: Grid = {_RATE: [1e-3, 1e-2], "pfnm_variance": [0.01, 0.1, 1]}
+
+TEXT_GRIDS: list[tuple[str, Grid]] = [
+    ("qkt", _DISTIL),
+    ("qkt", _SINGLE | {_RATE: [0.03], "distillation_weight": [0.3]}),
+    ("kd", _DISTIL),
+    ("ridge", {"ridge_penalty": [0.01, 100, 1000]}),
+    ("pfnm", _FUSE),
+    ("fedavg", {"rounds": [20], _RATE: [0.003, 0.01, 0.03, 0.1]}),
+    ("fedavg", {"rounds": [20], "optimiser": ["adam"], _RATE: [1e-3]}),
+    ("fedprox", {"rounds": [20], _RATE: [0.01], "mu": [0.001, 0.01, 0.1]}),
+    ("moon", {"rounds": [20], _RATE: [0.01, 0.03], "mu": [0.1, 1]}),
+    ("perada", {"rounds": [10], _RATE: [0.01, 0.03], "mu": [0.1, 1]}),
+    ("fedboost", {"rounds": [20], _RATE: [0.01, 0.1, 1]}),
+    *product(_CO_TRAINING, [_ADAM, _SGD]),
+]
+IMAGE_GRIDS: list[tuple[str, Grid]] = [
+    ("local", {"local_learning_rate": [1e-4, 3e-4, 1e-3, 3e-3]}),
+    ("qkt", _SINGLE | {_RATE: [1e-3, 3e-3], "distillation_weight": [0.3, 1]}),
+    ("qkt", _SINGLE | {_RATE: [1e-3], "distillation_weight": [1], "qkt_noise": ["white"]}),
+    ("kd", _SINGLE | {_RATE: [1e-3, 3e-3], "distillation_weight": [0.3, 1]}),
+    ("ridge", {"ridge_penalty": [0.01, 100, 1000]}),
+    ("pfnm", _FUSE),
+    ("perada", {"rounds": [10], _RATE: [0.003, 0.01], "mu": [1]}),
+    ("fedavg", {"rounds": [10], **_SGD}),
+    *product(_CO_TRAINING, [_BRIEF | _ADAM | {_RATE: [1e-3]}, _BRIEF | _SGD | {_RATE: [0.01]}]),
+]
+
+
+def main(
+    out: Path, federations: list[Path], only: Annotated[list[str] | None, typer.Option()] = None
+) -> None:
+    """Sweep on federations of one kind, and print a Markdown table."""
+    grids = IMAGE_GRIDS if holds_images(federations[0], "text") else TEXT_GRIDS
+    entries = {
+        ":".join([strategy, *(f"{key}={value}" for key, value in settings.items())]): {
+            "strategy": strategy,
+            **settings,
+        }
+        for strategy, grid in grids
+        if not only or strategy in only
+        for settings in (dict(zip(grid, row, strict=True)) for row in product(*grid.values()))
+    }
+    columns = [_sweep(federation, out / federation.name, entries) for federation in federations]
+    headings = ["settings", *(federation.name for federation in federations), "mean"]
+    print(f"| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
+    for name in entries:
+        scores = [column[name] for column in columns]
+        print(f"| {name} | {' | '.join(f'{100 * one:.1f}' for one in [*scores, fmean(scores)])} |")
+
+
+def _sweep(
+    federation: Path, folder: Path, entries: dict[str, dict[str, object]]
+) -> dict[str, float]:
+    """Return each entry's accuracy: under a query QKT's average, and otherwise on all classes."""
+    validation = folder / "federation"
+    if not validation.exists():
+        derived.with_validation_as_test(federation, validation)
+    scores = {}
+    for name, [run] in compare(validation, folder, entries, [0], stopwatch()).items():
+        key = "average_accuracy_after" if "queries" in entries[name] else "accuracy_after"
+        scores[name] = run["summary"][key] or 0.0
+    return scores
+
+
+if __name__ == "__main__":
+    typer.run(main)

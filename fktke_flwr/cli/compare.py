@@ -1,0 +1,66 @@
+"""`fktke compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fktke_flwr.cli.options import Assignments, Federation, read_settings
+from fktke_flwr.cli.output import print_table
+from fktke_flwr.cli.progress import remark, running
+from fktke_flwr.errors import FktkeError
+
+
+def compare(
+    federation: Federation,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Each run goes to DIR/NAME.")],
+    strategies: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME,NAME,...",
+            help="See `fktke strategies`. NAME:KEY=VALUE gives one of them a setting of its own.",
+        ),
+    ],
+    seeds: Annotated[
+        str | None, typer.Option("--seeds", "--seed", metavar="S,S,...", help="0 by default.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run several strategies on one federation, and show them side by side.
+
+    The same command resumes, and runs nothing again that has finished.
+    """
+    from fktke_flwr.evaluation.comparison import comparison_table
+    from fktke_flwr.runtime import comparison
+    from fktke_flwr.runtime.methods import METHODS
+
+    common = read_settings(assignments, seed=seeds)
+    if "strategy" in common:
+        raise FktkeError("name the strategies with --strategies, not with --set")
+    entries = {entry: common | _own_settings(entry) for entry in _listed(strategies, "strategy")}
+    numbers = list(map(_seed, _listed(str(common.get("seed", 0)), "seed")))
+    with running() as progress:
+        results = comparison.compare(federation, out, entries, numbers, progress)
+    print_table(comparison_table(results, {name: one.sends for name, one in METHODS.items()}))
+    remark(f"Each run is in {out / 'NAME'}. Bytes are one client's, up and down.")
+
+
+def _listed(text: str, noun: str) -> list[str]:
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not items:
+        raise FktkeError(f"name at least one {noun}")
+    return list(dict.fromkeys(items))
+
+
+def _own_settings(entry: str) -> dict[str, object]:
+    strategy, *assignments = entry.split(":")
+    settings = read_settings(assignments, strategy=strategy)
+    if "seed" in settings:
+        raise FktkeError(f"{entry}: all strategies get the same seeds; give them with --seeds")
+    return settings
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise FktkeError(f"the seed {text!r} is no whole number; write them as --seeds 0,1,2")
+    return int(text)

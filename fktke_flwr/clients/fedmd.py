@@ -1,0 +1,22 @@
+"""FedMD's client (Li and Wang, 2019)."""
+
+import torch
+from flwr.common import NDArrays
+from torch import Tensor
+from torch.nn.functional import l1_loss
+
+from fktke_flwr.clients.cotraining import CoTrainingClient
+from fktke_flwr.models.networks import Network
+
+
+class FedMdClient(CoTrainingClient):
+    """It sends logits. It digests their mean for one epoch, and then revisits its own examples."""
+
+    def _claims(self, logits: Tensor, rows: Tensor) -> NDArrays:
+        return [logits.numpy()]
+
+    def _learn(self, network: Network, inputs: Tensor, consensus: NDArrays, number: int) -> None:
+        [mean] = map(torch.tensor, consensus)
+        recipe = self._learner.recipe(("digest", number), epochs=1)
+        recipe.train(network, lambda rows: l1_loss(network(inputs[rows]), mean[rows]), len(inputs))
+        self._revisit(network, number)

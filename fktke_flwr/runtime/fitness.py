@@ -1,0 +1,64 @@
+"""Whether a federation's data and models suit a method, found out with no model loaded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fktke_flwr.data.checks import Survey, require_a_text_per_round, survey_federation
+from fktke_flwr.data.federation import ClientSpec, holds_images
+from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.phrases import name_some
+from fktke_flwr.runtime.methods import METHODS, find_method, with_defaults
+from fktke_flwr.settings import IMAGE_MODELS, Settings
+
+
+def check_federation(federation: Path, given: Settings) -> tuple[Survey, Settings]:
+    """Find every problem in a federation, and return the settings with their defaults too."""
+    images = holds_images(federation, given.text_column)
+    settings = with_defaults(given, images=images)
+    method, survey = find_method(settings.strategy), survey_federation(federation, settings)
+    survey.errors += _misfits(survey, settings.strategy, images)
+    if method.keeps_memory and survey.public:
+        with survey.noting_errors():
+            require_a_text_per_round(settings.rounds, len(survey.public))
+    if not images:
+        check_models(survey, settings.encoder if method.keeps_memory else None)
+    return survey, settings
+
+
+def check_models(survey: Survey, encoder: str | None) -> None:
+    """Add to the survey what is wrong with the encoder and with its clients' text models."""
+    if encoder:
+        with survey.noting_errors("setting encoder"):
+            find_checkpoint(encoder)
+    users: dict[str, list[ClientSpec]] = {}
+    for spec in survey.specs.values():
+        users.setdefault(spec.model, []).append(spec)
+    for model, specs in users.items():
+        names = ", ".join(spec.name for spec in specs)
+        if model in IMAGE_MODELS:
+            survey.errors.append(f"client {names}: {model} takes images, and the data is text")
+            continue
+        with survey.noting_errors(f"client {names}"):
+            checkpoint = find_checkpoint(model)
+            for spec in specs:
+                with survey.noting_errors(f"client {spec.name}"):
+                    if spec.brought:
+                        map_outputs(checkpoint, list(survey.labels), spec.model_labels)
+
+
+def _misfits(survey: Survey, strategy: str, images: bool) -> Iterator[str]:
+    method, specs = find_method(strategy), survey.specs.values()
+    models = sorted({spec.model for spec in specs})
+    if images and method.needs_text:
+        others = ", ".join(name for name, other in METHODS.items() if not other.needs_text)
+        yield f"{strategy} needs text, and this federation has images; for those use {others}"
+    if images and (strays := [model for model in models if model not in IMAGE_MODELS]):
+        yield f"for images the backbone is {' or '.join(IMAGE_MODELS)}, not {name_some(strays)}"
+    if method.needs_one_model and len(models) > 1:
+        yield f"{strategy} needs the same backbone at every client, and has {name_some(models)}"
+    changed = [spec.name for spec in specs if spec.brought or spec.finetune_epochs]
+    if changed and not method.keeps_memory:
+        yield (
+            f"client {', '.join(changed)}: only fktke and fktke-paper take `model` or"
+            f" `finetune_epochs`; {strategy} trains a network of its own"
+        )

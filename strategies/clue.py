@@ -1,0 +1,57 @@
+"""The CLUE-style server: for each queried class, find the peer with the most examples of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from flwr.common import NDArrays
+
+from strategies.roster import Roster
+from strategies.rounds import Exchange, Log, Message, Replies, Rounds, arrays_of
+
+SURVEY_STEP = 1
+
+
+class Clue(Rounds):
+    """First every client sends its class counts and its query, then the experts their weights."""
+
+    def __init__(self, roster: Roster, exchange: Exchange, log: Log):
+        super().__init__(roster, exchange, log)
+        self._experts: dict[str, dict[int, str]] = {}
+        """For each client, the expert on each class that it asked for."""
+        self._excerpts: dict[tuple[str, int], NDArrays] = {}
+
+    @property
+    def steps(self) -> int:
+        """How many rounds Flower has to run."""
+        return SURVEY_STEP + 1
+
+    def _asked(self, number: int) -> Sequence[str]:
+        return [name for name in self._roster.names if number == SURVEY_STEP or self._owed(name)]
+
+    def _message(self, name: str, number: int) -> Message:
+        return [] if number == SURVEY_STEP else [np.array(self._owed(name), np.uint16)], {}
+
+    def _take(self, number: int, replies: Replies) -> None:
+        sent = arrays_of(replies)
+        if number == SURVEY_STEP:
+            counts = {name: sent[name][0] for name in self._roster.participants(number)}
+            self._experts = {name: _experts(name, sent[name][1], counts) for name in sent}
+            return
+        for name, (indices, values) in sent.items():
+            for row, label in enumerate(self._owed(name)):
+                self._excerpts[name, label] = [indices[row], values[row]]
+
+    def _delivery(self, name: str) -> Message:
+        experts = self._experts[name]
+        parts = [part for label, peer in experts.items() for part in self._excerpts[peer, label]]
+        return [np.array(list(experts), np.uint16), *parts], {}
+
+    def _owed(self, name: str) -> list[int]:
+        pairs = (pair for experts in self._experts.values() for pair in experts.items())
+        return sorted({label for label, expert in pairs if expert == name})
+
+
+def _experts(student: str, query: np.ndarray, counts: dict[str, np.ndarray]) -> dict[int, str]:
+    peers = [name for name in counts if name != student]
+    table = np.stack([counts[peer] for peer in peers])
+    return {int(label): peers[table[:, label].argmax()] for label in query if table[:, label].any()}

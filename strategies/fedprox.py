@@ -1,0 +1,36 @@
+"""FedProx's server (Li et al., 2020)."""
+
+from flwr.common import FitIns, Parameters, Scalar
+from flwr.server import ClientManager, strategy
+from flwr.server.client_proxy import ClientProxy
+
+from strategies.fedavg import FedAvg
+from strategies.roster import Roster
+from strategies.rounds import Exchange, Log, Message
+
+
+class FedProx(FedAvg):
+    """Flower's own FedProx tells the clients how near to stay to the global model."""
+
+    def __init__(self, roster: Roster, exchange: Exchange, log: Log, *, mu: float):
+        super().__init__(roster, exchange, log)
+        self._flower = strategy.FedProx(
+            proximal_mu=mu,
+            fraction_fit=0,
+            min_fit_clients=1,
+            min_evaluate_clients=1,
+            min_available_clients=1,
+            fit_metrics_aggregation_fn=lambda _: {},
+        )
+        self._config: dict[str, Scalar] = {}
+
+    def configure_fit(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, FitIns]]:
+        """Have Flower word one instruction, and address it to the roster's clients."""
+        [(_, instruction)] = self._flower.configure_fit(server_round, parameters, client_manager)
+        self._config = instruction.config
+        return super().configure_fit(server_round, parameters, client_manager)
+
+    def _message(self, name: str, number: int) -> Message:
+        return self._result, self._config

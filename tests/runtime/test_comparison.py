@@ -1,0 +1,130 @@
+"""Every rival through Flower, on texts and on images."""
+
+import numpy as np
+import pytest
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.runtime.comparison import compare
+from fktke_flwr.runtime.methods import METHODS
+from tests import support
+from tests.support import HOLDINGS, IMAGE_SETTINGS, TINY_OPTIONS, csv_rows, fktke, held_out
+
+RIVALS = [name for name, method in METHODS.items() if not method.keeps_memory]
+# The same work under another name, after all the others have run and filled the cache.
+REPEATED = {name: f"{name}:actors=0" for name in ("moon", "qkt", "fedboost-weighted", "local")}
+ON_IMAGES = ["qkt", "moon", "pfnm", "clue-style", "perada", "selective-fd", "ridge", "pooled"]
+
+
+@pytest.fixture(scope="module")
+def texts(shared_federation, tmp_path_factory):
+    out = tmp_path_factory.mktemp("texts")
+    strategies = ",".join([*RIVALS, *REPEATED.values()])
+    command = ["compare", shared_federation, "--out", out, "--strategies", strategies]
+    command += [*TINY_OPTIONS, "--set=rounds=2"]
+    return out, command, fktke(*command).stdout
+
+
+@pytest.fixture(scope="module")
+def images(image_federation, tmp_path_factory):
+    """A comparison in which the second strategy fails, and the error that it ends with."""
+    out, common = tmp_path_factory.mktemp("images"), IMAGE_SETTINGS | {"rounds": 2, "epochs": 3}
+    entries = {name: common | {"strategy": name} for name in ["local", "fedavg", *ON_IMAGES]}
+    entries["fedavg"]["learning_rate"] = 1e30
+    entries["some"] = common | {"strategy": "fedavg", "participation": 0.5, "rounds": 1}
+    with pytest.raises(FktkeError) as failure:
+        compare(image_federation, out, entries, [0], lambda line: None)
+    return out, str(failure.value)
+
+
+def stored(out, strategy):
+    return [
+        (out / strategy / "clients" / n / "classifier.safetensors").read_bytes() for n in HOLDINGS
+    ]
+
+
+@pytest.mark.parametrize("strategy", RIVALS)
+def test_each_rival_leaves_the_classifier_that_it_was_scored_on(texts, strategy):
+    results, test = read_results(texts[0] / strategy), held_out()
+    assert (results["strategy"], list(results["clients"])) == (strategy, list(HOLDINGS))
+    predictor = fktke_flwr.load(texts[0] / strategy / "clients" / "west")
+    for key, memory in [("accuracy_before", False), ("accuracy_after", True)]:
+        answers = predictor.predict(test.texts, memory=memory)
+        assert results["clients"]["west"][key] == pytest.approx(
+            np.mean(np.equal(answers, test.labels))
+        )
+    alone = read_results(texts[0] / "local")["summary"]["accuracy_after"]
+    assert results["summary"]["accuracy_before"] == alone
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    ["pooled", "fedavg", "fedprox", "moon", "pfnm", "perada-global", "prototypes", "ridge"],
+)
+def test_a_shared_model_knows_the_classes_that_a_client_lacked(texts, strategy):
+    assert read_results(texts[0] / strategy)["summary"]["query_gain"] > 0.5
+
+
+def test_bytes_and_rounds_are_those_of_the_method(texts):
+    local, ensemble, fedavg = (
+        read_results(texts[0] / name)["summary"] for name in ("local", "ensemble", "fedavg")
+    )
+    assert (local["bytes_up"], local["bytes_down"], local["rounds"]) == (0, 0, 0)
+    head = 4 * 4 * 129
+    for summary, rounds, down in [(ensemble, 1, 2), (fedavg, 2, 2)]:
+        assert summary["rounds"] == rounds
+        assert (summary["bytes_up"] // head, summary["bytes_down"] // head) == (rounds, down)
+
+
+def test_the_order_of_the_strategies_changes_no_result(texts):
+    for name, repeated in REPEATED.items():
+        assert stored(texts[0], name) == stored(texts[0], repeated)
+
+
+def test_probing_first_teaches_the_same_as_qkt(texts):
+    assert stored(texts[0], "qkt-probe-first") == stored(texts[0], "qkt")
+
+
+def test_the_table_has_a_row_for_each_and_a_second_call_runs_nothing(texts):
+    out, command, table = texts
+    rows = {line.split()[0]: line for line in table.splitlines()[3:]}
+    assert list(rows) == [*RIVALS, *REPEATED.values()]
+    assert f"{read_results(out / 'ridge')['summary']['accuracy_after']:.1%}" in rows["ridge"]
+    assert "Gram matrix" in rows["ridge"]
+    again = fktke(*command)
+    assert again.stdout == table
+    assert "starting Flower" not in again.stderr
+
+
+def test_a_strategy_that_fails_is_named_and_does_not_stop_the_rest(images):
+    out, error = images
+    assert f"{out / 'fedavg'}:\nclient east: training diverged" in error
+    assert not (out / "fedavg" / "results.json").exists()
+
+
+@pytest.mark.parametrize("strategy", ON_IMAGES)
+def test_images_run_from_end_to_end(images, strategy):
+    pictures, labels = support.pictures(support.LABELS, 10, seed=11)
+    answers = fktke_flwr.load(images[0] / strategy / "clients" / "east").predict(pictures)
+    scores = read_results(images[0] / strategy)["clients"]["east"]
+    assert scores["accuracy_before"] == 0.5
+    assert scores["accuracy_after"] == np.mean(np.equal(answers, labels))
+    assert strategy not in ("ridge", "pooled") or scores["accuracy_after"] > 0.9
+
+
+def test_a_client_that_takes_no_part_sends_no_weights_and_still_gets_the_result(images):
+    clients = read_results(images[0] / "some")["clients"].values()
+    assert sorted(scores["bytes_up"] > 1000 for scores in clients) == [False, True, True]
+    assert len({scores["accuracy_after"] for scores in clients}) == 1
+
+
+def test_predict_reads_images_and_refuses_texts(images, tmp_path):
+    pictures, labels = support.pictures(support.LABELS, 1, seed=5)
+    np.savez(tmp_path / "new.npz", images=pictures)
+    client = images[0] / "pooled" / "clients" / "east"
+    rows = csv_rows(fktke("predict", client, tmp_path / "new.npz").stdout)
+    assert [row["label"] for row in rows] == labels
+    assert rows[0]["text"] == "image 1"
+    with pytest.raises(FktkeError, match="takes images"):
+        fktke_flwr.load(client).predict(["words"])
