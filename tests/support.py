@@ -21,7 +21,13 @@ FKTKE = str(Path(sys.executable).with_name("fktke"))
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
-IMAGE_SETTINGS = {"backbone": "cnn", "image_size": 12, "local_epochs": 12, "batch_size": 8}
+IMAGE_SETTINGS = {
+    "backbone": "cnn",
+    "image_size": 12,
+    "batch_size": 8,
+    "local_epochs": 12,
+    "local_learning_rate": 1e-3,
+}
 
 CHAPTERS = {
     "cancer": "Neoplasms",
