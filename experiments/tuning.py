@@ -83,8 +83,11 @@ def _sweep(
     validation = folder / "federation"
     if not validation.exists():
         derived.with_validation_as_test(federation, validation)
+    results, failure = compare(validation, folder, entries, [0], stopwatch())
+    if failure:
+        raise failure
     scores = {}
-    for name, [run] in compare(validation, folder, entries, [0], stopwatch()).items():
+    for name, [run] in results.items():
         key = "average_accuracy_after" if "queries" in entries[name] else "accuracy_after"
         scores[name] = run["summary"][key] or 0.0
     return scores

@@ -12,7 +12,15 @@ from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
-AUTO_SETTINGS = ("rounds", "optimiser", "learning_rate", "epochs", "mu", "distillation_weight")
+AUTO_SETTINGS = (
+    "rounds",
+    "optimiser",
+    "learning_rate",
+    "epochs",
+    "mu",
+    "distillation_weight",
+    "pfnm_variance",
+)
 """Their defaults depend on the method. `auto` asks for that default."""
 
 Precision = Literal["auto", "float32", "bfloat16"]

@@ -32,6 +32,7 @@ class FedBoost(Rounds):
         self._rng = np.random.default_rng(seed)
         self._models: NDArrays = []
         self._shares = [np.full(len(roster.names), 1 / len(roster.names))]
+        self._logits = np.zeros(len(roster.names))
         self._drawn: NDArray = np.empty(0, int)
         self._chances: NDArray = np.empty(0)
 
@@ -60,8 +61,8 @@ class FedBoost(Rounds):
         sizes = [reply.num_examples for reply in replies.values()]
         gradient = np.zeros(len(self._models))
         gradient[self._drawn] = np.average(sent, axis=0, weights=sizes) / self._chances
-        step = self._learning_rate * gradient.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
-        shares = self._shares[-1] * np.exp(step.min() - step)
+        self._logits -= self._learning_rate * gradient.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
+        shares = np.exp(self._logits - self._logits.max())
         self._shares.append(shares / shares.sum())
 
     def _delivery(self, name: str) -> Message:

@@ -2,10 +2,12 @@
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, Federation, read_settings
+from fktke_flwr.cli.options import Assignments, Federation, Strategy, read_settings
 
 
-def check(federation: Federation, assignments: Assignments = None) -> None:
+def check(
+    federation: Federation, strategy: Strategy = None, assignments: Assignments = None
+) -> None:
     """Report every problem in a federation, with no model loaded.
 
     Errors would stop a run, and give a non-zero exit. Warnings would not.
@@ -13,7 +15,9 @@ def check(federation: Federation, assignments: Assignments = None) -> None:
     from fktke_flwr.runtime.fitness import check_federation
     from fktke_flwr.settings import Settings, parse
 
-    survey, _ = check_federation(federation, parse(Settings, read_settings(assignments)))
+    survey, _ = check_federation(
+        federation, parse(Settings, read_settings(assignments, strategy=strategy))
+    )
     for kind, messages in (("error", survey.errors), ("warning", survey.warnings)):
         for message in messages:
             print(f"{kind}: {message}")

@@ -8,6 +8,7 @@ import typer
 from fktke_flwr.cli.options import Assignments, Federation, read_settings
 from fktke_flwr.cli.output import print_table
 from fktke_flwr.cli.progress import remark, running
+from fktke_flwr.cli.run import remark_if_unscored
 from fktke_flwr.errors import FktkeError
 
 
@@ -40,9 +41,13 @@ def compare(
     entries = {entry: common | _own_settings(entry) for entry in _listed(strategies, "strategy")}
     numbers = list(map(_seed, _listed(str(common.get("seed", 0)), "seed")))
     with running() as progress:
-        results = comparison.compare(federation, out, entries, numbers, progress)
-    print_table(comparison_table(results, {name: one.sends for name, one in METHODS.items()}))
-    remark(f"Each run is in {out / 'NAME'}. Bytes are one client's, up and down.")
+        results, failure = comparison.compare(federation, out, entries, numbers, progress)
+    if results:
+        print_table(comparison_table(results, {name: one.sends for name, one in METHODS.items()}))
+        remark_if_unscored(next(iter(results.values()))[0])
+        remark(f"The runs are in {out}. Bytes are one client's, up and down.")
+    if failure:
+        raise failure
 
 
 def _listed(text: str, noun: str) -> list[str]:
@@ -53,10 +58,14 @@ def _listed(text: str, noun: str) -> list[str]:
 
 
 def _own_settings(entry: str) -> dict[str, object]:
+    from fktke_flwr.runtime.methods import find_method
+
     strategy, *assignments = entry.split(":")
     settings = read_settings(assignments, strategy=strategy)
     if "seed" in settings:
         raise FktkeError(f"{entry}: all strategies get the same seeds; give them with --seeds")
+    if unused := find_method(strategy).unused(settings):
+        raise FktkeError(f"{entry}: {strategy} has no use for {', '.join(unused)}")
     return settings
 
 

@@ -10,6 +10,9 @@ from fktke_flwr.errors import FktkeError
 Federation = Annotated[Path, typer.Argument(metavar="FED", help="A federation folder.")]
 Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="A folder RUN/clients/NAME.")]
 RunFolder = Annotated[Path, typer.Option("--out", metavar="RUN", help="The folder to write to.")]
+Strategy = Annotated[
+    str | None, typer.Option(metavar="NAME", help="fktke by default; see `fktke strategies`.")
+]
 TextColumn = Annotated[
     str,
     typer.Option(

@@ -14,7 +14,10 @@ from fktke_flwr.errors import FktkeError
 def predict(
     client: Client,
     texts: Annotated[
-        str, typer.Argument(metavar="TEXTS", help="A table, or a .txt file with one text a line.")
+        str,
+        typer.Argument(
+            metavar="TEXTS", help="A table, a .txt file with one text a line, or images."
+        ),
     ],
     no_memory: Annotated[
         bool, typer.Option("--no-memory", help="Answer as before the federation.")
@@ -54,7 +57,7 @@ def predict(
         for batch in stream_images(texts, text_column):
             answers = predictor.explain([row.file for row in batch], memory=not no_memory)
             for row, answer in zip(batch, answers, strict=True):
-                yield {"text": f"image {row.number}", **answer_fields(answer)}
+                yield {"text": row.path or f"image {row.number}", **answer_fields(answer)}
 
     columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
     print_rows(columns, image_rows() if has_images else text_rows(), form)

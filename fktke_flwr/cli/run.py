@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, Federation, RunFolder, read_settings
+from fktke_flwr.cli.options import Assignments, Federation, RunFolder, Strategy, read_settings
 from fktke_flwr.cli.progress import remark, running
+
+if TYPE_CHECKING:
+    from fktke_flwr.evaluation.results import Results
 
 
 def run(
     federation: Federation,
     out: RunFolder,
-    strategy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="fktke by default; see `fktke strategies`.")
-    ] = None,
+    strategy: Strategy = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="The seed; 0 by default.")] = None,
     assignments: Assignments = None,
     continue_from: Annotated[
@@ -44,6 +45,11 @@ def run_and_show(
             federation, out, settings=settings, continue_from=continue_from, progress=progress
         )
     rich.print(results_table(results))
+    remark_if_unscored(results)
+    remark(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")
+
+
+def remark_if_unscored(results: "Results") -> None:
+    """Say why a table has no accuracy."""
     if results["summary"]["accuracy_after"] is None:
         remark("The federation has no test table, so no accuracy was measured.")
-    remark(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")

@@ -64,12 +64,10 @@ class FedAvgFineTuneClient(FedAvgClient):
 class FedProxClient(FedAvgClient):
     """FedProx (Li et al., 2020): its weights are held near those that it received."""
 
-    def _reply(self, message: Message) -> NDArrays:
-        self._mu = float(message[1]["proximal_mu"])
-        return super()._reply(message)
-
     def _loss(self, network: Network) -> Loss:
-        return proximal(super()._loss(network), network, network, self._mu)
+        return proximal(
+            super()._loss(network), network, network, float(self._config["proximal_mu"])
+        )
 
 
 class MoonClient(FedAvgClient):

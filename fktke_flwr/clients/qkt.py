@@ -26,7 +26,10 @@ class QktClient(KdClient):
         peers = self._peer_models(delivery)
         teachers = {name: one for name, one in peers.items() if self._is_teacher(self._probe(one))}
         if not teachers:
-            self._site.report("warning: no peer knows a class of its query, so it keeps its model")
+            cause = (
+                "no peer knows a class of its query" if self._learner.query else "it lacks no class"
+            )
+            self._site.report(f"warning: {cause}, so it keeps its model")
             write_training(self._site.folder, [], [])
             return self._learner.local_model()
         self._site.report(f"learns from {name_some(teachers)}")

@@ -29,7 +29,7 @@ class RivalClient(NumPyClient, ABC):
         self._learner = Learner(site)
         self._ground = self._learner.ground
         self._state_path = site.folder / "state.safetensors"
-        self._round = 0
+        self._config: dict[str, Scalar] = {}
         self._state: dict[str, Tensor] = {}
         """What the client kept in an earlier round."""
 
@@ -57,6 +57,10 @@ class RivalClient(NumPyClient, ABC):
         score_locally(site)
         return 0.0, 0, {}
 
+    @property
+    def _round(self) -> int:
+        return int(self._config["round"])
+
     def _reply(self, message: Message) -> NDArrays:
         """Return what the client sends: unless the method says otherwise, its local model."""
         return [self._learner.local_model().vector()]
@@ -82,7 +86,7 @@ class RivalClient(NumPyClient, ABC):
         self._state["network"] = torch.from_numpy(network.vector())
 
     def _begin(self, config: dict[str, Scalar]) -> None:
-        self._round = int(config["round"])
+        self._config = config
         self._site.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if config.get("resume") and self._state_path.exists():
             self._state = _STATE.read(self._state_path)[1]

@@ -154,7 +154,7 @@ def _read_up_to(
     if image_rows is None:
         return list(islice(read_rows(source, columns), count)), {}
     rows, images, size = [], {}, 0
-    for number, file, cells in islice(image_rows, count):
+    for number, file, cells, _ in islice(image_rows, count):
         if (size := size + len(file)) > limits.IMAGE_TABLE_BYTES:
             raise FktkeError(f"{source}: the images are over {limits.IMAGE_TABLE_BYTES:,} bytes")
         rows.append(Row(number, (_image_digest(file), *cells)))

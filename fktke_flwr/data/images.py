@@ -1,9 +1,9 @@
-"""Tables of images: Parquet, data sets and MedMNIST's .npz. An image is its file's bytes."""
+"""Tables of images: Parquet, data sets, folders and MedMNIST's .npz. An image is a file's bytes."""
 
 import io
 import zipfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from fktke_flwr import limits
-from fktke_flwr.data import tables
+from fktke_flwr.data import image_folders, tables
 from fktke_flwr.data.typed import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
@@ -25,6 +25,8 @@ class ImageRow(NamedTuple):
     number: int
     file: bytes
     cells: tuple[str, ...]
+    path: str = ""
+    """Where it is in a folder of images."""
 
 
 def open_images(
@@ -32,19 +34,19 @@ def open_images(
 ) -> Iterator[ImageRow] | None:
     """Return the rows of a table of images, or `None` if `columns[0]` is to be read as text.
 
-    A table that lacks that column gives its one column of images. `part` is the part of an .npz
-    file to read, unless the source names one as `FILE.npz@PART`.
+    A table that lacks that column gives its one column of images. `part` is the part to read of
+    an .npz file or a folder that has several, unless the source names one as `SOURCE@PART`.
     """
-    path, _, named_part = str(source).rpartition("@")
-    if path.lower().endswith(tables.ARRAYS):
-        return _read_arrays(Path(path), [named_part], labelled=len(columns) > 1)
-    path, suffix = str(source), Path(source).suffix.lower()
+    path, parts = _path_and_parts(str(source), part)
+    suffix, labelled = path.suffix.lower(), len(columns) > 1
     if suffix == tables.ARRAYS:
-        return _read_arrays(Path(path), [part, "train", "test", ""], labelled=len(columns) > 1)
-    if suffix != ".parquet" and (tables.is_table(Path(path)) or Path(path).is_file()):
+        return _read_arrays(path, parts, labelled=labelled)
+    if files := image_folders.find_images(path, parts):
+        return _read_files(source, files, labelled=labelled)
+    if suffix != ".parquet" and (tables.is_table(path) or path.is_file()):
         return None
     with tables.naming_faults(source):
-        table = open_parquet(Path(path)) if suffix == ".parquet" else open_data_set(path)
+        table = open_parquet(Path(source)) if suffix == ".parquet" else open_data_set(str(source))
     named = [name for name in table.columns if tables.names_all([name], columns[:1])]
     images = [name for name in named or table.columns if name in table.image_columns]
     if len(images) > 1:
@@ -87,6 +89,14 @@ def pixels(files: Sequence[bytes], side: int) -> NDArray[np.uint8]:
     return np.stack([np.asarray(decode(file).resize((side, side))) for file in files])
 
 
+def _path_and_parts(source: str, part: str) -> tuple[Path, list[str]]:
+    """Return the path, and the parts of it that would do, the best first."""
+    path, _, named_part = source.rpartition("@")
+    if path and Path(path).exists() and not Path(source).exists():
+        return Path(path), [named_part]
+    return Path(source), [part, "train", "test", ""]
+
+
 def _in_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # Converting would clip all that is above 255.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -100,6 +110,18 @@ def _read_typed(
         for number, (file, *cells) in table.rows(tables.spelt_as_in(table.columns, columns)):
             content = file if isinstance(file, bytes) else b""
             yield ImageRow(number, content, tuple(map(tables.as_text, cells)))
+
+
+def _read_files(
+    source: str | Path, files: Mapping[PurePath, Path], *, labelled: bool
+) -> Iterator[ImageRow]:
+    with tables.naming_faults(source):
+        for number, (name, path) in enumerate(files.items(), start=1):
+            if labelled and len(name.parts) < 2:
+                raise ValueError(f"{name} has no label; put each class's images in a folder")
+            if path.stat().st_size > limits.IMAGE_TABLE_BYTES:
+                raise ValueError(f"{name} is over {limits.IMAGE_TABLE_BYTES:,} bytes")
+            yield ImageRow(number, path.read_bytes(), name.parts[:1] if labelled else (), str(name))
 
 
 def _read_arrays(path: Path, parts: Sequence[str], *, labelled: bool) -> Iterator[ImageRow]:

@@ -31,11 +31,12 @@ def vet_texts(source: str, column: str) -> list[str]:
 def vet_images(source: str, column: str) -> None:
     """Decode every image once, so that a fault stops the work before it starts."""
     for batch in stream_images(source, column):
-        for number, file, _ in batch:
+        for row in batch:
             try:
-                decode(file)
+                decode(row.file)
             except ValueError as error:
-                raise FktkeError(f"{source}: the image in row {number} {error}") from error
+                which = row.path or f"the image in row {row.number}"
+                raise FktkeError(f"{source}: {which} {error}") from error
 
 
 def stream_images(source: str, column: str) -> Iterator[list[ImageRow]]:

@@ -51,7 +51,8 @@ def _public_traces(memory: Memory) -> Iterator[Located]:
     weights = evidence.masked_fill(claims.labels == SILENT, -torch.inf).softmax(dim=1)
     rows = zip(claims.labels.tolist(), claims.confidences.tolist(), weights.tolist(), strict=True)
     for row, (labels, confidences, shares) in enumerate(rows):
-        if memory.rule.query:
+        # The paper has no anchors. There the other traces stay, and mean "do not edit".
+        if memory.rule.query and not memory.rule.as_printed:
             labels, shares = _within_query(memory, labels, shares)
         for label in sorted(set(labels) - {SILENT}):
             speakers = [column for column, said in enumerate(labels) if said == label]

@@ -1,16 +1,26 @@
 """Run several strategies over several seeds on one federation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import Results, read_results
+from fktke_flwr.phrases import name_some
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.launcher import simulate
-from fktke_flwr.runtime.plan import Plan, draw_up_plan
+from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
 from fktke_flwr.settings import Settings, parse
+
+
+class Comparison(NamedTuple):
+    """The results of each entry that has finished with all seeds, and what stopped the others."""
+
+    results: dict[str, list[Results]]
+    failure: FktkeError | None
 
 
 def compare(
@@ -19,37 +29,60 @@ def compare(
     entries: Mapping[str, Mapping[str, object]],
     seeds: Sequence[int],
     progress: Callable[[str], None],
-) -> dict[str, list[Results]]:
+) -> Comparison:
     """Run each named set of settings with each seed, but none that `out` holds finished."""
-    federation, out = federation.resolve(), out.resolve()
-    folders = {name: _folders(out, name, seeds) for name in entries}
-    plans: dict[Path, Plan] = {}
-    errors: list[str] = []
-    warnings: list[str] = []
-    for name, settings in entries.items():
-        try:
-            for seed, folder in zip(seeds, folders[name], strict=True):
-                checked = parse(Settings, {**settings, "seed": seed})
-                plans[folder], found = draw_up_plan(federation, checked, None)
-                warnings += found
-        except FktkeError as error:
-            errors += str(error).splitlines()
-    if errors:
-        raise FktkeError("\n".join(dict.fromkeys(errors)))
-    for warning in dict.fromkeys(warnings):
-        progress(f"warning: {warning}")
-
+    out = out.resolve()
+    folders = {name: _folders(out / quote(name, safe=":="), seeds) for name in entries}
+    plans = _plans(federation.resolve(), entries, folders, progress)
     with ExitStack() as locks:
         for folder in [out, *plans]:
             locks.enter_context(run_folder.sole_use_of(folder))
         pending = {at: plan for at, plan in plans.items() if not run_folder.is_done(at, plan)}
         if len(pending) < len(plans):
             progress(f"{len(plans) - len(pending)} of {len(plans)} runs are done already")
-        if pending:
-            simulate(pending, out, progress)
-        return {name: list(map(read_results, places)) for name, places in folders.items()}
+        failure = None
+        try:
+            if pending:
+                simulate(pending, out, progress)
+        except FktkeError as error:
+            failure = error
+        results = {
+            name: list(map(read_results, places.values()))
+            for name, places in folders.items()
+            if all(run_folder.is_done(at, plans[at]) for at in places.values())
+        }
+    return Comparison(results, failure)
 
 
-def _folders(out: Path, name: str, seeds: Sequence[int]) -> list[Path]:
-    first = out / quote(name, safe=":=")
-    return [first, *(first / f"seed-{seed}" for seed in seeds[1:])]
+def _folders(top: Path, seeds: Sequence[int]) -> dict[int, Path]:
+    """The first seed that was ever run keeps the top folder, and the others lie below it."""
+    first = seeds[0]
+    with suppress(FktkeError):
+        first = read_plan(top, Plan).settings.seed
+    return {seed: top if seed == first else top / f"seed-{seed}" for seed in seeds}
+
+
+def _plans(
+    federation: Path,
+    entries: Mapping[str, Mapping[str, object]],
+    folders: Mapping[str, Mapping[int, Path]],
+    progress: Callable[[str], None],
+) -> dict[Path, Plan]:
+    """Check every entry, and name each problem once."""
+    plans, warnings = {}, []
+    entries_by_error = defaultdict(list)
+    for name, settings in entries.items():
+        try:
+            for seed, folder in folders[name].items():
+                checked = parse(Settings, {**settings, "seed": seed})
+                plans[folder], found = draw_up_plan(federation, checked, None)
+                warnings += found
+        except FktkeError as error:
+            for line in str(error).splitlines():
+                entries_by_error[line].append(name)
+    if entries_by_error:
+        lines = [f"{line} (in {name_some(names, 3)})" for line, names in entries_by_error.items()]
+        raise FktkeError("\n".join(lines))
+    for warning in dict.fromkeys(warnings):
+        progress(f"warning: {warning}")
+    return plans

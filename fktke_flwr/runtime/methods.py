@@ -1,15 +1,17 @@
 """The registry of methods. docs/rivals.md describes them, and how their defaults were chosen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import server_options
-from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings
+from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, RivalSettings, Settings
 
 if TYPE_CHECKING:
     from fktke_flwr.runtime.plan import Plan
+
+_COMMON_TO_RIVALS = ("batch_size", "local_learning_rate", "local_epochs", "image_size")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Method:
     sends: str
     summary: str
     defaults: Mapping[str, object] = field(default_factory=dict)
+    """Its values for the settings that are `auto`. It has no use for the others of those."""
+    on_images: Mapping[str, object] = field(default_factory=dict)
+    """Where the defaults for images differ."""
+    prefix: str = ""
+    """With which the settings start that are its own."""
     exchanges: int | None = None
     """How many there are, unless the setting `rounds` decides."""
     options: Callable[["Plan"], Mapping[str, object]] = lambda plan: {}
@@ -30,6 +37,22 @@ class Method:
     needs_text: bool = False
     needs_one_model: bool = True
     keeps_memory: bool = False
+    """Whether it is FKT-KE, which alone has an encoder, takes brought models and is deployed."""
+
+    def unused(self, keys: Iterable[str]) -> list[str]:
+        """Return those of the settings that are other methods', and change nothing in this one."""
+        common = () if self.keeps_memory else _COMMON_TO_RIVALS
+        return [
+            key
+            for key in keys
+            if key in RivalSettings.model_fields
+            and key not in (*common, *self.defaults)
+            and key.partition("_")[0] != self.prefix
+        ]
+
+
+def _trains(optimiser: str, rate: float, epochs: int, **others: object) -> dict[str, object]:
+    return {"optimiser": optimiser, "learning_rate": rate, "epochs": epochs, **others}
 
 
 def _variant(method: Method, client: str, summary: str) -> Method:
@@ -62,21 +85,23 @@ _ENSEMBLE = Method(
 )
 _QKT = replace(
     _variant(_ENSEMBLE, "qkt:QktClient", "QKT: distil the queried classes from chosen teachers"),
-    defaults={"epochs": 25},
+    defaults=_trains("adam", 0.01, 25, distillation_weight=0.3),
+    on_images={"learning_rate": 0.001},
+    prefix="qkt",
 )
 _FEDAVG = Method(
     "fedavg:FedAvgClient",
     "fedavg:FedAvg",
     "weights and size",
     "FedAvg: average the weights, round after round",
-    defaults={"rounds": 100, "optimiser": "sgd", "learning_rate": 0.01},
+    defaults=_trains("sgd", 0.01, 2, rounds=100),
 )
 _PERADA = Method(
     "perada:PerAdaClient",
     "perada:PerAda",
     "adapter weights",
     "PerAda: a personal adapter, held near a shared one",
-    defaults={"rounds": 30, "optimiser": "sgd", "learning_rate": 0.01, "mu": 1.0},
+    defaults=_trains("sgd", 0.01, 2, rounds=30, mu=1.0),
     options=server_options.perada,
 )
 _FEDBOOST = Method(
@@ -85,6 +110,7 @@ _FEDBOOST = Method(
     "weights, size and gradients",
     "FedBoost: learn a mixture of the local models, sampling them uniformly",
     defaults={"rounds": 100, "learning_rate": 0.1},
+    prefix="fedboost",
     options=server_options.fedboost,
 )
 
@@ -110,12 +136,15 @@ METHODS = {
     ),
     "kd": replace(
         _variant(_ENSEMBLE, "distillation:KdClient", "distil every class from every peer"),
-        defaults={"epochs": 25},
+        defaults=_trains("adam", 0.003, 25, distillation_weight=0.3),
+        on_images={"learning_rate": 0.001},
     ),
     "ensemble": _ENSEMBLE,
     "fedavg": _FEDAVG,
     "fedavg-once": replace(
         _variant(_FEDAVG, "fedavg:FedAvgOnceClient", "average the fully trained local models"),
+        defaults={},
+        on_images={},
         exchanges=1,
     ),
     "fedavg-finetune": _variant(
@@ -136,7 +165,8 @@ METHODS = {
         "pfnm:Pfnm",
         "weights and class counts",
         "PFNM: match and fuse hidden units",
-        defaults={"epochs": 25},
+        defaults=_trains("adam", 0.01, 25, pfnm_variance=0.1),
+        on_images={"learning_rate": 0.001, "pfnm_variance": 0.01},
         exchanges=1,
         options=server_options.pfnm,
     ),
@@ -145,7 +175,8 @@ METHODS = {
         "clue:Clue",
         "class counts, query, some weights",
         "borrow an expert's significant weights for each queried class",
-        exchanges=1,
+        prefix="clue",
+        exchanges=2,
     ),
     "perada": _PERADA,
     "perada-global": _variant(_PERADA, "perada:GlobalPerAdaClient", "PerAda's shared adapter"),
@@ -160,7 +191,7 @@ METHODS = {
         "fedmd:FedMd",
         "logits",
         "FedMD: learn the mean logits on the public set",
-        defaults={"rounds": 20, "epochs": 4},
+        defaults=_trains("adam", 0.003, 4, rounds=20),
         needs_one_model=False,
     ),
     "fedct": Method(
@@ -168,7 +199,8 @@ METHODS = {
         "fedct:FedCt",
         "labels",
         "FedCT: learn the majority's labels on the public set",
-        defaults={"rounds": 20, "epochs": 1},
+        defaults=_trains("adam", 0.003, 1, rounds=20),
+        prefix="fedct",
         options=lambda plan: {"least_agreement": plan.settings.fedct_agreement},
         needs_one_model=False,
     ),
@@ -177,7 +209,8 @@ METHODS = {
         "selective_fd:SelectiveFd",
         "some probabilities",
         "Selective-FD: learn from the peers to whom an example is familiar",
-        defaults={"rounds": 20, "epochs": 1},
+        defaults=_trains("adam", 0.003, 1, rounds=20),
+        prefix="selective",
         options=lambda plan: {"most_ambiguity": plan.settings.selective_ambiguity},
         needs_one_model=False,
     ),
@@ -194,6 +227,7 @@ METHODS = {
         "Gram matrix and class sums",
         "solve one ridge regression for all",
         exchanges=1,
+        prefix="ridge",
         options=lambda plan: {"penalty": plan.settings.ridge_penalty},
     ),
 }
@@ -215,8 +249,13 @@ def require_deployable(name: str) -> None:
 def with_defaults(settings: Settings, *, images: bool) -> Settings:
     """Fill in the defaults that depend on the method, or on the kind of data."""
     method = find_method(settings.strategy)
-    given = settings.model_fields_set
-    changes = {key: value for key, value in method.defaults.items() if key not in given}
+    given, defaults = (
+        settings.model_fields_set,
+        {**method.defaults, **(method.on_images if images else {})},
+    )
+    changes = {key: value for key, value in defaults.items() if key not in given}
+    # Or a setting that is meant for another method would make a finished run look different.
+    changes |= {key: RivalSettings.model_fields[key].default for key in method.unused(given)}
     if method.exchanges is not None:
         changes["rounds"] = 1
     if images and settings.backbone == DEFAULT_MODEL:

@@ -1,5 +1,6 @@
 """Several simulated runs in one of Flower's, whose start takes longer than many a method."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -25,11 +26,11 @@ class Succession(Server):
         for folder in self._folders:
             self._link.unlink(missing_ok=True)
             self._link.symlink_to(folder)
-            strategy = self._strategy_for(folder)
-            self.set_strategy(strategy)
             try:
+                self.set_strategy(strategy := self._strategy_for(folder))
                 seconds += super().fit(strategy.steps, timeout)[1]
-            except ExchangeError as error:
+            except Exception as error:
+                traceback.print_exc()
                 failures.append(f"{folder}:\n{error}" if len(self._folders) > 1 else str(error))
         if failures:
             raise ExchangeError("\n".join(failures))

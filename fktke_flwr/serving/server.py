@@ -17,6 +17,7 @@ def serve(
     """Serve `predictor`, and report the address once it takes connections."""
     if token is not None and not (token.strip() and token.isascii()):
         raise FktkeError("the token must be ASCII, and not empty")
+    app = create_app(predictor, token)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -28,5 +29,5 @@ def serve(
             report("warning: anybody who can reach this port can use it; set FKTKE_TOKEN")
         shown = f"[{address}]" if family == socket.AF_INET6 else address
         report(f"Serving {predictor.name} on http://{shown}:{port}")
-        config = uvicorn.Config(create_app(predictor, token), log_level="warning")
+        config = uvicorn.Config(app, log_level="warning")
         uvicorn.Server(config).run([listener])

@@ -42,6 +42,8 @@ def test_split_takes_medmnists_own_test_part(fktke, tmp_path):
         (["--strategies=fedavg", "--set=backbone=cnn,resnet18"], "fedavg needs the same backbone"),
         (["--strategies=local,magic"], "unknown strategy 'magic'"),
         (["--strategies=qkt:lambda=2"], "unknown setting 'lambda'"),
+        (["--strategies=ridge:learning_rate=2"], "ridge has no use for learning_rate"),
+        (["--strategies=qkt,qkt:epochs=0"], "(in 'qkt:epochs=0')"),
         (["--strategies=qkt:seed=2"], "the same seeds"),
         (["--strategies=qkt", "--seeds=0-2"], "no whole number"),
         (["--strategies=,"], "at least one strategy"),

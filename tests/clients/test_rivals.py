@@ -18,6 +18,7 @@ from fktke_flwr.clients.perada import distil_on_public_set
 from fktke_flwr.clients.selective_fd import DensityRatio
 from fktke_flwr.data.examples import write_examples
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.models.classifier import Classifier, Committee
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.networks import Network
@@ -103,6 +104,21 @@ def test_qkts_noise_finds_the_peers_that_know_the_query(student):
     assert training(student(qkt_filter=False))["teachers"] == ["north", "west"]
 
 
+def test_white_noise_has_none_of_the_public_sets_structure(make):
+    def mean_gap(noise):
+        client = make("qkt", qkt_noise=noise, qkt_probes=1000)
+        public = client._ground.reader.read(client._ground.public)
+        return (client._noise.T.cov() - public.T.cov()).abs().mean()
+
+    assert mean_gap("white") > 3 * mean_gap("public")
+
+
+def test_qkt_teaches_a_class_of_which_the_student_has_no_example(student):
+    scores = read_scores(student(epochs=25, learning_rate=3e-3, distillation_weight=1))
+    assert scores["query_gain"] > 0.3
+    assert scores["average_accuracy_after"] > scores["average_accuracy_before"] + 0.1
+
+
 def test_qkts_second_phase_changes_the_head_and_nothing_else(student):
     first, both = learnt(student(qkt_second_phase=False)), learnt(student())
     assert same(first.extractor, both.extractor)
@@ -124,7 +140,7 @@ def test_qkt_records_each_epoch_of_both_phases(student):
         (phase, epoch) for phase in (1, 2) for epoch in (1, 2, 3)
     ]
     _, last = (one for one in epochs if one["kept"])
-    scores = json.loads((folder / "scores.json").read_text())["scores"]
+    scores = read_scores(folder)
     assert last["average_accuracy"] == pytest.approx(scores["average_accuracy_after"])
 
 
@@ -157,13 +173,15 @@ def test_nothing_that_qkt_learns_depends_on_the_test_set(student, tmp_path):
     assert same(with_test, learnt(student()))
 
 
-def test_an_ensemble_of_copies_answers_as_the_one_model(make):
-    client = make("ensemble")
-    arrays, config = pack(dict.fromkeys(["b", "c"], sent_by(client)))
+def test_an_ensemble_answers_with_the_mean_of_its_models_probabilities(make):
+    client, west = make("ensemble"), make("ensemble", "west")
+    arrays, config = pack({"copy": sent_by(client), "west": sent_by(west)})
     client.evaluate(arrays, FIRST | config)
-    predictor, texts = fktke_flwr.load(client._site.folder), support.held_out().texts
-    alone = predictor.predict_proba(texts, memory=False)
-    np.testing.assert_allclose(predictor.predict_proba(texts), alone, atol=1e-6)
+    predictor, test = fktke_flwr.load(client._site.folder), support.held_out()
+    alone = predictor.predict_proba(test.texts, memory=False)
+    other = west._learner.local_model().logits(west._ground.reader.read(test)).softmax(dim=1)
+    expected = (2 * alone + other.numpy()) / 3
+    np.testing.assert_allclose(predictor.predict_proba(test.texts), expected, atol=1e-5)
 
 
 def test_a_round_of_fedavg_is_one_step_on_the_pooled_data(make, federation):
@@ -228,7 +246,7 @@ def test_clue_with_no_weights_is_local_and_with_some_learns_the_class(make):
         [indices], [values] = sent_by(expert, [birth], round=2)
         assert len(indices) == round(share * 4 * 129)
         east.evaluate([birth, indices, values], FIRST)
-        scores = json.loads((east._site.folder / "scores.json").read_text())["scores"]
+        scores = read_scores(east._site.folder)
         assert least_gain <= scores["query_gain"] <= most_gain
 
 
@@ -245,6 +263,15 @@ def test_peradas_personal_adapter_stays_at_home(make):
     np.testing.assert_array_equal(sent, sent_by(make("perada-global", learning_rate=0.01))[0])
     assert len(sent) == 2 * 128 * 64 + 64 + 128 + 4 * 129
     assert not np.array_equal(sent, client._state["network"])
+
+
+def test_peradas_mu_holds_the_personal_adapter_near_the_shared_one(make):
+    def distance(mu):
+        sent_by(client := make("perada", mu=mu, optimiser="sgd", learning_rate=0.01, epochs=20))
+        shared = client._ground.first_network(client._architecture())
+        return np.linalg.norm(client._state["network"].numpy() - shared.vector())
+
+    assert distance(mu=10) < distance(mu=0) / 2
 
 
 def test_peradas_server_moves_the_student_towards_its_teachers(make):
@@ -269,12 +296,14 @@ def test_fedboosts_client_sends_the_gradient_of_its_loss_in_the_shares(make):
     np.testing.assert_allclose(gradient, shares.grad - 1, atol=1e-5)
 
 
-def test_fedmd_has_nothing_to_digest_from_an_identical_peer(make):
-    client = make("fedmd")
-    [logits] = sent_by(client)
-    np.testing.assert_array_equal(logits, sent_by(make("fedmd"))[0])
-    own = client._learner.local_model().logits(client._public[client._rows(1)])
-    assert np.abs(own.numpy() - logits).mean() == 0
+def test_fedmds_digest_changes_nothing_among_identical_clients_and_its_revisit_does(make):
+    client = make("fedmd", optimiser="sgd", learning_rate=1e-4, batch_size=999)
+    consensus, local = sent_by(client), client._learner.local_model()
+    revisited, digested = client._learner.local_model(), client._learner.local_model()
+    client._revisit(revisited, 1)
+    client._learn(digested, client._public[client._rows(1)], consensus, 1)
+    assert not same(local, revisited)
+    np.testing.assert_allclose(digested.vector(), revisited.vector(), atol=2e-5)
 
 
 @pytest.mark.parametrize("strategy", ["fedmd", "fedct", "selective-fd"])
@@ -288,9 +317,7 @@ def test_a_true_consensus_teaches_the_classes_that_a_client_lacks(make, strategy
     rows = np.eye(4, dtype=np.float32)[truth]
     consensus = {"fedmd": [8 * rows], "fedct": [all_kept, truth], "selective-fd": [all_kept, rows]}
     client.evaluate(consensus[strategy], FIRST)
-    assert (
-        json.loads((client._site.folder / "scores.json").read_text())["scores"]["query_gain"] > 0.2
-    )
+    assert read_scores(client._site.folder)["query_gain"] > 0.2
 
 
 def test_selective_fds_coefficients_solve_their_equation():

@@ -36,14 +36,26 @@ def test_a_data_sets_parquet_file_gives_its_images_and_class_names(tmp_path):
     np.testing.assert_array_equal(pixels(examples.images, 12), IMAGES)
 
 
-def test_a_folder_of_class_folders_loads_as_a_data_set(tmp_path, monkeypatch):
+def test_a_data_set_with_an_image_column_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    for number, (image, name) in enumerate(zip(IMAGES, NAMES, strict=True)):
-        (tmp_path / "photos" / name).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(tmp_path / "photos" / name / f"{number}.png")
-    examples = read_examples(str(tmp_path / "photos"))
-    assert examples.labels == sorted(NAMES)
-    np.testing.assert_array_equal(pixels(examples.images[:1], 12), IMAGES[:1])
+    (tmp_path / "set").mkdir()
+    Image.fromarray(IMAGES[0]).save(tmp_path / "set" / "a.png")
+    (tmp_path / "set" / "metadata.csv").write_text("file_name,label\na.png,eye\n")
+    examples = read_examples(str(tmp_path / "set"))
+    assert examples.labels == ["eye"]
+    np.testing.assert_array_equal(pixels(examples.images, 12), IMAGES[:1])
+
+
+def test_no_word_in_a_files_or_classs_name_hides_an_image(tmp_path):
+    names = ["bus/night_train.PNG", "bus/1.png", "test_tube/2.png", "train/3.png", "bus/.4.png"]
+    for name in [*names, "../parts/train/a/5.png", "../parts/test/b/6.png"]:
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "photos" / name).write_bytes(encode(IMAGES[0]))
+    assert read_examples(tmp_path / "photos").labels == ["bus", "bus", "test_tube", "train"]
+    assert read_examples(tmp_path / "parts").labels == ["a"]
+    assert read_examples(f"{tmp_path / 'parts'}@test").labels == ["b"]
+    with pytest.raises(FktkeError, match=r"1\.png has no label"):
+        read_examples(tmp_path / "photos" / "bus")
 
 
 @pytest.mark.parametrize("images", [IMAGES, IMAGES[..., 0], IMAGES[..., :1]])

@@ -80,7 +80,9 @@ def test_an_empty_memory_leaves_the_model_alone():
 @pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])
 def test_a_query_takes_only_its_own_classes_from_peers(strategy):
     memory = told(blank(strategy, query=("blue",)), SAID)
-    assert {trace.label for _, trace in consolidate(memory) if trace.peers} == {"blue"}
+    borrowed = {trace.label for _, trace in consolidate(memory) if trace.peers}
+    assert borrowed == ({"blue"} if strategy == "fktke" else {"blue", "green"})
+    assert recall(memory, "t2").trace is None
     assert recall(memory, "t1").trace.label == "blue"
     recalls = [recall(memory, f"t{row}", own_label=1) for row in range(20)]
     assert {one.trace.label for one in recalls if one.trace} == {"blue"}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fktke_flwr
+from fktke_flwr.data.images import encode
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.runtime.comparison import compare
@@ -28,14 +29,13 @@ def texts(shared_federation, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def images(image_federation, tmp_path_factory):
-    """A comparison in which the second strategy fails, and the error that it ends with."""
+    """A comparison in which one strategy's clients fail, and another's server."""
     out, common = tmp_path_factory.mktemp("images"), IMAGE_SETTINGS | {"rounds": 2, "epochs": 3}
     entries = {name: common | {"strategy": name} for name in ["local", "fedavg", *ON_IMAGES]}
     entries["fedavg"]["learning_rate"] = 1e30
+    entries["broken server"] = common | {"strategy": "pfnm", "pfnm_variance": 1e-310}
     entries["some"] = common | {"strategy": "fedavg", "participation": 0.5, "rounds": 1}
-    with pytest.raises(FktkeError) as failure:
-        compare(image_federation, out, entries, [0], lambda line: None)
-    return out, str(failure.value)
+    return out, compare(image_federation, out, entries, [0], lambda line: None)
 
 
 def stored(out, strategy):
@@ -59,11 +59,15 @@ def test_each_rival_leaves_the_classifier_that_it_was_scored_on(texts, strategy)
 
 
 @pytest.mark.parametrize(
-    "strategy",
-    ["pooled", "fedavg", "fedprox", "moon", "pfnm", "perada-global", "prototypes", "ridge"],
+    ("strategies", "least_gain"),
+    [
+        ("pooled fedavg fedprox moon pfnm perada-global prototypes ridge", 0.5),
+        ("ensemble fedboost fedboost-weighted clue-style fedavg-finetune label-names", 0.25),
+    ],
 )
-def test_a_shared_model_knows_the_classes_that_a_client_lacked(texts, strategy):
-    assert read_results(texts[0] / strategy)["summary"]["query_gain"] > 0.5
+def test_a_client_gains_on_the_classes_that_it_lacked(texts, strategies, least_gain):
+    for strategy in strategies.split():
+        assert read_results(texts[0] / strategy)["summary"]["query_gain"] > least_gain, strategy
 
 
 def test_bytes_and_rounds_are_those_of_the_method(texts):
@@ -97,10 +101,25 @@ def test_the_table_has_a_row_for_each_and_a_second_call_runs_nothing(texts):
     assert "starting Flower" not in again.stderr
 
 
+def test_more_seeds_and_other_methods_settings_leave_finished_runs_alone(
+    texts, shared_federation, monkeypatch
+):
+    planned = {}
+    monkeypatch.setattr(
+        "fktke_flwr.runtime.comparison.simulate", lambda runs, *_: planned.update(runs)
+    )
+    entry = {"strategy": "ridge", "qkt_lambda": 9, **support.TINY_SETTINGS}
+    compare(shared_federation, texts[0], {"ridge": entry}, [7, 0], lambda line: None)
+    assert {at: plan.settings.seed for at, plan in planned.items()} == {
+        texts[0] / "ridge/seed-7": 7
+    }
+
+
 def test_a_strategy_that_fails_is_named_and_does_not_stop_the_rest(images):
-    out, error = images
-    assert f"{out / 'fedavg'}:\nclient east: training diverged" in error
-    assert not (out / "fedavg" / "results.json").exists()
+    out, (results, failure) = images
+    assert f"{out / 'fedavg'}:\nclient east: training diverged" in str(failure)
+    assert f"{out / 'broken%20server'}:" in str(failure)
+    assert list(results) == ["local", *ON_IMAGES, "some"]
 
 
 @pytest.mark.parametrize("strategy", ON_IMAGES)
@@ -121,10 +140,12 @@ def test_a_client_that_takes_no_part_sends_no_weights_and_still_gets_the_result(
 
 def test_predict_reads_images_and_refuses_texts(images, tmp_path):
     pictures, labels = support.pictures(support.LABELS, 1, seed=5)
-    np.savez(tmp_path / "new.npz", images=pictures)
+    for picture, label in zip(pictures, labels, strict=True):
+        (tmp_path / f"a_{label}.png").write_bytes(encode(picture))
     client = images[0] / "pooled" / "clients" / "east"
-    rows = csv_rows(fktke("predict", client, tmp_path / "new.npz").stdout)
-    assert [row["label"] for row in rows] == labels
-    assert rows[0]["text"] == "image 1"
+    rows = csv_rows(fktke("predict", client, tmp_path).stdout)
+    assert [(row["text"], row["label"]) for row in rows] == [
+        (f"a_{one}.png", one) for one in labels
+    ]
     with pytest.raises(FktkeError, match="takes images"):
         fktke_flwr.load(client).predict(["words"])

@@ -104,7 +104,9 @@ def test_the_project_declares_the_defaults_and_components_of_the_code():
     places = {"federation": "", "out": "runs/flwr", "continue_from": ""}
     by_method = dict.fromkeys(AUTO_SETTINGS, "auto")
     assert app["config"] == places | Settings().model_dump(exclude={"actors"}) | by_method
-    assert {key for method in METHODS.values() for key in method.defaults} <= set(by_method)
+    assert {
+        key for method in METHODS.values() for key in method.defaults | method.on_images
+    } <= set(by_method)
     assert app["components"] == COMPONENTS
 
 
