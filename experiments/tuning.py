@@ -18,12 +18,14 @@ from fktke_flwr.runtime.comparison import compare
 
 Grid = dict[str, Sequence[object]]
 
-_CO_TRAINING = ("fedmd", "fedct", "selective-fd")
 _SINGLE: Grid = {"queries": ["single"]}
 _RATE = "learning_rate"
 _ADAM: Grid = {"optimiser": ["adam"], _RATE: [3e-4, 1e-3, 3e-3]}
 _SGD: Grid = {"optimiser": ["sgd"], _RATE: [0.003, 0.01, 0.03]}
 _BRIEF: Grid = {"rounds": [3]}
+_EITHER: list[Grid] = [_ADAM, _SGD | {_RATE: [0.01, 0.03]}]
+_EITHER_BRIEFLY = [_BRIEF | _ADAM | {_RATE: [1e-3]}, _BRIEF | _SGD | {_RATE: [0.01]}]
+_FILTERED: Grid = {"selective_ambiguity": [1]}
 _DISTIL: Grid = _SINGLE | {_RATE: [1e-3, 3e-3, 1e-2], "distillation_weight": [0.3, 1, 3]}
 _FUSE: Grid = {_RATE: [1e-3, 1e-2], "pfnm_variance": [0.01, 0.1, 1]}
 
@@ -36,10 +38,15 @@ TEXT_GRIDS: list[tuple[str, Grid]] = [
     ("fedavg", {"rounds": [20], _RATE: [0.003, 0.01, 0.03, 0.1]}),
     ("fedavg", {"rounds": [20], "optimiser": ["adam"], _RATE: [1e-3]}),
     ("fedprox", {"rounds": [20], _RATE: [0.01], "mu": [0.001, 0.01, 0.1]}),
-    ("moon", {"rounds": [20], _RATE: [0.01, 0.03], "mu": [0.1, 1]}),
-    ("perada", {"rounds": [10], _RATE: [0.01, 0.03], "mu": [0.1, 1]}),
+    ("moon", {"rounds": [20], _RATE: [0.01], "mu": [0.1, 1]}),
+    ("moon", {"rounds": [20], _RATE: [0.03], "mu": [0.1]}),
     ("fedboost", {"rounds": [20], _RATE: [0.01, 0.1, 1]}),
-    *product(_CO_TRAINING, [_ADAM, _SGD]),
+    ("perada-global", {"rounds": [10], _RATE: [0.01, 0.03]}),
+    ("fedmd", {"optimiser": ["adam"], _RATE: [1e-3, 3e-3]}),
+    ("fedmd", {"optimiser": ["sgd"], _RATE: [0.01, 0.03, 0.1]}),
+    *(("fedct", grid) for grid in _EITHER),
+    *(("selective-fd", _FILTERED | grid) for grid in _EITHER),
+    ("selective-fd", {"optimiser": ["sgd"], _RATE: [0.01], "selective_ambiguity": [2]}),
 ]
 IMAGE_GRIDS: list[tuple[str, Grid]] = [
     ("local", {"local_learning_rate": [1e-4, 3e-4, 1e-3, 3e-3]}),
@@ -50,7 +57,9 @@ IMAGE_GRIDS: list[tuple[str, Grid]] = [
     ("pfnm", _FUSE),
     ("perada", {"rounds": [10], _RATE: [0.003, 0.01], "mu": [1]}),
     ("fedavg", {"rounds": [10], **_SGD}),
-    *product(_CO_TRAINING, [_BRIEF | _ADAM | {_RATE: [1e-3]}, _BRIEF | _SGD | {_RATE: [0.01]}]),
+    *product(["fedmd", "fedct"], _EITHER_BRIEFLY),
+    *(("selective-fd", _FILTERED | grid) for grid in _EITHER_BRIEFLY),
+    ("selective-fd", _BRIEF | _SGD | {_RATE: [0.01], "selective_ambiguity": [2]}),
 ]
 
 

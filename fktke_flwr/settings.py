@@ -12,15 +12,7 @@ from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
-AUTO_SETTINGS = (
-    "rounds",
-    "optimiser",
-    "learning_rate",
-    "epochs",
-    "mu",
-    "distillation_weight",
-    "pfnm_variance",
-)
+AUTO_SETTINGS = ("rounds", "optimiser", "learning_rate", "epochs", "mu", "distillation_weight")
 """Their defaults depend on the method. `auto` asks for that default."""
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -72,9 +64,9 @@ class RivalSettings(Strict):
     clue_share: float = Field(default=0.2, ge=0, le=1)
     fedboost_budget: int = Field(default=5, ge=1)
     fedct_agreement: float = Field(default=0.0, ge=0, le=1)
-    pfnm_variance: float = Field(default=1.0, gt=0)
+    pfnm_variance: float = Field(default=0.01, gt=0)
     ridge_penalty: float = Field(default=0.01, gt=0)
-    selective_ambiguity: float = Field(default=1.0, ge=0, le=2)
+    selective_ambiguity: float = Field(default=2.0, ge=0, le=2)
 
 
 class Settings(RivalSettings, SharedSettings):

@@ -19,4 +19,5 @@ class FedMdClient(CoTrainingClient):
         [mean] = map(torch.tensor, consensus)
         recipe = self._learner.recipe(("digest", number), epochs=1)
         recipe.train(network, lambda rows: l1_loss(network(inputs[rows]), mean[rows]), len(inputs))
-        self._revisit(network, number)
+        if number < self._settings.rounds:  # A last revisit would undo much of what it learnt.
+            self._revisit(network, number)

@@ -95,6 +95,7 @@ _FEDAVG = Method(
     "weights and size",
     "FedAvg: average the weights, round after round",
     defaults=_trains("sgd", 0.01, 2, rounds=100),
+    on_images={"learning_rate": 0.03},
 )
 _PERADA = Method(
     "perada:PerAdaClient",
@@ -102,6 +103,7 @@ _PERADA = Method(
     "adapter weights",
     "PerAda: a personal adapter, held near a shared one",
     defaults=_trains("sgd", 0.01, 2, rounds=30, mu=1.0),
+    on_images={"learning_rate": 0.003},
     options=server_options.perada,
 )
 _FEDBOOST = Method(
@@ -109,7 +111,7 @@ _FEDBOOST = Method(
     "fedboost:FedBoost",
     "weights, size and gradients",
     "FedBoost: learn a mixture of the local models, sampling them uniformly",
-    defaults={"rounds": 100, "learning_rate": 0.1},
+    defaults={"rounds": 20, "learning_rate": 0.01},
     prefix="fedboost",
     options=server_options.fedboost,
 )
@@ -153,20 +155,21 @@ METHODS = {
     "fedprox": replace(
         _variant(_FEDAVG, "fedavg:FedProxClient", "FedProx: stay near the global weights"),
         strategy="fedprox:FedProx",
-        defaults={**_FEDAVG.defaults, "mu": 0.01},
+        defaults={**_FEDAVG.defaults, "mu": 0.1},
         options=lambda plan: {"mu": plan.settings.mu},
     ),
     "moon": replace(
         _variant(_FEDAVG, "fedavg:MoonClient", "MOON: stay near the global features"),
-        defaults={**_FEDAVG.defaults, "mu": 1.0},
+        defaults=_trains("sgd", 0.03, 2, rounds=100, mu=0.1),
+        on_images={"learning_rate": 0.01, "mu": 5.0},
     ),
     "pfnm": Method(
         "pfnm:PfnmClient",
         "pfnm:Pfnm",
         "weights and class counts",
         "PFNM: match and fuse hidden units",
-        defaults=_trains("adam", 0.01, 25, pfnm_variance=0.1),
-        on_images={"learning_rate": 0.001, "pfnm_variance": 0.01},
+        defaults=_trains("adam", 0.001, 25),
+        prefix="pfnm",
         exchanges=1,
         options=server_options.pfnm,
     ),
@@ -191,7 +194,8 @@ METHODS = {
         "fedmd:FedMd",
         "logits",
         "FedMD: learn the mean logits on the public set",
-        defaults=_trains("adam", 0.003, 4, rounds=20),
+        defaults=_trains("sgd", 0.03, 4, rounds=20),
+        on_images={"learning_rate": 0.01},
         needs_one_model=False,
     ),
     "fedct": Method(
@@ -200,6 +204,7 @@ METHODS = {
         "labels",
         "FedCT: learn the majority's labels on the public set",
         defaults=_trains("adam", 0.003, 1, rounds=20),
+        on_images={"optimiser": "sgd", "learning_rate": 0.01},
         prefix="fedct",
         options=lambda plan: {"least_agreement": plan.settings.fedct_agreement},
         needs_one_model=False,
@@ -209,7 +214,7 @@ METHODS = {
         "selective_fd:SelectiveFd",
         "some probabilities",
         "Selective-FD: learn from the peers to whom an example is familiar",
-        defaults=_trains("adam", 0.003, 1, rounds=20),
+        defaults=_trains("sgd", 0.01, 1, rounds=20),
         prefix="selective",
         options=lambda plan: {"most_ambiguity": plan.settings.selective_ambiguity},
         needs_one_model=False,

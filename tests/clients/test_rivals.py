@@ -307,11 +307,8 @@ def test_fedmds_digest_changes_nothing_among_identical_clients_and_its_revisit_d
 
 
 @pytest.mark.parametrize("strategy", ["fedmd", "fedct", "selective-fd"])
-def test_a_true_consensus_teaches_the_classes_that_a_client_lacks(make, strategy, monkeypatch):
-    monkeypatch.setattr("fktke_flwr.clients.fedmd.FedMdClient._revisit", lambda *_: None)
-    client = make(
-        strategy, learning_rate=0.03, epochs=1 if strategy == "fedmd" else 5, batch_size=2
-    )
+def test_a_true_consensus_teaches_the_classes_that_a_client_lacks(make, strategy):
+    client = make(strategy, rounds=1, optimiser="adam", learning_rate=0.03, epochs=5, batch_size=2)
     truth = np.array([LABELS.index(one) for one in support.diagnoses(LABELS, 0, 40).labels])
     truth, all_kept = truth[client._rows(1)], np.packbits([True] * 160)
     rows = np.eye(4, dtype=np.float32)[truth]
