@@ -12,11 +12,12 @@ from fktke_flwr.errors import FktkeError
 
 if TYPE_CHECKING:
     from fktke_flwr.evaluation.results import Results
+    from fktke_flwr.memory.screening import Standing
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.predictor import Explanation, Predictor, load
     from fktke_flwr.runtime.launcher import run
 
-__all__ = ["Explanation", "FktkeError", "Predictor", "Results", "Trace", "load", "run"]
+__all__ = ["Explanation", "FktkeError", "Predictor", "Results", "Standing", "Trace", "load", "run"]
 
 # Otherwise transformers asks a hosted service to convert a checkpoint that has no safetensors.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
@@ -26,6 +27,7 @@ _HOMES = {
     "Explanation": "predictor",
     "Predictor": "predictor",
     "Results": "evaluation.results",
+    "Standing": "memory.screening",
     "Trace": "memory.traces",
     "load": "predictor",
     "run": "runtime.launcher",

@@ -19,6 +19,7 @@ from fktke_flwr.editing.injection import prompted_scores
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.activation import Activation, Recall
 from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import Trace
 from fktke_flwr.models.backbone import Backbone
@@ -43,6 +44,8 @@ class Explanation:
     """The trace whose prompt was injected, if one was."""
     similarity: float | None
     """The cosine between the text's query and that trace's key."""
+    typicality: float | None = field(compare=False)
+    """The share of the remembered texts that are less like the rest than this text is."""
     _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
 
 
@@ -71,6 +74,11 @@ class Predictor(ABC):
         return []
 
     @property
+    def has_memory(self) -> bool:
+        """Whether FKT-KE made it. Otherwise it has no traces, standings or typicality."""
+        return False
+
+    @property
     def takes_images(self) -> bool:
         """Whether it classifies images in place of texts."""
         return False
@@ -97,6 +105,14 @@ class Predictor(ABC):
     def forget(self, peer: str, *, block: bool = True) -> None:
         """Take back all that `peer` contributed. With `block`, later runs ignore it too."""
         self._store.forget(peer, block=block)
+
+    def standings(self) -> dict[str, Standing]:
+        """Return for each peer whether it is heard, and why not."""
+        return self._store.read()[0].peer_standings
+
+    def vouch(self, peer: str, *, trusted: bool = True) -> None:
+        """Hear `peer` whatever screening finds. With `trusted=False` it is screened again."""
+        self._store.vouch(peer, trusted=trusted)
 
     def delete_trace(self, trace_id: str) -> None:
         """Delete one trace, on disk too."""
@@ -139,6 +155,10 @@ class _MemoryPredictor(Predictor):
     def peers(self) -> list[str]:
         return self._current().activation.memory.peers
 
+    @property
+    def has_memory(self) -> bool:
+        return True
+
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         checked = check_texts(texts)
         _, bundle, activation = self._current()
@@ -175,10 +195,13 @@ class _MemoryPredictor(Predictor):
         scores = bundle.head.scores(features)
         own_labels = scores.argmax(dim=1)
         recalls = [Recall()] * len(texts)
+        typicalities: Sequence[float | None] = [None] * len(texts)
         if activation:
             if bundle.encoder.backbone is not bundle.backbone:
                 features = self._features(bundle.encoder.backbone, texts)
-            recalls = activation.recall(bundle.encoder.embed(features), own_labels)
+            embeddings = bundle.encoder.embed(features)
+            recalls = activation.recall(embeddings, own_labels)
+            typicalities = activation.typicality.of(embeddings).tolist()
 
         if keys := {row: one.key for row, one in enumerate(recalls) if one.key is not None}:
             prompts = bundle.editor.prompts(torch.stack(list(keys.values())))
@@ -188,7 +211,7 @@ class _MemoryPredictor(Predictor):
             )
         return [
             _explanation(bundle.labels, *parts)
-            for parts in zip(scores, own_labels.tolist(), recalls, strict=True)
+            for parts in zip(scores, own_labels.tolist(), recalls, typicalities, strict=True)
         ]
 
 
@@ -217,7 +240,9 @@ class _RivalPredictor(Predictor):
             before = classifier.local.logits(inputs).softmax(dim=1)
             after = classifier.learnt.probabilities(inputs) if memory else before
             answers += [
-                Explanation(labels[row.argmax()], float(row.max()), labels[own], None, None, row)
+                Explanation(
+                    labels[row.argmax()], float(row.max()), labels[own], None, None, None, row
+                )
                 for row, own in zip(after.numpy(), before.argmax(dim=1).tolist(), strict=True)
             ]
         return answers
@@ -235,7 +260,9 @@ def open_predictor(folder: Path, hardware: Hardware, *, cache: bool) -> Predicto
     return kind(folder, hardware, cache=cache)
 
 
-def _explanation(labels: Sequence[str], scores: Tensor, own: int, recall: Recall) -> Explanation:
+def _explanation(
+    labels: Sequence[str], scores: Tensor, own: int, recall: Recall, typicality: float | None
+) -> Explanation:
     answer = int(scores.argmax())
     # A prompt makes the model sure of any label, so its softmax says little. The memory knows
     # better, as long as the model gave the label that it named.
@@ -244,5 +271,11 @@ def _explanation(labels: Sequence[str], scores: Tensor, own: int, recall: Recall
         estimate = scores.softmax(dim=0)
     confidence = estimate[answer].item()
     return Explanation(
-        labels[answer], confidence, labels[own], recall.trace, recall.similarity, estimate.numpy()
+        labels[answer],
+        confidence,
+        labels[own],
+        recall.trace,
+        recall.similarity,
+        typicality,
+        estimate.numpy(),
     )

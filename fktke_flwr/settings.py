@@ -19,6 +19,15 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
 Optimiser = Literal["adam", "sgd"]
 Queries = Literal["all", "single", "multi"]
+Fault = Literal[
+    "random",
+    "permuted",
+    "max-confidence",
+    "inflated",
+    "trained-on-public",
+    "single-class",
+    "colluding",
+]
 
 
 class Strict(BaseModel):
@@ -40,6 +49,14 @@ class SharedSettings(Strict):
     lambda_similarity: float = Field(default=1.0, ge=0)
     lambda_strength: float = Field(default=1.0, ge=0)
     lambda_resonance: float = Field(default=0.03, ge=0)
+    epsilon: float | None = Field(default=None, ge=0.01, le=100)
+    delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
+
+    @field_validator("epsilon", mode="before")
+    @classmethod
+    def _may_be_off(cls, epsilon: object) -> object:
+        """TOML and Flower's run config have no word for none."""
+        return None if str(epsilon).lower() == "off" else epsilon
 
 
 class RivalSettings(Strict):
@@ -80,6 +97,10 @@ class Settings(RivalSettings, SharedSettings):
     actors: int = Field(default=0, ge=0)
     queries: Queries = "all"
     participation: float = Field(default=1.0, gt=0, le=1)
+    screening: bool = True
+    harm_tolerance: float = Field(default=0.1, ge=0, le=1)
+    faulty_peers: int = Field(default=0, ge=0, le=100)
+    fault: Fault = "random"
 
     @model_validator(mode="before")
     @classmethod
@@ -125,13 +146,24 @@ class ClientSettings(Strict):
     text_column: str | None = Field(default=None, min_length=1)
     label_column: str | None = Field(default=None, min_length=1)
     query: tuple[str, ...] = ()
+    screening: bool | None = None
+    block: tuple[str, ...] = ()
+    vouch: tuple[str, ...] = ()
+    harm_tolerance: float | None = Field(default=None, ge=0, le=1)
+    max_epsilon: float | None = Field(default=None, gt=0)
 
-    @field_validator("query", mode="before")
+    @field_validator("query", "block", "vouch", mode="before")
     @classmethod
-    def _one_or_several(cls, query: object) -> object:
+    def _one_or_several(cls, given: object) -> object:
         """Take `query = "flu"`, and the numbers that label MedMNIST's classes."""
-        labels = query if isinstance(query, list | tuple) else [query]
-        return [str(label) if type(label) is int else label for label in labels]
+        names = given if isinstance(given, list | tuple) else [given]
+        return [str(name) if type(name) is int else name for name in names]
+
+    @model_validator(mode="after")
+    def _knows_its_mind(self) -> Self:
+        if both := sorted({*self.block} & {*self.vouch}):
+            raise ValueError(f"{both[0]} is under both `block` and `vouch`")
+        return self
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:

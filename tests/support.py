@@ -115,6 +115,7 @@ def copy_client(run, name, target):
 
 def make_site(folder, federation, name, *, hardware=None, earlier=None, report=print, **settings):
     """Set a client up as the ClientApp does."""
+    from fktke_flwr.clients.ledger import Ledger
     from fktke_flwr.clients.site import Site
     from fktke_flwr.models.hardware import Hardware
     from fktke_flwr.runtime.plan import draw_up_plan
@@ -129,6 +130,7 @@ def make_site(folder, federation, name, *, hardware=None, earlier=None, report=p
         test_table=plan.test_table,
         folder=folder,
         earlier_folder=earlier,
+        ledger=Ledger(folder, [earlier] if earlier else [], plan.clients[name].max_epsilon),
         hardware=hardware or Hardware(),
         report=report,
     )

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli import (
+    audit,
     check,
     compare,
     coordinator,
@@ -14,6 +15,7 @@ from fktke_flwr.cli import (
     delete,
     demo,
     forget,
+    peers,
     predict,
     run,
     serve,
@@ -21,6 +23,7 @@ from fktke_flwr.cli import (
     split,
     strategies,
     traces,
+    vouch,
 )
 from fktke_flwr.errors import FktkeError
 
@@ -34,12 +37,15 @@ for _command in (
     demo.demo,
     split.split,
     check.check,
+    audit.audit,
     run.run,
     compare.compare,
     strategies.strategies,
     predict.predict,
     serve.serve,
     traces.traces,
+    peers.peers,
+    vouch.vouch,
     forget.forget,
     delete.delete,
     correct.correct,

@@ -25,6 +25,16 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the trace and the peers behind each answer.")
     ] = False,
+    abstain: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            max=1,
+            metavar="SHARE",
+            help="Give no label to a text unlike anything known, and to about this share of"
+            " ordinary ones. Try 0.05.",
+        ),
+    ] = 0,
     text_column: TextColumn = "text",
     form: FormatOption = Format.CSV,
 ) -> None:
@@ -42,6 +52,8 @@ def predict(
     from fktke_flwr.predictor import load
 
     predictor = load(client)
+    if abstain and (no_memory or not predictor.has_memory):
+        raise FktkeError("--abstain needs the memory of fktke or fktke-paper, and no --no-memory")
     if predictor.takes_images != has_images:
         held, wanted = ("images", "texts") if has_images else ("texts", "images")
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
@@ -51,7 +63,8 @@ def predict(
             filled = [text for text in batch if text.strip()]
             answers = iter(predictor.explain(filled, memory=not no_memory))
             for text in batch:
-                yield {"text": text, **(answer_fields(next(answers)) if text.strip() else {})}
+                fields = answer_fields(next(answers), abstain) if text.strip() else {}
+                yield {"text": text, **fields}
 
     def image_rows() -> Iterator[dict[str, object]]:
         for batch in stream_images(texts, text_column):

@@ -1,6 +1,5 @@
 """FKT-KE's client: broadcast labels and confidences, and remember the peers'."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property, reduce
 
@@ -9,17 +8,21 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
-from fktke_flwr import limits
-from fktke_flwr.clients.preparation import prepare
+from fktke_flwr.clients.foresight import warn_of_poor_coverage
+from fktke_flwr.clients.preparation import prepare, rehearse
+from fktke_flwr.clients.remembering import own_anchors, remarks_on
 from fktke_flwr.clients.scoring import score_locally
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.federation import exchange_fingerprint
+from fktke_flwr.files import digest
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.confidence import familiarity, softmax_confidence
 from fktke_flwr.models.features import cached_features
+from fktke_flwr.models.private import private_claims
+from fktke_flwr.models.rehearsal import Rehearsal
 from fktke_flwr.phrases import name_some
 from strategies.broadcast import Broadcast, rows_of_round
 from strategies.delivery import Delivery, unpack
@@ -32,10 +35,18 @@ class FktkeClient(NumPyClient):
     """The default method: confidence is familiarity, and the memory has anchors."""
 
     def __init__(self, site: Site):
-        self._site = site
-        if site.earlier_folder:  # Before any training, and before anything is sent.
+        self._site, settings = site, site.settings
+        self._fingerprint = exchange_fingerprint(site.public, site.labels)
+        # Not the seed or the task model: a release does not depend on them.
+        self._inputs = digest(
+            (self._fingerprint, settings.encoder, settings.epsilon, settings.delta),
+            sorted(zip(site.examples.texts, site.examples.labels, strict=True)),
+        )
+        # Refusals come before any training, and before anything is sent.
+        site.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
+        if site.earlier_folder:
             earlier, _ = MemoryStore(site.earlier_folder).read()
-            earlier.require_continuable(site.settings.strategy, site.labels, site.public)
+            earlier.require_continuable(settings.strategy, site.labels, site.public)
         self._bundle = prepare(site)
         self._embed = self._bundle.encoder.cached_embeddings
 
@@ -45,30 +56,44 @@ class FktkeClient(NumPyClient):
         """Remember the earlier rounds' broadcasts, and make this round's."""
         site, number = self._site, int(config["round"])
         self._remember(parameters, config)
+        if number == 1:
+            warn_of_poor_coverage(site, self._rehearsal)
         rows = self._rows(number)
         broadcast = self._broadcast(rows)
         site.report(f"labelled {len(rows):,} public texts")
-        fingerprint = exchange_fingerprint(site.public, site.labels)
-        return broadcast.arrays, _UNTOLD, {"fingerprint": fingerprint}
+        if number == 1 and site.settings.epsilon is not None:
+            site.report(site.ledger.statement())
+        return broadcast.arrays, _UNTOLD, {"fingerprint": self._fingerprint}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
     ) -> tuple[float, int, dict[str, Scalar]]:
         """Remember the final round's broadcasts. The scores stay at the site."""
+        site = self._site
         self._remember(parameters, config)
-        score_locally(self._site)
+        memory, _ = MemoryStore(site.folder).read()
+        for remark in remarks_on(memory):
+            site.report(remark)
+        beside = {
+            "margin": memory.restraint.margin,
+            "held_out_loss": memory.restraint.loss,
+            "epsilon_spent": site.ledger.spent(),
+        }
+        score_locally(site, beside)
         return 0.0, _UNTOLD, {}
+
+    @cached_property
+    def _rehearsal(self) -> Rehearsal:
+        return rehearse(self._site, self._bundle.backbone, self._bundle.encoder)
 
     def _confidence(self, scores: Tensor, embeddings: Tensor) -> Tensor:
         own_embeddings = self._embed(self._site.examples.texts)
         return familiarity(scores, embeddings, own_embeddings, self._site.example_labels)
 
     def _anchors(self) -> Anchors:
-        examples = self._site.examples
-        rows = _evenly_by_class(examples.labels, limits.OWN_EXAMPLES_IN_MEMORY)
-        kept = examples.take(rows)
-        own = Anchors.of("example", kept.texts, kept.labels, self._embed(examples.texts)[rows])
-        described = {label: text for label, text in self._site.labels.items() if text}
+        site = self._site
+        own = own_anchors(site.examples, list(site.labels), self._rehearsal)
+        described = {label: text for label, text in site.labels.items() if text}
         texts = list(described.values())
         return own + Anchors.of("description", texts, list(described), self._embed(texts))
 
@@ -78,10 +103,20 @@ class FktkeClient(NumPyClient):
     @cached_property
     def _whole_broadcast(self) -> Broadcast:
         """The claims on all public texts at once, so that the number of rounds changes none."""
-        public = self._site.public
-        scores = self._bundle.head.scores(cached_features(self._bundle.backbone, public))
-        confidences = self._confidence(scores, self._embed(public))
+        site, settings = self._site, self._site.settings
+        if settings.epsilon is not None:
+            return site.ledger.release(self._inputs, settings.epsilon, settings.delta, self._draw)
+        site.ledger.note_unprotected(self._inputs)
+        scores = self._bundle.head.scores(cached_features(self._bundle.backbone, site.public))
+        confidences = self._confidence(scores, self._embed(site.public))
         return Broadcast.encode(scores.argmax(dim=1).numpy(), confidences.numpy(), scores.shape[1])
+
+    def _draw(self, noise: float) -> Broadcast:
+        """Make private claims. The task model has seen the examples, so it has no part in them."""
+        site, count = self._site, len(self._site.labels)
+        examples = self._bundle.encoder.independent_embeddings(site.examples.texts)
+        said = private_claims(self._embed(site.public), examples, site.example_labels, count, noise)
+        return Broadcast.encode(said[0].numpy(), said[1].numpy(), count)
 
     def _broadcast(self, rows: range) -> Broadcast:
         return Broadcast(*(array[rows] for array in self._whole_broadcast.arrays))
@@ -106,24 +141,26 @@ class FktkeClient(NumPyClient):
         said = _claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
         claims = _claims(texts, delivery.peers, delivery.broadcasts).merged(said)
         if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
-            site.report(f"ignores the forgotten {name_some(ignored)}")
+            site.report(f"ignores the blocked {name_some(ignored)}")
         row_of = {text: row for row, text in enumerate(site.public)}
         return memory.told(claims, self._embed(site.public)[[row_of[t] for t in claims.texts]])
 
     def _first_memory(self) -> Memory:
-        site, settings = self._site, self._site.settings
+        site, spec, settings = self._site, self._site.spec, self._site.settings
         rule = Rule(
             settings.strategy,
             settings.lambda_similarity,
             settings.lambda_strength,
             settings.lambda_resonance,
-            site.spec.query,
+            spec.query,
+            spec.screening,
+            spec.harm_tolerance,
         )
         bundle = self._bundle
-        memory = Memory.blank(site.spec.name, bundle.id, rule, bundle.labels, self._anchors())
-        if site.earlier_folder is None:
-            return memory
-        return memory.inheriting(MemoryStore(site.earlier_folder).read()[0], self._embed)
+        memory = Memory.blank(spec.name, bundle.id, rule, bundle.labels, self._anchors())
+        if site.earlier_folder:
+            memory = memory.inheriting(MemoryStore(site.earlier_folder).read()[0], self._embed)
+        return memory.presuming(spec.block, spec.vouch)
 
 
 class PaperClient(FktkeClient):
@@ -139,13 +176,3 @@ class PaperClient(FktkeClient):
 def _claims(texts: list[str], clients: list[str], stacked: Broadcast) -> Claims:
     labels = torch.tensor(stacked.labels.T.astype(int))
     return Claims(texts, clients, labels, torch.tensor(stacked.confidences.T).float())
-
-
-def _evenly_by_class(labels: list[str], most: int) -> list[int]:
-    """Choose up to `most` rows. The largest classes give way first."""
-    seen: Counter[str] = Counter()
-    ranks = []
-    for label in labels:
-        ranks.append(seen[label])
-        seen[label] += 1
-    return sorted(sorted(range(len(labels)), key=ranks.__getitem__)[:most])

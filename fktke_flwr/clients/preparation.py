@@ -16,6 +16,7 @@ from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.finetuning import finetune
 from fktke_flwr.models.head import Head, label_codes
 from fktke_flwr.models.keeping import keep_backbone
+from fktke_flwr.models.rehearsal import Encoded, Rehearsal
 from fktke_flwr.phrases import counted
 
 _BACKBONE_FOLDER = "backbone"
@@ -39,6 +40,24 @@ def prepare(site: Site) -> Bundle:
 def planned_id(site: Site) -> str:
     """Return the id that `prepare` would give the client's frozen parts."""
     return _bundle_id(site, *_base_models(site))
+
+
+def untrained_models(site: Site) -> tuple[Backbone, Encoder]:
+    """Return the backbone and the encoder, as they are before any training."""
+    backbone, encoder = _base_models(site)
+    return backbone, Encoder.fitted(encoder, site.public)
+
+
+def rehearse(site: Site, backbone: Backbone, encoder: Encoder) -> Rehearsal:
+    """Return the client's data, ready for heads to be fitted on parts of it.
+
+    A brought or fine-tuned model has seen all the examples, so the encoder stands in for it.
+    """
+    if site.spec.brought or site.spec.finetune_epochs:
+        backbone = encoder.backbone
+    public, own = (Encoded.of(one, backbone, encoder) for one in (site.public, site.examples.texts))
+    codes = label_codes(list(site.labels), backbone.width, site.settings.seed)
+    return Rehearsal(Head.untrained(public.features, codes), public, own, site.example_labels)
 
 
 def _base_models(site: Site) -> tuple[Backbone, Backbone]:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from fktke_flwr.clients.site import Site
-from fktke_flwr.evaluation.metrics import Outcome, score
+from fktke_flwr.evaluation.metrics import Outcome, Scores, score
 from fktke_flwr.evaluation.results import write_scores
 from fktke_flwr.predictor import open_predictor
 
 
-def score_locally(site: Site) -> None:
-    """Write the client's scores into its own folder."""
+def score_locally(site: Site, beside: Scores | None = None) -> None:
+    """Write the client's scores into its own folder, with any figures of its method `beside`."""
     test = site.test
     predictor = open_predictor(site.folder, replace(site.hardware, bfloat16=False), cache=True)
     answers = predictor.explain(test.images or test.texts)
@@ -20,6 +20,6 @@ def score_locally(site: Site) -> None:
         for truth, one in zip(test.labels, answers, strict=True)
     ]
     scores = score(outcomes, site.examples.labels, site.spec.query)
-    write_scores(site.folder, scores)
+    write_scores(site.folder, scores | (beside or {}))
     if outcomes:
         site.report(f"accuracy {scores['accuracy_before']:.1%} -> {scores['accuracy_after']:.1%}")

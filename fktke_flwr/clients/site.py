@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fktke_flwr.clients.ledger import Ledger
 from fktke_flwr.data.examples import Examples, read_examples
 from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.errors import FktkeError
@@ -29,6 +30,7 @@ class Site:
     folder: Path
     earlier_folder: Path | None
     """The client's folder after the run that this one continues. It may be `folder`."""
+    ledger: Ledger
     hardware: Hardware
     report: Callable[[str], None]
 

@@ -11,7 +11,9 @@ from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, write_atomically
-from fktke_flwr.settings import ClientSettings, Settings, read_toml
+from fktke_flwr.settings import ClientSettings, Fault, Settings, read_toml
+
+_OVERRIDABLE = {"text_column", "label_column", "finetune_epochs", "screening", "harm_tolerance"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,13 @@ class ClientSpec:
     finetune_epochs: int
     query: tuple[str, ...] = ()
     """The classes that it asks to be taught. With none, it asks for all that it lacks."""
+    screening: bool = True
+    block: tuple[str, ...] = ()
+    vouch: tuple[str, ...] = ()
+    harm_tolerance: float = 1.0
+    max_epsilon: float | None = None
+    fault: Fault | None = None
+    """How it misbehaves, if it was added to a simulation to do so."""
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
@@ -74,17 +83,22 @@ def client_spec(
 ) -> ClientSpec:
     """Lay a client's own settings, whose paths start from `folder`, over the run's."""
     own_model = own.model or own.backbone
-    epochs = settings.finetune_epochs if own.finetune_epochs is None else own.finetune_epochs
+    settings = settings.model_copy(update=own.model_dump(include=_OVERRIDABLE, exclude_none=True))
     return ClientSpec(
         name=name,
         data=data,
-        text_column=own.text_column or settings.text_column,
-        label_column=own.label_column or settings.label_column,
+        text_column=settings.text_column,
+        label_column=settings.label_column,
         model=beside(folder, own_model) if own_model else settings.backbone,
         brought=own.model is not None,
         model_labels=own.model_labels,
-        finetune_epochs=0 if own.model else epochs,
+        finetune_epochs=0 if own.model else settings.finetune_epochs,
         query=tuple(map(canonical, own.query)),
+        screening=settings.screening,
+        block=own.block,
+        vouch=own.vouch,
+        harm_tolerance=settings.harm_tolerance,
+        max_epsilon=own.max_epsilon,
     )
 
 

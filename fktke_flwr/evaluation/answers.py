@@ -14,8 +14,13 @@ EXPLANATION_FIELDS = (
 )
 
 
-def answer_fields(answer: Explanation) -> dict[str, object]:
-    """Return the fields that have a value. Those about a trace do only if one was injected."""
+def answer_fields(answer: Explanation, abstain: float = 0) -> dict[str, object]:
+    """Return the fields that have a value. Those about a trace do only if one was injected.
+
+    A text whose typicality is below `abstain` gets no answer.
+    """
+    if answer.typicality is not None and answer.typicality < abstain:
+        return {"own_label": answer.own_label}
     fields = {"label": answer.label, "confidence": answer.confidence, "own_label": answer.own_label}
     if answer.trace is None:
         return fields

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from fktke_flwr.evaluation.metrics import Scores, mean
 from fktke_flwr.files import write_json
+from fktke_flwr.memory.screening import Standing
 from fktke_flwr.settings import SharedSettings
 
 RESULTS_FILE = "results.json"
@@ -36,6 +37,7 @@ class Results(TypedDict):
     summary: Scores
     clients: dict[str, Scores]
     left_out: dict[str, list[str]]
+    peers: dict[str, Standing]
 
 
 class Epoch(NamedTuple):
@@ -70,6 +72,7 @@ def write_results(
     settings: SharedSettings,
     clients: Mapping[str, Scores],
     left_out: Mapping[str, list[str]],
+    peers: Mapping[str, Standing],
 ) -> Results:
     """Write results.json, whose presence marks a finished run."""
     keys = next(iter(clients.values()))
@@ -80,6 +83,7 @@ def write_results(
         summary={key: mean(scores[key] for scores in clients.values()) for key in keys},
         clients=dict(clients),
         left_out=dict(left_out),
+        peers=dict(peers),
     )
     write_json(run_folder / RESULTS_FILE, results)
     return results
@@ -87,7 +91,9 @@ def write_results(
 
 def read_results(run_folder: Path) -> Results:
     """Read what `write_results` wrote."""
-    results: Results = json.loads((run_folder / RESULTS_FILE).read_bytes())
+    stored = json.loads((run_folder / RESULTS_FILE).read_bytes())
+    stored.setdefault("peers", {})
+    results: Results = stored
     return results
 
 
@@ -100,6 +106,9 @@ def results_table(results: Results) -> Table:
     for name, scores in results["clients"].items():
         table.add_row(Text(name), *_cells(scores))
     table.add_row("mean", *_cells(results["summary"]), style="bold")
+    doubted = [(name, one) for name, one in results["peers"].items() if one["reason"]]
+    lines = [f"{name} is {one['standing']}: {one['reason']}." for name, one in doubted]
+    table.caption, table.caption_justify = Text("\n".join(lines)), "left"
     return table
 
 

@@ -9,6 +9,9 @@ from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory import evidence
 from fktke_flwr.memory.contents import SAME_TEXT_COSINE, Memory
 from fktke_flwr.memory.traces import Trace, consolidate
+from fktke_flwr.memory.typicality import Typicality
+
+_HAIR = 1e-4
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Activation:
         self.memory, self.traces = memory, [trace for _, trace in located]
         self._editor, self._coefficients = editor, coefficients
         self._remembered = evidence.all_embeddings(memory)
+        self.typicality = Typicality(self._remembered)
 
         index_of = {label: index for index, label in enumerate(memory.labels)}
         embeddings = self._remembered[[row for row, _ in located]]
@@ -57,7 +61,7 @@ class Activation:
         if self.memory.rule.as_printed:
             chosen, estimates = potentials.argmax(dim=1), None  # Equation 5.
         else:
-            chosen, estimates = self._pool(embeddings, potentials)
+            chosen, estimates = self._pool(embeddings, potentials, own_labels)
         self._apply_corrections(embeddings, chosen, estimates)
 
         recalls = []
@@ -72,9 +76,15 @@ class Activation:
                 recalls.append(Recall(estimate, trace, self._keys[at], similarity))
         return recalls
 
-    def _pool(self, embeddings: Tensor, potentials: Tensor) -> tuple[Tensor, Tensor]:
+    def _pool(
+        self, embeddings: Tensor, potentials: Tensor, own_labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Let all traces name a label, then choose the most active trace that bears it."""
         weighed = evidence.weigh(embeddings, self._remembered, self._coefficients)
+        if margin := self.memory.restraint.margin:
+            # The own answer wins by a hair, so the printed confidence shows the doubt.
+            held_back = evidence.lead(weighed, own_labels) <= margin
+            weighed[held_back, own_labels[held_back]] = weighed[held_back].amax(dim=1) + _HAIR
         named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
         bearing = self._labels == named[:, None]
         # A peer's trace can be shown and taken back, so it goes before the client's own.

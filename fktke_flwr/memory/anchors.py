@@ -1,7 +1,7 @@
 """Labelled texts that come from the client itself, and so need no peer's word."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -12,6 +12,7 @@ from fktke_flwr.files import digest
 Origin = Literal["public", "example", "description", "correction"]
 
 _ID_LENGTH = 12
+_FOLDS = 5
 _EXAMPLE_STAND_IN = "(an own example)"
 
 
@@ -28,6 +29,13 @@ class Anchor:
     origin: Origin
     text: str
     label: str
+    held_out_answer: str | None = None
+    """For an own example, the task model's answer had it been trained without the fold."""
+
+    @property
+    def fold(self) -> int:
+        """Which part of the examples it is held out with. Copies of a text stay together."""
+        return int(self.id, 16) % _FOLDS
 
 
 @dataclass(frozen=True)
@@ -56,3 +64,8 @@ class Anchors:
         """Return the anchors that `keep` accepts."""
         rows = [row for row, anchor in enumerate(self.items) if keep(anchor)]
         return Anchors([self.items[row] for row in rows], self.embeddings[rows])
+
+    def answered(self, answers: Sequence[str]) -> "Anchors":
+        """Return the anchors, each with its held-out answer."""
+        pairs = zip(self.items, answers, strict=True)
+        return replace(self, items=[replace(one, held_out_answer=said) for one, said in pairs])

@@ -1,6 +1,6 @@
 """Who said what about which public text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -41,6 +41,14 @@ class Claims:
         kept = [column for column, client in enumerate(self.clients) if client not in clients]
         names = [self.clients[column] for column in kept]
         return Claims(self.texts, names, self.labels[:, kept], self.confidences[:, kept])
+
+    def muting(self, muted: Mapping[str, Sequence[int]]) -> "Claims":
+        """Return the claims with some clients silent wherever they gave certain labels."""
+        labels = self.labels.clone()
+        for client, indices in muted.items():
+            said = labels[:, self.clients.index(client)]
+            said[torch.isin(said, torch.tensor(indices, dtype=torch.long))] = SILENT
+        return Claims(self.texts, self.clients, labels, self.confidences)
 
     def relabelled(self, new_indices: Sequence[int]) -> "Claims":
         """Return the same claims under another numbering of the labels."""

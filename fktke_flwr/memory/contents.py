@@ -1,7 +1,7 @@
 """All that a client has been told. Its traces are derived from this, and from nothing else."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import torch
@@ -11,6 +11,7 @@ from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.screening import Standing, unjudged
 from fktke_flwr.phrases import name_some
 
 SAME_TEXT_COSINE = 0.9995
@@ -26,6 +27,9 @@ class Rule:
     lambda_resonance: float
     query: tuple[str, ...] = ()
     """The only labels to take from peers. With none, every label is taken."""
+    screening: bool = False
+    harm_tolerance: float = 1.0
+    """How much accuracy on its own classes the client will give up."""
 
     def takes(self, label: str) -> bool:
         """Tell whether the client wants to be taught this label."""
@@ -35,6 +39,16 @@ class Rule:
     def as_printed(self) -> bool:
         """Whether to follow the paper to the letter."""
         return self.strategy == "fktke-paper"
+
+
+@dataclass(frozen=True)
+class Restraint:
+    """How far the memory holds back, and what it costs the own classes on held-out examples."""
+
+    margin: float = 0.0
+    """The lead in evidence that a label needs to overrule the task model."""
+    loss: float | None = None
+    unrestrained_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,10 @@ class Memory:
     anchors: Anchors
     deleted_traces: frozenset[str] = frozenset()
     forgotten_peers: frozenset[str] = frozenset()
+    vouched_peers: frozenset[str] = frozenset()
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """This and `restraint` follow from the rest. `settle` brings them up to date."""
+    restraint: Restraint = Restraint()
 
     @classmethod
     def blank(
@@ -64,9 +82,28 @@ class Memory:
         """The other clients whose claims are held."""
         return [client for client in self.claims.clients if client != self.owner]
 
+    @property
+    def credible_claims(self) -> Claims:
+        """The claims that have passed screening."""
+        judged = [(name, self.standings[name]) for name in self.peers if name in self.standings]
+        muted = {name: [*map(self.labels.index, one["muted_labels"])] for name, one in judged}
+        excluded = [name for name, one in judged if one["standing"] == "excluded"]
+        return self.claims.muting(muted).without(excluded)
+
+    @property
+    def peer_standings(self) -> dict[str, Standing]:
+        """What screening found of each peer, and where the operator has decided instead."""
+        names = sorted({*self.peers, *self.forgotten_peers})
+        found = {name: self.standings.get(name, unjudged()).copy() for name in names}
+        for name in self.vouched_peers.intersection(names):
+            found[name]["standing"] = "vouched for"
+        for name in self.forgotten_peers:
+            found[name]["standing"] = "blocked"
+        return found
+
     def require_peer(self, peer: str) -> None:
         """Refuse a name that never was a peer's."""
-        if peer not in self.peers and peer not in self.forgotten_peers:
+        if peer not in {*self.peers, *self.forgotten_peers, *self.vouched_peers}:
             known = name_some(self.peers, most=50) or "none"
             raise FktkeError(f"{self.owner} has no peer {peer!r}; its peers are {known}")
 
@@ -112,13 +149,31 @@ class Memory:
             anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
             deleted_traces=earlier.deleted_traces,
             forgotten_peers=earlier.forgotten_peers,
+            vouched_peers=earlier.vouched_peers,
+        )
+
+    def presuming(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":
+        """Block and vouch for peers that may not have been heard yet."""
+        return replace(
+            self,
+            claims=self.claims.without(blocked),
+            forgotten_peers=self.forgotten_peers.union(blocked),
+            vouched_peers=self.vouched_peers.union(vouched).difference(blocked),
         )
 
     def forgetting(self, peer: str, *, block: bool = True) -> "Memory":
         """Drop all that `peer` said, and with `block` ignore what it says from now on."""
         self.require_peer(peer)
         blocked = self.forgotten_peers | {peer} if block else self.forgotten_peers - {peer}
-        return replace(self, claims=self.claims.without({peer}), forgotten_peers=blocked)
+        return replace(self.presuming({peer}, ()), forgotten_peers=blocked)
+
+    def vouching(self, peer: str, *, trusted: bool = True) -> "Memory":
+        """Hear `peer` whatever screening finds, or without `trusted` screen it again."""
+        self.require_peer(peer)
+        if trusted and peer in self.forgotten_peers:
+            raise FktkeError(f"{peer} is blocked; lift that first, by forgetting with --no-block")
+        vouched = self.vouched_peers | {peer} if trusted else self.vouched_peers - {peer}
+        return replace(self, vouched_peers=vouched)
 
     def deleting(self, trace_id: str) -> "Memory":
         """Drop one trace, also if its peers say the same again in a later run."""

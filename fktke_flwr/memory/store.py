@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
 from filelock import FileLock
 from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory import evidence
 from fktke_flwr.memory.anchors import Anchor, Anchors
 from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.contents import Memory, Restraint, Rule
+from fktke_flwr.memory.settling import settle
 from fktke_flwr.memory.traces import Trace, consolidate
 from fktke_flwr.records import CLASSIFIER_FILE, RecordFormat
 
@@ -42,6 +41,9 @@ class MemoryStore:
             anchors=Anchors([Anchor(**one) for one in header["anchors"]], tensors["anchors"]),
             deleted_traces=frozenset(header["deleted_traces"]),
             forgotten_peers=frozenset(header["forgotten_peers"]),
+            vouched_peers=frozenset(header.get("vouched_peers", ())),
+            standings=header.get("standings", {}),
+            restraint=Restraint(**header.get("restraint", {})),
         )
         return memory, tensors["coefficients"]
 
@@ -85,6 +87,10 @@ class MemoryStore:
         """Take back all that `peer` contributed."""
         self.update(lambda memory: memory.forgetting(peer, block=block))
 
+    def vouch(self, peer: str, *, trusted: bool = True) -> None:
+        """Hear `peer` whatever screening finds, or take that back."""
+        self.update(lambda memory: memory.vouching(peer, trusted=trusted))
+
     def delete_trace(self, trace_id: str) -> None:
         """Delete one trace."""
 
@@ -96,7 +102,8 @@ class MemoryStore:
 
         self.update(delete)
 
-    def _write(self, memory: Memory) -> None:
+    def _write(self, changed: Memory) -> None:
+        memory, coefficients = settle(changed)
         header = {
             "owner": memory.owner,
             "model_id": memory.model_id,
@@ -107,16 +114,16 @@ class MemoryStore:
             "anchors": [asdict(anchor) for anchor in memory.anchors.items],
             "deleted_traces": sorted(memory.deleted_traces),
             "forgotten_peers": sorted(memory.forgotten_peers),
+            "vouched_peers": sorted(memory.vouched_peers),
+            "standings": memory.standings,
+            "restraint": asdict(memory.restraint),
         }
-        pools = not memory.rule.as_printed
         tensors = {
             "labels": memory.claims.labels.short(),
             "confidences": memory.claims.confidences,
             "embeddings": memory.embeddings,
             "anchors": memory.anchors.embeddings,
-            "coefficients": evidence.solve(memory, consolidate(memory))
-            if pools
-            else torch.empty(0),
+            "coefficients": coefficients,
         }
         _FORMAT.write(self.path, header, tensors)
 

@@ -46,14 +46,15 @@ def consolidate(memory: Memory) -> list[Located]:
 
 
 def _public_traces(memory: Memory) -> Iterator[Located]:
-    claims = memory.claims
+    claims = memory.credible_claims
     evidence = claims.confidences.double() / _BELIEF_TEMPERATURE
     weights = evidence.masked_fill(claims.labels == SILENT, -torch.inf).softmax(dim=1)
     rows = zip(claims.labels.tolist(), claims.confidences.tolist(), weights.tolist(), strict=True)
     for row, (labels, confidences, shares) in enumerate(rows):
         # The paper has no anchors. There the other traces stay, and mean "do not edit".
         if memory.rule.query and not memory.rule.as_printed:
-            labels, shares = _within_query(memory, labels, shares)
+            own = claims.clients.index(memory.owner)
+            labels, shares = _within_query(memory, own, labels, shares)
         for label in sorted(set(labels) - {SILENT}):
             speakers = [column for column, said in enumerate(labels) if said == label]
             names = [claims.clients[column] for column in speakers]
@@ -75,13 +76,12 @@ def _public_traces(memory: Memory) -> Iterator[Located]:
 
 
 def _within_query(
-    memory: Memory, labels: list[int], shares: list[float]
+    memory: Memory, own: int, labels: list[int], shares: list[float]
 ) -> tuple[list[int], list[float]]:
     """Silence the claims that were not asked for, and give their weight to the client's own.
 
     So they still speak against a queried label, and for leaving the model's answer alone.
     """
-    own = memory.claims.clients.index(memory.owner)
     unasked = [
         column
         for column, label in enumerate(labels)

@@ -37,6 +37,11 @@ class Encoder:
         """Return the embeddings of texts, given the backbone's features."""
         return normalize(normalize(features) - self.offset)
 
+    def independent_embeddings(self, texts: Sequence[str]) -> Tensor:
+        """Embed each text alone. In a batch, one text's length can move another's last digits."""
+        alone = self.backbone.hardware.map(lambda text: self.backbone.features([text]), texts)
+        return self.embed(torch.cat(alone))
+
     def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, computed once for all clients and runs."""
         if not texts:

@@ -7,6 +7,7 @@ from fktke_flwr.data.checks import Survey, require_a_text_per_round, survey_fede
 from fktke_flwr.data.federation import ClientSpec, holds_images
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.phrases import name_some
+from fktke_flwr.runtime.faulty_peers import faulty_names
 from fktke_flwr.runtime.methods import METHODS, find_method, with_defaults
 from fktke_flwr.settings import IMAGE_MODELS, Settings
 
@@ -17,6 +18,12 @@ def check_federation(federation: Path, given: Settings) -> tuple[Survey, Setting
     settings = with_defaults(given, images=images)
     method, survey = find_method(settings.strategy), survey_federation(federation, settings)
     survey.errors += _misfits(survey, settings.strategy, images)
+    survey.errors += _misplaced_trust(survey, settings)
+    if settings.epsilon is not None and not (federation / "labels.txt").exists():
+        survey.warnings.append(
+            "with no labels.txt the label set is read from the clients' tables, and epsilon does"
+            " not hide it"
+        )
     if method.keeps_memory and survey.public:
         with survey.noting_errors():
             require_a_text_per_round(settings.rounds, len(survey.public))
@@ -62,3 +69,23 @@ def _misfits(survey: Survey, strategy: str, images: bool) -> Iterator[str]:
             f"client {', '.join(changed)}: only fktke and fktke-paper take `model` or"
             f" `finetune_epochs`; {strategy} trains a network of its own"
         )
+
+
+def _misplaced_trust(survey: Survey, settings: Settings) -> Iterator[str]:
+    """Find the safeguards that are asked for, and that the run would not give."""
+    method, faulty = find_method(settings.strategy), faulty_names(settings)
+    is_unguarded = not method.keeps_memory and method.exchanges != 0
+    if is_unguarded and settings.epsilon is not None:
+        yield f"{settings.strategy} sends {method.sends}, which epsilon cannot protect"
+    if faulty and not method.keeps_memory:
+        yield "only fktke and fktke-paper take faulty_peers"
+    if taken := [name for name in faulty if name in survey.specs]:
+        yield f"client {taken[0]}: faulty_peers needs that name"
+    for name, spec in survey.specs.items():
+        if spec.max_epsilon and settings.epsilon is None and method.exchanges != 0:
+            yield f"client {name}: it has a max_epsilon, and the run sets no epsilon"
+        if is_unguarded and spec.block:
+            yield f"client {name}: {settings.strategy} cannot block a peer"
+        peers = {*survey.specs, *faulty} - {name}
+        if strangers := sorted({*spec.block, *spec.vouch} - peers):
+            yield f"client {name}: it has no peer {name_some(strangers)} to block or vouch for"

@@ -14,6 +14,7 @@ from fktke_flwr.data.queries import draw_query
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest
+from fktke_flwr.runtime.faulty_peers import faulty_specs
 from fktke_flwr.runtime.fitness import check_federation
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.settings import Settings, SharedSettings
@@ -34,6 +35,16 @@ class AnyPlan(BaseModel):
     public_size: int
     fingerprint: str
 
+    @property
+    def faulty(self) -> list[str]:
+        """The peers that were added to misbehave."""
+        return []
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether the clients screen their peers, for all that the server knows."""
+        return self.settings.strategy == "fktke"
+
     def work(self) -> dict[str, Any]:
         """Return what decides the results. A run resumes an unfinished one of equal work."""
         # These are the usual cures for a run that could not finish.
@@ -52,6 +63,16 @@ class Plan(AnyPlan):
     clients: dict[str, ClientSpec]
     private_digest: str
     test_digest: str = ""
+
+    @property
+    def faulty(self) -> list[str]:
+        """The peers that were added to misbehave."""
+        return [name for name, spec in self.clients.items() if spec.fault]
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether any client screens its peers."""
+        return super().is_screened and any(spec.screening for spec in self.clients.values())
 
     def read_public(self) -> Examples:
         """Read the public set."""
@@ -86,7 +107,7 @@ def draw_up_plan(
         test_table=find_table(federation, "test"),
         continue_from=continue_from,
         labels=labels,
-        clients=clients,
+        clients=clients | faulty_specs(list(clients.values()), settings),
         public_size=len(survey.public),
         fingerprint=exchange_fingerprint(survey.public.texts, labels),
         private_digest=digest([(one.texts, one.labels) for one in survey.clients.values()]),

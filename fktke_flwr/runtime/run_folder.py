@@ -10,13 +10,14 @@ from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE, read_results
 from fktke_flwr.files import write_json
-from fktke_flwr.runtime.audit import AUDIT_FILE
+from fktke_flwr.runtime.audit_log import AUDIT_FILE
 from fktke_flwr.runtime.locks import lock_or_refuse
 from fktke_flwr.runtime.plan import PLAN_FILE, AnyPlan, Plan, read_plan
 
 PROGRESS_FILE = "progress.log"
 FLOWER_LOG_FILE = "flower.log"
 
+_EARLIER = "earlier"
 # The plan comes last: while it is there, the folder is known to be a run's.
 _CONTENTS = (RESULTS_FILE, "clients", AUDIT_FILE, PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE)
 
@@ -24,6 +25,11 @@ _CONTENTS = (RESULTS_FILE, "clients", AUDIT_FILE, PROGRESS_FILE, FLOWER_LOG_FILE
 def client_folder(run_folder: Path, name: str) -> Path:
     """Return where a client keeps all that it needs."""
     return run_folder / "clients" / name
+
+
+def moved_aside(run_folder: Path) -> list[Path]:
+    """Return the runs that were in this folder before."""
+    return sorted(run_folder.glob(f"{_EARLIER}/*"))
 
 
 def begin(run_folder: Path, plan: AnyPlan) -> str | None:
@@ -113,7 +119,7 @@ def _is_unfinished(run_folder: Path, plan: AnyPlan) -> bool:
 
 
 def _move_aside(run_folder: Path, names: list[str]) -> Path:
-    places = (run_folder / "earlier" / str(number) for number in count(1))
+    places = (run_folder / _EARLIER / str(number) for number in count(1))
     place = next(place for place in places if not place.exists())
     place.mkdir(parents=True)
     for name in names:

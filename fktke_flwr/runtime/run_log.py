@@ -11,7 +11,7 @@ from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import results_table, write_results
 from fktke_flwr.phrases import counted
 from fktke_flwr.runtime import run_folder
-from fktke_flwr.runtime.audit import AuditLog
+from fktke_flwr.runtime.audit_log import AuditLog
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.runtime.plan import AnyPlan
 from strategies.broadcast import Broadcast
@@ -25,7 +25,8 @@ class RunLog:
     """The run's audit log, progress and results."""
 
     def __init__(self, folder: Path, plan: AnyPlan, scores_of: ScoreSource):
-        self._folder, self._settings, self._scores_of = folder, plan.settings, scores_of
+        self._folder, self._plan, self._scores_of = folder, plan, scores_of
+        self._settings = plan.settings
         self.audit = AuditLog(folder, list(plan.labels))
         self._left_out: dict[str, list[str]] = {}
         self._started = time.monotonic()
@@ -65,6 +66,8 @@ class RunLog:
                 "seconds": seconds,
             }
             for name in roster.names
+            if name not in self._plan.faulty
         }
-        results = write_results(self._folder, self._settings, clients, self._left_out)
+        peers = self.audit.standings(self._plan.public_size) if self._plan.is_screened else {}
+        results = write_results(self._folder, self._settings, clients, self._left_out, peers)
         rich.print(results_table(results))

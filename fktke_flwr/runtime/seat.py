@@ -65,6 +65,6 @@ class Seat(NumPyClient, ABC):
 
 def client_for(site: "Site") -> NumPyClient:
     """Return the client of the run's method."""
-    method = find_method(site.settings.strategy)
-    client: NumPyClient = resolve_name(f"fktke_flwr.clients.{method.client}")(site)
+    name = "faulty:FaultyClient" if site.spec.fault else find_method(site.settings.strategy).client
+    client: NumPyClient = resolve_name(f"fktke_flwr.clients.{name}")(site)
     return client

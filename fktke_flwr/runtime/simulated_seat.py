@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,23 +29,12 @@ class SimulatedSeat(Seat):
 
     @contextmanager
     def _site(self, config: Values) -> Iterator["Site"]:
-        from fktke_flwr.clients.site import Site
-        from fktke_flwr.models.hardware import Hardware
+        from fktke_flwr.runtime.simulated_site import simulated_site
 
         name, plan = str(config["client"]), read_plan(self._folder, Plan)
-        earlier = plan.continue_from and run_folder.client_folder(plan.continue_from, name)
         cpus = max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
-        yield Site(
-            spec=plan.clients[name],
-            settings=plan.settings,
-            labels=plan.labels,
-            read_public=plan.read_public,
-            test_table=plan.test_table,
-            folder=run_folder.client_folder(self._folder, name),
-            earlier_folder=earlier if earlier and earlier.is_dir() else None,
-            hardware=Hardware.for_training(plan.settings.precision, cpus),
-            report=lambda message: run_folder.report(self._folder, f"{name}: {message}"),
-        )
+        report = partial(run_folder.report, self._folder)
+        yield simulated_site(plan, name, self._folder, cpus, report)
 
     def _outgoing(self, config: Values, arrays: NDArrays, metrics: Values) -> dict[str, Scalar]:
         return {**metrics, "client": config["client"]}

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fktke_flwr import limits
 from fktke_flwr.data.inputs import check_texts
@@ -22,6 +22,7 @@ class _Question(BaseModel):
 
     texts: list[str]
     explain: bool = False
+    abstain: float = Field(default=0, ge=0, le=1)
 
 
 def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
@@ -56,7 +57,11 @@ def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
             _authorise(request, token)
         question = _parse(await _read_body(request))
         names = ANSWER_FIELDS + EXPLANATION_FIELDS if question.explain else ANSWER_FIELDS
-        answers = map(answer_fields, await batcher.ask(question.texts))
+        if question.abstain and not predictor.has_memory:
+            raise HTTPException(422, "abstain needs the memory of fktke or fktke-paper")
+        answers = [
+            answer_fields(one, question.abstain) for one in await batcher.ask(question.texts)
+        ]
         predictions = [{name: fields.get(name) for name in names} for fields in answers]
         return JSONResponse({"predictions": predictions})
 

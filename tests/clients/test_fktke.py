@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +25,10 @@ from tests.support import LABELS, TINY, held_out, make_site
 
 def delivery(number=1, rows=slice(None), of_round=None):
     truth = [LABELS.index(label) for label in support.diagnoses(LABELS, 0, 40).labels][rows]
-    arrays = [np.array([truth], np.uint8), np.full((1, len(truth)), 255, np.uint8)]
+    arrays = [
+        np.array([truth], np.uint8),
+        np.array([[255 - 9 * (row % 5) for row in range(len(truth))]], np.uint8),
+    ]
     return arrays, {"round": number, "deliveries": json.dumps([[of_round or number, ["oracle"]]])}
 
 
@@ -145,3 +149,10 @@ def test_a_client_that_asks_for_one_class_learns_that_and_changes_no_other_answe
     assert teach(make_site(tmp_path, federation, "east"))["query_gain"] > 0.6
     answers = fktke_flwr.load(tmp_path).explain(held_out().texts)
     assert {one.label for one in answers if one.label != one.own_label} == {"birth"}
+
+
+def test_a_peer_that_the_clients_settings_block_teaches_nothing(federation, tmp_path):
+    site = make_site(tmp_path, federation, "east")
+    scores = teach(replace(site, spec=replace(site.spec, block=("oracle",))))
+    assert scores["accuracy_after"] <= 0.5
+    assert fktke_flwr.load(tmp_path).standings()["oracle"]["standing"] == "blocked"

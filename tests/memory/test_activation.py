@@ -6,7 +6,7 @@ import torch
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.activation import Activation
 from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.evidence import solve, weigh
+from fktke_flwr.memory.evidence import Regression, weigh
 from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.models.head import label_codes
 from tests.memory.examples import LABELS, WIDTH, blank, embed, told
@@ -20,7 +20,7 @@ SAID = {
 
 
 def recall(memory, text, own_label=0):
-    activation = Activation(memory, solve(memory, consolidate(memory)), EDITOR)
+    activation = Activation(memory, Regression(memory, consolidate(memory)).coefficients, EDITOR)
     return activation.recall(embed([text]), torch.tensor([own_label]))[0]
 
 
@@ -59,7 +59,9 @@ def test_the_evidence_is_kernel_ridge_regression():
     known, new = memory.embeddings, embed(["t7", "t8"])
     system = torch.exp(3 * (known @ known.T - 1)) + 0.3 * torch.eye(4)
     expected = torch.exp(3 * (new @ known.T - 1)) @ system.inverse() @ beliefs
-    torch.testing.assert_close(weigh(new, known, solve(memory, consolidate(memory))), expected)
+    torch.testing.assert_close(
+        weigh(new, known, Regression(memory, consolidate(memory)).coefficients), expected
+    )
 
 
 @pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])

@@ -94,6 +94,7 @@ def test_a_memory_of_format_1_opens_with_no_query(tmp_path):
     store.replace(lambda: told(blank(query=("green",)), {"me": [(0, 0.1)], "ann": [(2, 0.9)]}))
     assert store.read()[0].rule.query == ("green",)
     header, tensors = RecordFormat("fktke memory", version=2).read(store.path)
-    del header["rule"]["query"]
+    del header["rule"]["query"], header["rule"]["screening"], header["rule"]["harm_tolerance"]
+    del header["vouched_peers"], header["standings"], header["restraint"]
     RecordFormat("fktke memory", version=1).write(store.path, header, tensors)
     assert [trace.label for trace in store.traces("", None, "ann")] == ["blue"]

@@ -13,9 +13,9 @@ def at_cosines(*cosines):
 
 
 def test_familiarity_skips_the_nearest_and_other_classes():
-    own = at_cosines(1.0, 0.9, 0.8, 0.7, 0.1, 0.95)
+    own = at_cosines(1.0, 0.9, 0.8, 0.8, 0.8, 0.7, 0.1, 0.95)
     scores = torch.tensor([[0.75, 0.25]]).log()
-    found = familiarity(scores, TEXT, own, torch.tensor([0, 0, 0, 0, 0, 1]))
+    found = familiarity(scores, TEXT, own, torch.tensor([0, 0, 0, 0, 0, 0, 0, 1]))
     assert found.item() == pytest.approx(0.8 + 0.05 * math.log(0.75))
 
 

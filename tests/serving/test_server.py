@@ -133,3 +133,9 @@ def test_requests_that_wait_together_share_one_pass():
 
     assert asyncio.run(callers()) == [["A"], ["B", "C"], ["D"], ["E"]]
     assert batches == [["a"], ["b", "c", "d"], ["e"]]
+
+
+def test_a_caller_can_ask_for_no_answer_to_a_foreign_text(http):
+    foreign = "lol who won the game last night?!"
+    assert ask(http, [foreign], abstain=0.05) == [{"label": None, "confidence": None}]
+    assert ask(http, [foreign])[0]["label"]

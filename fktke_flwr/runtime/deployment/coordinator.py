@@ -69,9 +69,8 @@ class Coordinator:
         write_examples(folder / "public.csv", Examples(public_set.texts))
         write_atomically(folder / "labels.txt", labels.read_bytes())
         keys.create_authority(folder / "ca.crt", folder / "ca.key")
-        write_atomically(
-            folder / CONFIG_FILE, tomli_w.dumps(coordinator.config.model_dump()).encode()
-        )
+        config = coordinator.config.model_dump(exclude_none=True)
+        write_atomically(folder / CONFIG_FILE, tomli_w.dumps(config).encode())
         return coordinator
 
     @property

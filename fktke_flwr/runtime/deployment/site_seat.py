@@ -13,7 +13,7 @@ from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.files import write_json
 from fktke_flwr.runtime import run_folder
-from fktke_flwr.runtime.deployment.protocol import VERSION, PublicSet, Terms
+from fktke_flwr.runtime.deployment.protocol import VERSION, PublicSet, Terms, shared_scores
 from fktke_flwr.runtime.deployment.site_folder import SiteFolder
 from fktke_flwr.runtime.seat import Seat, Values
 
@@ -90,7 +90,9 @@ class SiteSeat(Seat):
 
     def _scores_to_share(self, site: "Site") -> dict[str, Scalar]:
         self._report(f"the classifier in {self._home.store / 'current'} has the peers' claims")
-        scores = read_scores(site.folder) if self._home.config.share_scores else {}
+        # Scores depend on the examples, and have no noise.
+        shares = self._home.config.share_scores and site.settings.epsilon is None
+        scores = shared_scores(read_scores(site.folder)) if shares else {}
         return {key: value for key, value in scores.items() if value is not None}
 
     def _outgoing(self, config: Values, arrays: NDArrays, metrics: Values) -> dict[str, Scalar]:

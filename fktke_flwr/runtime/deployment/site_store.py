@@ -13,7 +13,9 @@ from pathlib import Path
 import joblib
 from filelock import FileLock
 
-from fktke_flwr.clients.preparation import planned_id, prepare
+from fktke_flwr.clients.foresight import warn_of_poor_coverage
+from fktke_flwr.clients.ledger import Ledger
+from fktke_flwr.clients.preparation import planned_id, prepare, rehearse
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.store import MemoryStore
@@ -31,7 +33,27 @@ def prepare_site(home: SiteFolder, progress: Callable[[str], None]) -> None:
     for warning in home.check(invitation.public_set):
         progress(f"warning: {warning}")
     with working_site(home, invitation.terms.settings, invitation.public_set, progress) as site:
-        prepare(site)
+        bundle = prepare(site)
+        warn_of_poor_coverage(site, rehearse(site, bundle.backbone, bundle.encoder))
+
+
+def site_at(
+    home: SiteFolder, shared: SharedSettings, public_set: PublicSet, report: Callable[[str], None]
+) -> Site:
+    """Return the site, with no folder chosen yet for its model."""
+    store, config = home.store, home.config
+    return Site(
+        spec=home.spec,
+        settings=home.settings(shared),
+        labels=public_set.labels,
+        read_public=lambda: Examples(public_set.texts),
+        test_table=home.test_table,
+        folder=store,
+        earlier_folder=(store / _CURRENT).resolve() if (store / _CURRENT).exists() else None,
+        ledger=Ledger(store, ceiling=config.max_epsilon),
+        hardware=Hardware.for_training(config.precision, joblib.cpu_count(), config.device),
+        report=report,
+    )
 
 
 @contextmanager
@@ -39,19 +61,9 @@ def working_site(
     home: SiteFolder, shared: SharedSettings, public_set: PublicSet, report: Callable[[str], None]
 ) -> Iterator[Site]:
     """Yield the site in its model's folder, which becomes current once it has a memory."""
-    store, config = home.store, home.config
+    store = home.store
     with FileLock(store / ".store.lock"):
-        site = Site(
-            spec=home.spec,
-            settings=home.settings(shared),
-            labels=public_set.labels,
-            read_public=lambda: Examples(public_set.texts),
-            test_table=home.test_table,
-            folder=store,
-            earlier_folder=(store / _CURRENT).resolve() if (store / _CURRENT).exists() else None,
-            hardware=Hardware.for_training(config.precision, joblib.cpu_count(), config.device),
-            report=report,
-        )
+        site = site_at(home, shared, public_set, report)
         site = replace(site, folder=store / planned_id(site))
         if site.folder == site.earlier_folder:
             yield site

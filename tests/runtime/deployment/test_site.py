@@ -8,6 +8,7 @@ from flwr.app import Context, RecordDict
 
 import fktke_flwr
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime.auditing import audit
 from fktke_flwr.runtime.client_app import _seat
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.deployment.protocol import Invitation, PublicSet, Terms
@@ -148,3 +149,27 @@ def test_an_invitation_whose_texts_were_changed_is_refused(invitation, tmp_path)
     invitation.model_copy(update={"public_set": OTHER}).write(tmp_path / "changed.json")
     with pytest.raises(FktkeError, match="does not match its hash"):
         Invitation.read(tmp_path / "changed.json")
+
+
+def test_a_private_site_keeps_its_ceiling_its_release_and_its_scores(make_home, federation):
+    home = make_home(max_epsilon=5, share_scores=True)
+    seat = SiteSeat(home, 7)
+    assert "sets no epsilon" in seat.fit(*message())[2]["failure"]
+    first, count, reply = seat.fit(*message(epsilon=4))
+    assert (count, sorted(reply)) == (0, ["fingerprint", "ticket"])
+    assert seat.evaluate(*message(peers=["ann"], epsilon=4))[2] == {"ticket": "t"}
+    np.testing.assert_equal(SiteSeat(home, 8).fit(*message(epsilon=4))[0], first)
+
+    with (federation / "clients" / "east.csv").open("a") as table:
+        table.write("Sore eye,eye\n")
+    arrays, _, reply = seat.fit(*message(epsilon=4))
+    assert arrays == []
+    assert "it has max_epsilon=5" in reply["failure"]
+
+
+def test_a_site_audits_itself_and_spends_nothing(make_home):
+    home, said = make_home(), []
+    [(_, worst)] = audit(home.folder, None, {"epsilon": 1}, said.append).values()
+    assert worst.auc.value < 0.75
+    assert "it has spent epsilon=0.00 on 0 releases" in said
+    assert not list(home.store.iterdir())

@@ -9,6 +9,7 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from fktke_flwr.files import write_atomically
+from fktke_flwr.memory.screening import Standing, screen
 from strategies.broadcast import Broadcast
 
 AUDIT_FILE = "broadcasts.parquet"
@@ -50,6 +51,17 @@ class AuditLog:
             client: Broadcast.encode(labels, confidences, len(self._labels))
             for client, (labels, confidences) in columns.items()
         }
+
+    def standings(self, public_size: int) -> dict[str, Standing]:
+        """Screen all that was relayed, as a client would that trusts nobody in advance."""
+        logged = pyarrow.concat_tables(self._tables).to_pydict()
+        clients, columns = np.unique(logged["client"], return_inverse=True)
+        index_of = {label: index for index, label in enumerate(self._labels)}
+        labels = np.full((public_size, len(clients)), -1)
+        confidences = np.zeros(labels.shape, np.float32)
+        labels[logged["row"], columns] = [index_of[label] for label in logged["label"]]
+        confidences[logged["row"], columns] = logged["confidence"]
+        return screen(clients.tolist(), self._labels, labels, confidences)
 
     def add(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
         """Log one round."""

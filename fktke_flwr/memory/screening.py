@@ -1,0 +1,168 @@
+"""Judge peers by each other's claims, with no labelled text. docs/trust.md has the reasoning.
+
+A client is tried on its *exemplars*, its surest claims for each label. Only those who know a label
+are asked about it, so nobody can outvote a lone expert. No torch here: the server imports this.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fktke_flwr.phrases import name_some
+
+_EXEMPLAR_SHARE = 0.25
+_FEWEST_EXEMPLARS = 3
+_LEAST_AUTHORITY = 0.5
+_FEWEST_WITNESSES = 2
+_LEAST_CREDIT = 0.4
+_MOST_OVERRULING = 0.5
+_FLAT = 0.99
+_FEWEST_TO_BE_FLAT = 20
+_REFUTED = 0.25
+
+_Mask = NDArray[np.bool_]
+
+
+class Standing(TypedDict):
+    """What the other clients' claims say about one client's. A rate needs two witnesses."""
+
+    standing: Literal["heard", "partly heard", "excluded", "vouched for", "blocked", "not screened"]
+    reason: str
+    agreement: float | None
+    """How often others who know its labels give them to its exemplars too."""
+    overruling: float | None
+    """How often it is surer of another label than the client whose exemplar a text is."""
+    muted_labels: list[str]
+    """The labels for which it is not heard, though it is for the rest."""
+
+
+def screen(
+    clients: Sequence[str],
+    label_names: Sequence[str],
+    labels: NDArray[np.integer],
+    confidences: NDArray[np.floating],
+    trusted: Collection[str] = (),
+) -> dict[str, Standing]:
+    """Return each client's standing. The arrays are [texts, clients]; a negative label is silence.
+
+    The worst client goes first and the rest are judged again, since a liar is a false witness too.
+    """
+    court = _Court(labels, confidences, len(label_names))
+    heard = np.ones(len(clients), dtype=bool)
+    standings: dict[str, Standing] = {}
+    while True:
+        accused = {}
+        for at in np.flatnonzero(heard).tolist():
+            standing = standings[clients[at]] = court.standing(at, heard)
+            if standing["reason"] and clients[at] not in trusted:
+                accused[at] = _credit(standing["agreement"], standing["overruling"])
+        if not accused:
+            break
+        worst = min(accused, key=accused.__getitem__)
+        heard[worst], standings[clients[worst]]["standing"] = False, "excluded"
+
+    for at in np.flatnonzero(heard).tolist():
+        if clients[at] not in trusted and (refuted := court.refuted_labels(at, heard)):
+            muted = [label_names[label] for label in refuted]
+            reason = f"others who know {name_some(muted)} contradict it"
+            standings[clients[at]].update(
+                {"standing": "partly heard", "muted_labels": muted, "reason": reason}
+            )
+    return standings
+
+
+def unjudged() -> Standing:
+    """Return the standing of a peer whose claims have not been screened."""
+    return Standing(
+        standing="not screened", reason="", agreement=None, overruling=None, muted_labels=[]
+    )
+
+
+def _credit(agreement: float | None, overruling: float | None) -> float:
+    return (1 if agreement is None else agreement) - (overruling or 0)
+
+
+class _Court:
+    """What each client's claims say about each other's exemplars."""
+
+    def __init__(
+        self, labels: NDArray[np.integer], confidences: NDArray[np.floating], label_count: int
+    ):
+        clients = labels.shape[1]
+        most = max(_FEWEST_EXEMPLARS, int(_EXEMPLAR_SHARE * len(labels) / label_count))
+        spoken = np.where(labels >= 0, confidences, 0)
+        self._is_flat = [_is_flat(spoken[labels[:, at] >= 0, at]) for at in range(clients)]
+        usual_best = np.median(spoken.max(axis=0, initial=0)) if clients else 0
+
+        exemplars = [_exemplars(labels[:, at], spoken[:, at], most) for at in range(clients)]
+        self._sureness = np.zeros((clients, label_count))
+        for at, rows in enumerate(exemplars):
+            np.add.at(self._sureness[at], labels[rows, at], spoken[rows, at] / most)
+        self._knows = self._sureness > _LEAST_AUTHORITY * usual_best
+
+        # [owner of the exemplars, their label, witness]
+        self._seen, self._repeated, self._overruled = np.zeros((3, clients, label_count, clients))
+        for at, rows in enumerate(exemplars):
+            rows = rows[self._knows[at, labels[rows, at]]]
+            label, confidence = labels[rows, at], spoken[rows, at, None]
+            present = (labels[rows] >= 0) & (np.arange(clients) != at)
+            same = labels[rows] == label[:, None]
+            np.add.at(self._seen[at], label, present)
+            np.add.at(self._repeated[at], label, present & same)
+            np.add.at(self._overruled[at], label, present & ~same & (spoken[rows] > confidence))
+
+    def standing(self, at: int, heard: _Mask) -> Standing:
+        """Try one client, with those that are still heard as witnesses."""
+        competent = self._knows.T & heard
+        agreement = _rate(*((one[at] * competent).sum(0) for one in (self._repeated, self._seen)))
+        overruling = _rate(*(one[heard, :, at].sum(1) for one in (self._overruled, self._seen)))
+        reason = ""
+        if self._is_flat[at]:
+            reason = "it gives most texts its highest confidence"
+        elif (overruling or 0) > _MOST_OVERRULING:
+            reason = f"it overrules {overruling:.0%} of the others' surest claims"
+        elif _credit(agreement, overruling) < _LEAST_CREDIT:
+            reason = f"others who know its labels repeat only {agreement:.0%} of its surest claims"
+        return Standing(
+            standing="heard",
+            reason=reason,
+            agreement=agreement,
+            overruling=overruling,
+            muted_labels=[],
+        )
+
+    def refuted_labels(self, at: int, heard: _Mask) -> list[int]:
+        """Return the labels whose other knowers agree with each other, and not with this client."""
+        refuted = []
+        for label in np.flatnonzero(self._knows[at]):
+            others = self._knows[:, label] & heard & (np.arange(len(heard)) != at)
+            repeated, seen = self._repeated[:, label, others], self._seen[:, label, others]
+            backing = _rate(repeated[at], seen[at])
+            is_refuted = backing is not None and backing < _REFUTED
+            if is_refuted and repeated[others].sum() > (1 - _REFUTED) * seen[others].sum():
+                refuted.append(int(label))
+        return refuted
+
+
+def _rate(hits: NDArray[np.float64], trials: NDArray[np.float64]) -> float | None:
+    """Pool the witnesses' counts. One word against another proves nothing."""
+    enough = np.count_nonzero(trials) >= _FEWEST_WITNESSES
+    return float(hits.sum() / trials.sum()) if enough else None
+
+
+def _is_flat(confidences: NDArray[np.floating]) -> bool:
+    if len(confidences) < _FEWEST_TO_BE_FLAT:
+        return False
+    return bool(np.median(confidences) > _FLAT * confidences.max())
+
+
+def _exemplars(
+    labels: NDArray[np.integer], confidences: NDArray[np.floating], most: int
+) -> NDArray[np.intp]:
+    """Return the rows of one client's surest claims for each label."""
+    order = np.lexsort((-confidences, labels))
+    rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    rows: NDArray[np.intp] = order[(rank < most) & (confidences[order] > 0)]
+    return rows

@@ -1,0 +1,26 @@
+"""Clients whose texts are points around one centre for each class, so that no model is needed."""
+
+import torch
+from torch.nn.functional import normalize
+
+from fktke_flwr.models.head import Head, label_codes
+from fktke_flwr.models.rehearsal import Encoded, Rehearsal
+
+CLASSES, WIDTH = 20, 48
+NAMES = [f"class-{label}" for label in range(CLASSES)]
+CENTRES = normalize(torch.randn(CLASSES, WIDTH, generator=torch.Generator().manual_seed(0)))
+
+
+def points(classes, each, seed, spread=0.12):
+    labels = torch.tensor(list(classes)).repeat(each)
+    noise = torch.randn(len(labels), WIDTH, generator=torch.Generator().manual_seed(seed))
+    vectors = normalize(CENTRES[labels] + spread * noise)
+    return Encoded(vectors, vectors), labels
+
+
+PUBLIC, TRUTH = points(range(CLASSES), 20, seed=1)
+
+
+def client(classes, each=20, seed=2):
+    untrained = Head.untrained(PUBLIC.features, label_codes(NAMES, WIDTH, seed=0))
+    return Rehearsal(untrained, PUBLIC, *points(classes, each, seed))

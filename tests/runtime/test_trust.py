@@ -1,0 +1,77 @@
+"""Faulty peers and privacy, in whole runs."""
+
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.comparison import compare
+from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
+from fktke_flwr.runtime.seat import client_for
+from fktke_flwr.runtime.simulated_site import simulated_site
+from fktke_flwr.settings import Settings
+from tests.support import HOLDINGS, TINY_SETTINGS
+
+
+@pytest.fixture(scope="module")
+def runs(shared_federation, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trust")
+    entries = {
+        "faulty": TINY_SETTINGS | {"faulty_peers": 2, "fault": "max-confidence"},
+        "private": TINY_SETTINGS | {"epsilon": 8, "rounds": 2},
+    }
+    results, failure = compare(shared_federation, out, entries, [0], lambda line: None)
+    assert failure is None
+    return out, {name: one for name, [one] in results.items()}
+
+
+def test_faulty_peers_are_excluded_with_a_reason_and_change_no_score(runs, run):
+    out, results = runs[0], runs[1]["faulty"]
+    assert list(results["clients"]) == list(HOLDINGS)
+    excluded = {
+        n: one["reason"] for n, one in results["peers"].items() if one["standing"] != "heard"
+    }
+    reason = "it gives most texts its highest confidence"
+    assert excluded == {"faulty-1": reason, "faulty-2": reason}
+    misled, clean = (fktke_flwr.load(one / "clients" / "east") for one in (out / "faulty", run))
+    assert misled.traces() == clean.traces()
+    assert misled.standings()["faulty-1"]["standing"] == "excluded"
+
+
+def test_a_private_run_teaches_and_is_charged_once_for_all_its_rounds(runs):
+    summary = runs[1]["private"]["summary"]
+    assert summary["accuracy_after"] > summary["accuracy_before"] + 0.1
+    assert summary["epsilon_spent"] == pytest.approx(8)
+    assert runs[1]["faulty"]["summary"]["epsilon_spent"] is None
+
+
+def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
+    folder = runs[0] / "private"
+    plan, log = read_plan(folder, Plan), pyarrow.parquet.read_table(folder / "broadcasts.parquet")
+    plan = plan.model_copy(
+        update={"settings": plan.settings.model_copy(update={"rounds": 1, "seed": 1})}
+    )
+    assert "moved" in run_folder.begin(folder, plan)
+    site = simulated_site(plan, "east", folder, 1, print)
+    (_, levels), _, _ = client_for(site).fit([], {"round": 1, "deliveries": "[]"})
+    sent = [row["confidence"] for row in log.to_pylist() if row["client"] == "east"]
+    assert (levels / 255).tolist() == sent
+    assert site.ledger.spent() == pytest.approx(8)
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "cause"),
+    [
+        ("", {"strategy": "fedavg", "epsilon": 4}, "sends weights and size, which epsilon cannot"),
+        ("", {"strategy": "ridge", "faulty_peers": 1}, "only fktke and fktke-paper take faulty"),
+        ("max_epsilon = 4", {}, "east: it has a max_epsilon, and the run sets no epsilon"),
+        ('block = "nort"', {}, "no peer 'nort'"),
+        ('block = "west"', {"strategy": "fedavg"}, "fedavg cannot block"),
+        ('block = "west"\nvouch = ["west"]', {}, "west is under both"),
+    ],
+)
+def test_a_safeguard_that_would_not_hold_is_refused(federation, own, settings, cause):
+    (federation / "clients" / "east.toml").write_text(own)
+    with pytest.raises(FktkeError, match=cause):
+        draw_up_plan(federation, Settings(**TINY_SETTINGS | settings), None)
