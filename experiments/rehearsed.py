@@ -1,0 +1,123 @@
+"""A federation's claims and memories as numbers, for sweeps that take hundreds of exchanges.
+
+The clients' own code makes both. The label that a memory names is scored, with no prompt.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from fktke_flwr.clients.foresight import claimer
+from fktke_flwr.clients.preparation import rehearse, untrained_models
+from fktke_flwr.clients.remembering import own_anchors
+from fktke_flwr.clients.site import Site
+from fktke_flwr.data.queries import own_classes
+from fktke_flwr.memory import evidence
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.settling import screened, settle
+from fktke_flwr.models.faults import faulty_claims
+from fktke_flwr.models.rehearsal import Encoded, Rehearsal
+from fktke_flwr.records import tensor_digest
+from fktke_flwr.runtime.faulty_peers import faulty_specs
+from fktke_flwr.runtime.plan import draw_up_plan
+from fktke_flwr.runtime.simulated_site import simulated_site
+from fktke_flwr.settings import Settings
+from strategies.broadcast import Broadcast
+
+Figures = dict[str, float]
+
+
+class Client:
+    """One honest client, and how it does on the test set with a given memory."""
+
+    def __init__(self, site: Site, rehearsal: Rehearsal, test: Encoded):
+        self.site, self.rehearsal, self._test = site, rehearsal, test
+        self._known: dict[object, Figures] = {}
+
+    @cached_property
+    def honest_claims(self) -> tuple[Tensor, Tensor]:
+        """What it says with no privacy."""
+        return self.rehearsal.claims()
+
+    def outcome(self, claims: Claims, rule: Rule) -> Figures:
+        """Return its figures. Most faults leave the same claims standing, which are scored once."""
+        memory = screened(
+            replace(self._blank, rule=rule).told(claims, self.rehearsal.public.embeddings)
+        )
+        heard = memory.credible_claims
+        key = tensor_digest(heard.labels), tensor_digest(heard.confidences), rule.harm_tolerance
+        if key not in self._known:
+            self._known[key] = self._score(*settle(memory))
+        excluded = set(claims.clients) - set(heard.clients)
+        faulty = sum(name.startswith("faulty-") for name in excluded)
+        return self._known[key] | {"faulty out": faulty, "honest out": len(excluded) - faulty}
+
+    @cached_property
+    def _blank(self) -> Memory:
+        site, labels = self.site, list(self.site.labels)
+        anchors = own_anchors(site.examples, labels, self.rehearsal)
+        return Memory.blank(site.spec.name, "", Rule("fktke", 1, 1, 0), labels, anchors)
+
+    @cached_property
+    def _alone(self) -> Tensor:
+        return self.rehearsal.scores(self._test).argmax(dim=1)
+
+    def _score(self, memory: Memory, coefficients: Tensor) -> Figures:
+        weighed = evidence.weigh(
+            self._test.embeddings, evidence.all_embeddings(memory), coefficients
+        )
+        edited = evidence.lead(weighed, self._alone) > memory.restraint.margin
+        truths, own = self.site.test.labels, own_classes(self.site.examples.labels)
+        wanted = torch.tensor([memory.labels.index(label) for label in truths])
+        before = (self._alone == wanted).float()
+        after = (weighed.argmax(dim=1).where(edited, self._alone) == wanted).float()
+        losses = (before - after)[[label in own for label in truths]]
+        return {
+            "accuracy": after.mean().item(),
+            "own loss": losses.mean().nan_to_num().item(),
+            "restrained": float(memory.restraint.margin > 0),
+        }
+
+
+class Rehearsed:
+    """All of a federation's clients speak. Every Nth is scored, starting at the seed."""
+
+    def __init__(self, folder: Path, seed: int, every: int):
+        self.plan, _ = draw_up_plan(folder, Settings(seed=seed), None)
+        sites = [simulated_site(self.plan, name, folder, 1, print) for name in self.plan.clients]
+        backbone, encoder = untrained_models(sites[0])
+        test = Encoded.of(sites[0].test.texts, backbone, encoder)
+        self._clients = [Client(one, rehearse(one, backbone, encoder), test) for one in sites]
+        self.scored = self._clients[seed % every :: every]
+
+    def claims(self, **changes: object) -> Claims:
+        """Return what would be relayed under the changed settings."""
+        settings = self.plan.settings.model_copy(update=changes)
+        said = {
+            one.site.spec.name: claimer(settings)(one.rehearsal)
+            if settings.epsilon
+            else one.honest_claims
+            for one in self._clients
+        }
+        by_table = {one.site.spec.data: one.rehearsal for one in self._clients}
+        for name, spec in faulty_specs(list(self.plan.clients.values()), settings).items():
+            said[name] = faulty_claims(settings.fault, by_table[spec.data], name, settings.seed)
+        labels, confidences = (
+            torch.stack(side, dim=1) for side in zip(*said.values(), strict=True)
+        )
+        sent = Broadcast.encode(labels.numpy(), confidences.numpy(), len(self.plan.labels))
+        texts = [str(row) for row in range(len(labels))]
+        return Claims(texts, list(said), labels, torch.tensor(sent.confidences).float())
+
+    def outcome(self, claims: Claims, *, screening: bool = True, **changes: object) -> Figures:
+        """Return the means over the scored clients, and the highest loss on own classes."""
+        tolerance = self.plan.settings.model_copy(update=changes).harm_tolerance
+        rule = Rule("fktke", 1, 1, 0, screening=screening, harm_tolerance=tolerance)
+        each = [client.outcome(claims, rule) for client in self.scored]
+        means = {key: fmean(one[key] for one in each) for key in each[0]}
+        return means | {"most own loss": max(one["own loss"] for one in each)}
