@@ -17,6 +17,7 @@ _FEWEST_EXEMPLARS = 3
 _LEAST_AUTHORITY = 0.5
 _FEWEST_WITNESSES = 2
 _LEAST_CREDIT = 0.4
+_MOST_SHORTFALL = 0.25
 _MOST_OVERRULING = 0.5
 _FLAT = 0.99
 _FEWEST_TO_BE_FLAT = 20
@@ -53,11 +54,13 @@ def screen(
     heard = np.ones(len(clients), dtype=bool)
     standings: dict[str, Standing] = {}
     while True:
-        accused = {}
-        for at in np.flatnonzero(heard).tolist():
-            standing = standings[clients[at]] = court.standing(at, heard)
-            if standing["reason"] and clients[at] not in trusted:
-                accused[at] = _credit(standing["agreement"], standing["overruling"])
+        found = court.standings(heard)
+        standings |= {clients[at]: standing for at, standing in found.items()}
+        accused = {
+            at: _credit(standing["agreement"], standing["overruling"])
+            for at, standing in found.items()
+            if standing["reason"] and clients[at] not in trusted
+        }
         if not accused:
             break
         worst = min(accused, key=accused.__getitem__)
@@ -113,17 +116,30 @@ class _Court:
             np.add.at(self._repeated[at], label, present & same)
             np.add.at(self._overruled[at], label, present & ~same & (spoken[rows] > confidence))
 
-    def standing(self, at: int, heard: _Mask) -> Standing:
-        """Try one client, with those that are still heard as witnesses."""
+    def standings(self, heard: _Mask) -> dict[int, Standing]:
+        """Try the clients that are still heard, with each other as witnesses."""
+        rates = {at: self._rates(at, heard) for at in np.flatnonzero(heard).tolist()}
+        credits = [_credit(*pair) for pair in rates.values() if pair[0] is not None]
+        # Under a small epsilon nobody agrees much, and that is no sign of lying.
+        usual = float(np.quantile(credits, 0.75)) if credits else 1
+        least_credit = min(_LEAST_CREDIT, usual - _MOST_SHORTFALL)
+        return {at: self._standing(at, *pair, least_credit) for at, pair in rates.items()}
+
+    def _rates(self, at: int, heard: _Mask) -> tuple[float | None, float | None]:
         competent = self._knows.T & heard
         agreement = _rate(*((one[at] * competent).sum(0) for one in (self._repeated, self._seen)))
         overruling = _rate(*(one[heard, :, at].sum(1) for one in (self._overruled, self._seen)))
+        return agreement, overruling
+
+    def _standing(
+        self, at: int, agreement: float | None, overruling: float | None, least_credit: float
+    ) -> Standing:
         reason = ""
         if self._is_flat[at]:
             reason = "it gives most texts its highest confidence"
         elif (overruling or 0) > _MOST_OVERRULING:
             reason = f"it overrules {overruling:.0%} of the others' surest claims"
-        elif _credit(agreement, overruling) < _LEAST_CREDIT:
+        elif _credit(agreement, overruling) < least_credit:
             reason = f"others who know its labels repeat only {agreement:.0%} of its surest claims"
         return Standing(
             standing="heard",

@@ -109,3 +109,18 @@ def test_any_claims_get_a_standing_and_the_trusted_are_heard(data, texts, client
     standings = screen(names, NAMES[:3], labels, levels / 255, trusted={"a"})
     assert list(standings) == names
     assert not clients or standings["a"]["standing"] == "heard"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_peers_that_are_all_as_noisy_as_each_other_are_not_excluded(seed):
+    generator = torch.Generator().manual_seed(seed)
+
+    def noisy(labels, confidences):
+        is_kept = torch.rand(len(labels), generator=generator) < 0.5
+        strays = torch.randint(len(NAMES), labels.shape, generator=generator)
+        return labels.where(is_kept, strays), confidences
+
+    memory, _ = settle(memory_of({name: noisy(*said) for name, said in honest_claims().items()}))
+    standings = memory.standings.values()
+    assert min(one["agreement"] - one["overruling"] for one in standings) < 0.4
+    assert "excluded" not in {one["standing"] for one in standings}
