@@ -9,7 +9,7 @@ from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.evidence import solve
+from fktke_flwr.memory.settling import settle
 from fktke_flwr.memory.traces import consolidate
 from tests.memory.examples import blank, embed, told
 
@@ -63,7 +63,7 @@ def test_forgetting_equals_never_having_heard(said, strategy):
     forgot = told(blank(strategy), said).forgetting("ann")
     never = told(blank(strategy), {name: said[name] for name in ("me", "bob")})
     assert traces(forgot) == traces(never) == traces(told(forgot, said))
-    assert torch.equal(solve(forgot, consolidate(forgot)), solve(never, consolidate(never)))
+    assert torch.equal(settle(forgot)[1], settle(never)[1])
 
 
 @pytest.mark.parametrize("name", ["me", "Ann"])
