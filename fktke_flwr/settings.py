@@ -56,7 +56,7 @@ class SharedSettings(Strict):
     @classmethod
     def _may_be_off(cls, epsilon: object) -> object:
         """TOML and Flower's run config have no word for none."""
-        return None if str(epsilon).lower() == "off" else epsilon
+        return None if str(epsilon).lower() in ("off", "none") else epsilon
 
 
 class RivalSettings(Strict):
@@ -150,7 +150,7 @@ class ClientSettings(Strict):
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
-    max_epsilon: float | None = Field(default=None, gt=0)
+    max_epsilon: float | None = Field(default=None, gt=0, strict=True)
 
     @field_validator("query", "block", "vouch", mode="before")
     @classmethod
@@ -205,6 +205,8 @@ def _describe(problem: ErrorDetails, kind: type[Strict]) -> str:
         table: Any = kind
         for name in problem["loc"][:-1]:
             table = table.model_fields[name].annotation
+        if table is Settings and key in ClientSettings.model_fields:
+            return f"{key} is a client's own setting; put it in clients/NAME.toml"
         return f"unknown setting {key!r}; the settings are {', '.join(table.model_fields)}"
     if problem["type"] == "missing":
         return f"the setting {key} is missing"

@@ -21,4 +21,5 @@ def forget(
     from fktke_flwr.memory.store import MemoryStore
 
     MemoryStore(client).forget(peer, block=not no_block)
-    print(f"Forgot {peer}.")
+    later = "hears it again" if no_block else "ignores it"
+    print(f"Forgot {peer}. A run that continues from this memory {later}.")

@@ -1,5 +1,6 @@
 """`fktke predict`."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -42,6 +43,8 @@ def predict(
     from fktke_flwr.data.images import open_images
     from fktke_flwr.data.streams import stream_images, stream_texts, vet_images, vet_texts
 
+    if math.isnan(abstain):
+        raise FktkeError("--abstain needs a share from 0 to 1")
     if has_images := open_images(texts, [text_column]) is not None:
         vet_images(texts, text_column)
     else:

@@ -16,4 +16,4 @@ def vouch(
     from fktke_flwr.memory.store import MemoryStore
 
     MemoryStore(client).vouch(peer, trusted=not withdraw)
-    print(f"{peer} is screened again." if withdraw else f"Vouched for {peer}.")
+    print(f"No longer vouching for {peer}." if withdraw else f"Vouched for {peer}.")

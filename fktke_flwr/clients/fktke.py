@@ -9,12 +9,12 @@ from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
 from fktke_flwr.clients.foresight import warn_of_poor_coverage
+from fktke_flwr.clients.ledger import release_inputs
 from fktke_flwr.clients.preparation import prepare, rehearse
 from fktke_flwr.clients.remembering import own_anchors, remarks_on
 from fktke_flwr.clients.scoring import score_locally
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.federation import exchange_fingerprint
-from fktke_flwr.files import digest
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
@@ -37,11 +37,7 @@ class FktkeClient(NumPyClient):
     def __init__(self, site: Site):
         self._site, settings = site, site.settings
         self._fingerprint = exchange_fingerprint(site.public, site.labels)
-        # Not the seed or the task model: a release does not depend on them.
-        self._inputs = digest(
-            (self._fingerprint, settings.encoder, settings.epsilon, settings.delta),
-            sorted(zip(site.examples.texts, site.examples.labels, strict=True)),
-        )
+        self._inputs = release_inputs(self._fingerprint, settings, site.examples)
         # Refusals come before any training, and before anything is sent.
         site.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
         if site.earlier_folder:

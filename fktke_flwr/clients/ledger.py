@@ -9,9 +9,11 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, RefusalError
-from fktke_flwr.files import write_json
+from fktke_flwr.files import digest, write_json
 from fktke_flwr.phrases import counted
+from fktke_flwr.settings import SharedSettings
 from strategies.broadcast import Broadcast
 
 LEDGER_FILE = "privacy.json"
@@ -61,24 +63,17 @@ class Ledger:
         """Say what has been spent."""
         book = self._read()
         total = total_epsilon(release.noise for release in book.releases)
-        caveat = ", beside a broadcast with no guarantee" if book.unprotected else ""
-        return (
-            f"it has spent epsilon={total:.2f} on {counted(len(book.releases), 'release')}{caveat}"
-        )
+        caveat = "it has sent data with no guarantee; beside that, " if book.unprotected else ""
+        releases = counted(len(book.releases), "release")
+        return f"{caveat}it has spent epsilon={total:.2f} on {releases}"
 
     def require_room(self, inputs: str, epsilon: float | None, delta: float) -> None:
         """Refuse a broadcast that would pass the ceiling. One that is repeated costs nothing."""
         releases = self._read().releases
         if self.ceiling is None or any(release.inputs == inputs for release in releases):
             return
-        if epsilon is None:
-            raise RefusalError(f"it has max_epsilon={self.ceiling:g}, and the run sets no epsilon")
-        total = total_epsilon([*(one.noise for one in releases), noise_for(epsilon, delta)])
-        if total > self.ceiling + _ROUNDING:
-            raise RefusalError(
-                f"the run would take its total epsilon to {total:.2f}, and it has"
-                f" max_epsilon={self.ceiling:g}"
-            )
+        if refusal := excess(self.ceiling, [one.noise for one in releases], epsilon, delta):
+            raise RefusalError(refusal)
 
     def note_unprotected(self, inputs: str) -> None:
         """Record a broadcast that has no guarantee."""
@@ -115,6 +110,24 @@ class Ledger:
 
     def _write(self, book: _Book) -> None:
         write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json"))
+
+
+def release_inputs(fingerprint: str, settings: SharedSettings, examples: Examples) -> str:
+    """Return a digest of all that a release depends on: not the seed, nor the task model."""
+    return digest(
+        (fingerprint, settings.encoder, settings.epsilon, settings.delta),
+        sorted(zip(examples.texts, examples.labels, strict=True)),
+    )
+
+
+def excess(ceiling: float, noises: Sequence[float], epsilon: float | None, delta: float) -> str:
+    """Say how a release after those with these noises would pass the ceiling, if it would."""
+    if epsilon is None:
+        return f"it has max_epsilon={ceiling:g}, and the run sets no epsilon"
+    total = total_epsilon([*noises, noise_for(epsilon, delta)])
+    if total <= ceiling + _ROUNDING:
+        return ""
+    return f"it has max_epsilon={ceiling:g}, and the run would take its total to {total:.2f}"
 
 
 def noise_for(epsilon: float, delta: float) -> float:

@@ -39,6 +39,8 @@ class RivalClient(NumPyClient, ABC):
         """Do a round's work."""
         self._begin(config)
         arrays = self._reply((parameters, config))
+        if arrays and not config.get("resume"):
+            self._site.ledger.note_unprotected(self._settings.strategy)
         if self._state:
             _STATE.write(self._state_path, {}, self._state)
         return arrays, len(self._site.examples) if self._tells_its_size else 0, {}

@@ -141,6 +141,8 @@ class _Court:
             reason = f"it overrules {overruling:.0%} of the others' surest claims"
         elif _credit(agreement, overruling) < least_credit:
             reason = f"others who know its labels repeat only {agreement:.0%} of its surest claims"
+            if (agreement or 0) >= least_credit:
+                reason += f", and it overrules {overruling:.0%} of theirs"
         return Standing(
             standing="heard",
             reason=reason,

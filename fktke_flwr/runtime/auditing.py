@@ -64,7 +64,7 @@ def _real_site(
 def _simulated_sites(
     folder: Path, settings: Mapping[str, object], report: Callable[[str], None]
 ) -> Iterator[Site]:
-    plan, _ = draw_up_plan(folder.resolve(), parse(Settings, settings), None)
+    plan, _ = draw_up_plan(folder.resolve(), parse(Settings, settings), None, sending=False)
     for name in plan.clients:
         if name not in plan.faulty:
             yield simulated_site(plan, name, folder, joblib.cpu_count(), report)

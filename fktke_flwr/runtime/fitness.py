@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from fktke_flwr.clients.ledger import excess
 from fktke_flwr.data.checks import Survey, require_a_text_per_round, survey_federation
 from fktke_flwr.data.federation import ClientSpec, holds_images
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
@@ -12,13 +13,17 @@ from fktke_flwr.runtime.methods import METHODS, find_method, with_defaults
 from fktke_flwr.settings import IMAGE_MODELS, Settings
 
 
-def check_federation(federation: Path, given: Settings) -> tuple[Survey, Settings]:
+def check_federation(
+    federation: Path, given: Settings, *, sending: bool = True
+) -> tuple[Survey, Settings]:
     """Find every problem in a federation, and return the settings with their defaults too."""
     images = holds_images(federation, given.text_column)
     settings = with_defaults(given, images=images)
     method, survey = find_method(settings.strategy), survey_federation(federation, settings)
     survey.errors += _misfits(survey, settings.strategy, images)
     survey.errors += _misplaced_trust(survey, settings)
+    if sending and method.exchanges != 0:
+        survey.errors += _passed_ceilings(survey, settings)
     if settings.epsilon is not None and not (federation / "labels.txt").exists():
         survey.warnings.append(
             "with no labels.txt the label set is read from the clients' tables, and epsilon does"
@@ -79,13 +84,22 @@ def _misplaced_trust(survey: Survey, settings: Settings) -> Iterator[str]:
         yield f"{settings.strategy} sends {method.sends}, which epsilon cannot protect"
     if faulty and not method.keeps_memory:
         yield "only fktke and fktke-paper take faulty_peers"
+    if faulty and settings.epsilon is not None:
+        yield "a faulty peer speaks from a client's examples with no noise, which voids epsilon"
     if taken := [name for name in faulty if name in survey.specs]:
         yield f"client {taken[0]}: faulty_peers needs that name"
     for name, spec in survey.specs.items():
-        if spec.max_epsilon and settings.epsilon is None and method.exchanges != 0:
-            yield f"client {name}: it has a max_epsilon, and the run sets no epsilon"
         if is_unguarded and spec.block:
             yield f"client {name}: {settings.strategy} cannot block a peer"
         peers = {*survey.specs, *faulty} - {name}
         if strangers := sorted({*spec.block, *spec.vouch} - peers):
             yield f"client {name}: it has no peer {name_some(strangers)} to block or vouch for"
+
+
+def _passed_ceilings(survey: Survey, settings: Settings) -> Iterator[str]:
+    """Find the clients that would refuse the run even with nothing spent."""
+    for name, spec in survey.specs.items():
+        if refusal := spec.max_epsilon and excess(
+            spec.max_epsilon, [], settings.epsilon, settings.delta
+        ):
+            yield f"client {name}: {refusal}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.actors import Machine, federation_config
+from fktke_flwr.runtime.budgets import require_budgets
 from fktke_flwr.runtime.plan import Plan, draw_up_plan
 from fktke_flwr.runtime.superlink import private_superlink, write_app
 from fktke_flwr.settings import Settings, parse
@@ -39,6 +40,8 @@ def run(
 
 def simulate(plans: Mapping[Path, Plan], out: Path, progress: Callable[[str], None]) -> None:
     """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
+    for folder, plan in plans.items():
+        require_budgets(plan, folder)
     with ExitStack() as stack:
         followers = []
         for folder, plan in plans.items():

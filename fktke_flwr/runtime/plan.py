@@ -83,10 +83,10 @@ _Kind = TypeVar("_Kind", bound=AnyPlan)
 
 
 def draw_up_plan(
-    federation: Path, given: Settings, continue_from: Path | None
+    federation: Path, given: Settings, continue_from: Path | None, *, sending: bool = True
 ) -> tuple[Plan, list[str]]:
     """Return the plan and the warnings, or raise with all that makes the run impossible."""
-    survey, settings = check_federation(federation, given)
+    survey, settings = check_federation(federation, given, sending=sending)
     if survey.errors:
         raise FktkeError("\n".join(survey.errors))
     labels = survey.labels

@@ -13,6 +13,7 @@ from flwr.serverapp import ServerApp
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime.budgets import require_budgets
 from fktke_flwr.runtime.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.runtime.methods import find_method
 from fktke_flwr.runtime.plan import AnyPlan, Plan, draw_up_plan, read_plan
@@ -48,6 +49,7 @@ def _plan_here(run_config: Mapping[str, object]) -> Path:
     plan, warnings = draw_up_plan(
         federation or run_folder.demo_federation(folder), parse(Settings, config), earlier
     )
+    require_budgets(plan, folder)
     if notice := run_folder.begin(folder, plan):
         print(notice)
     for warning in warnings:

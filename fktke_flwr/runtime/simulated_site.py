@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fktke_flwr.clients.ledger import Ledger
 from fktke_flwr.clients.site import Site
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runtime.budgets import simulated_ledger
 from fktke_flwr.runtime.plan import Plan
-from fktke_flwr.runtime.run_folder import client_folder, moved_aside
+from fktke_flwr.runtime.run_folder import client_folder
 
 
 def simulated_site(
@@ -17,7 +17,6 @@ def simulated_site(
     spec, folder = plan.clients[name], client_folder(run, name)
     continued = plan.continue_from and client_folder(plan.continue_from, name)
     earlier = continued if continued and continued.is_dir() else None
-    superseded = [client_folder(one, name) for one in moved_aside(run)]
     return Site(
         spec=spec,
         settings=plan.settings,
@@ -26,7 +25,7 @@ def simulated_site(
         test_table=plan.test_table,
         folder=folder,
         earlier_folder=earlier,
-        ledger=Ledger(folder, [*superseded, *filter(None, [earlier])], spec.max_epsilon),
+        ledger=simulated_ledger(plan, name, run),
         hardware=Hardware.for_training(plan.settings.precision, threads),
         report=lambda message: report(f"{name}: {message}"),
     )

@@ -19,6 +19,7 @@ def test_peers_shows_what_the_operator_decided(fktke, client):
 def test_an_audit_gives_both_cases_and_names_a_class_that_cannot_be_taught(fktke, federation):
     public = support.diagnoses(["eye", "injury", "birth"], 0, 40).texts
     write_examples(federation / "public.csv", Examples(public))
+    (federation / "clients" / "east.toml").write_text("max_epsilon = 1")
     before = sorted(federation.rglob("*"))
     code, out, err = fktke("audit", federation, "--client", "east", *TINY_OPTIONS)
     assert not code

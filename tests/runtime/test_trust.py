@@ -1,17 +1,21 @@
 """Faulty peers and privacy, in whole runs."""
 
+import numpy as np
 import pyarrow.parquet
 import pytest
 
 import fktke_flwr
+from fktke_flwr.clients.ledger import Ledger
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.comparison import compare
+from fktke_flwr.runtime.launcher import simulate
 from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
 from fktke_flwr.runtime.seat import client_for
 from fktke_flwr.runtime.simulated_site import simulated_site
 from fktke_flwr.settings import Settings
-from tests.support import HOLDINGS, TINY_SETTINGS
+from strategies.broadcast import Broadcast
+from tests.support import HOLDINGS, TINY_SETTINGS, make_site
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +69,10 @@ def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
     [
         ("", {"strategy": "fedavg", "epsilon": 4}, "sends weights and size, which epsilon cannot"),
         ("", {"strategy": "ridge", "faulty_peers": 1}, "only fktke and fktke-paper take faulty"),
-        ("max_epsilon = 4", {}, "east: it has a max_epsilon, and the run sets no epsilon"),
+        ("", {"epsilon": 4, "faulty_peers": 1}, "with no noise, which voids epsilon"),
+        ("max_epsilon = 4", {}, "east: it has max_epsilon=4, and the run sets no epsilon"),
+        ("max_epsilon = 4", {"epsilon": 5}, "east: .* would take its total to 5.00"),
+        ("max_epsilon = true", {"epsilon": 1}, "max_epsilon=True"),
         ('block = "nort"', {}, "no peer 'nort'"),
         ('block = "west"', {"strategy": "fedavg"}, "fedavg cannot block"),
         ('block = "west"\nvouch = ["west"]', {}, "west is under both"),
@@ -75,3 +82,24 @@ def test_a_safeguard_that_would_not_hold_is_refused(federation, own, settings, c
     (federation / "clients" / "east.toml").write_text(own)
     with pytest.raises(FktkeError, match=cause):
         draw_up_plan(federation, Settings(**TINY_SETTINGS | settings), None)
+
+
+def test_a_release_counts_after_runs_that_the_client_missed(federation, tmp_path):
+    (federation / "clients" / "east.toml").write_text("max_epsilon = 5")
+    plan, _ = draw_up_plan(federation, Settings(**TINY_SETTINGS, epsilon=4), None)
+    first, second, third = (tmp_path / name for name in "abc")
+    spent = run_folder.client_folder(first / "earlier" / "1", "east")
+    spent.mkdir(parents=True)
+    Ledger(spent).release("old", 4, 1e-5, lambda _: Broadcast.encode(np.ones(1), np.ones(1), 2))
+    run_folder.begin(second, plan.model_copy(update={"continue_from": first}))
+
+    with pytest.raises(FktkeError, match=r"^client east: .* its total to 5\.99$"):
+        simulate({third: plan.model_copy(update={"continue_from": second})}, third, print)
+    assert not third.exists()
+
+
+def test_a_rivals_message_is_noted_as_having_no_guarantee(federation, tmp_path):
+    site = make_site(tmp_path, federation, "east", strategy="prototypes")
+    assert site.ledger.spent() == 0
+    client_for(site).fit([], {"round": 1})
+    assert site.ledger.spent() is None
