@@ -3,7 +3,7 @@
 The clients' own code makes both. The label that a memory names is scored, with no prompt.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from fktke_flwr.clients.foresight import claimer
+from fktke_flwr.clients.hearing import relay_standings, shortlisted_claims, whole_claims
 from fktke_flwr.clients.preparation import rehearse, untrained_models
 from fktke_flwr.clients.remembering import own_anchors
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.memory import evidence
-from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.screening import screen
 from fktke_flwr.memory.settling import screened, settle
 from fktke_flwr.models.faults import faulty_claims
 from fktke_flwr.models.rehearsal import Encoded, Rehearsal
@@ -28,8 +29,24 @@ from fktke_flwr.runtime.plan import draw_up_plan
 from fktke_flwr.runtime.simulated_site import simulated_site
 from fktke_flwr.settings import Settings
 from strategies.broadcast import Broadcast
+from strategies.shortlist import Contest
 
 Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """All broadcasts, stacked in the order of `clients`."""
+
+    clients: list[str]
+    labels: list[str]
+    sent: Broadcast
+
+    @cached_property
+    def contest(self) -> Contest:
+        """The claims as the sparse relay screens and ranks them."""
+        labels, levels = (array.astype(int) for array in self.sent.arrays)
+        return Contest(self.clients, self.labels, labels, levels, screen)
 
 
 class Client:
@@ -44,18 +61,28 @@ class Client:
         """What it says with no privacy."""
         return self.rehearsal.claims()
 
-    def outcome(self, claims: Claims, rule: Rule) -> Figures:
+    def outcome(self, exchange: Exchange, settings: Settings) -> Figures:
         """Return its figures. Most faults leave the same claims standing, which are scored once."""
-        memory = screened(
-            replace(self._blank, rule=rule).told(claims, self.rehearsal.public.embeddings)
-        )
+        memory = screened(self.memory(exchange, settings))
         heard = memory.credible_claims
-        key = tensor_digest(heard.labels), tensor_digest(heard.confidences), rule.harm_tolerance
+        key = *map(tensor_digest, (heard.labels, heard.confidences)), settings.harm_tolerance
         if key not in self._known:
-            self._known[key] = self._score(*settle(memory))
-        excluded = set(claims.clients) - set(heard.clients)
+            self._known[key] = self.score(*settle(memory))
+        excluded = [n for n, one in memory.peer_standings.items() if one["standing"] == "excluded"]
         faulty = sum(name.startswith("faulty-") for name in excluded)
         return self._known[key] | {"faulty out": faulty, "honest out": len(excluded) - faulty}
+
+    def memory(self, exchange: Exchange, settings: Settings) -> Memory:
+        """Return its memory after the relay that the settings give it."""
+        rule = Rule("fktke", 1, 1, 0, (), settings.screening, settings.harm_tolerance)
+        blank, embeddings = replace(self._blank, rule=rule), self.rehearsal.public.embeddings
+        name, texts = self.site.spec.name, self.site.public
+        if settings.relay == "full" or not settings.screening:
+            return blank.told(whole_claims(texts, exchange.clients, exchange.sent), embeddings)
+        own = Broadcast(*(array[exchange.clients.index(name)] for array in exchange.sent.arrays))
+        told = exchange.contest.shortlist(name)
+        claims = shortlisted_claims(texts, name, own, told)
+        return blank.told(claims, embeddings, relay_standings(told))
 
     @cached_property
     def _blank(self) -> Memory:
@@ -67,10 +94,9 @@ class Client:
     def _alone(self) -> Tensor:
         return self.rehearsal.scores(self._test).argmax(dim=1)
 
-    def _score(self, memory: Memory, coefficients: Tensor) -> Figures:
-        weighed = evidence.weigh(
-            self._test.embeddings, evidence.all_embeddings(memory), coefficients
-        )
+    def score(self, memory: Memory, coefficients: Tensor) -> Figures:
+        """Return how it does on the test set with a settled memory."""
+        weighed = evidence.weigh(self._test.embeddings, memory, coefficients)
         edited = evidence.lead(weighed, self._alone) > memory.restraint.margin
         truths, own = self.site.test.labels, own_classes(self.site.examples.labels)
         wanted = torch.tensor([memory.labels.index(label) for label in truths])
@@ -95,8 +121,8 @@ class Rehearsed:
         self._clients = [Client(one, rehearse(one, backbone, encoder), test) for one in sites]
         self.scored = self._clients[seed % every :: every]
 
-    def claims(self, **changes: object) -> Claims:
-        """Return what would be relayed under the changed settings."""
+    def claims(self, **changes: object) -> Exchange:
+        """Return what would be broadcast under the changed settings."""
         settings = self.plan.settings.model_copy(update=changes)
         said = {
             one.site.spec.name: claimer(settings)(one.rehearsal)
@@ -107,17 +133,13 @@ class Rehearsed:
         by_table = {one.site.spec.data: one.rehearsal for one in self._clients}
         for name, spec in faulty_specs(list(self.plan.clients.values()), settings).items():
             said[name] = faulty_claims(settings.fault, by_table[spec.data], name, settings.seed)
-        labels, confidences = (
-            torch.stack(side, dim=1) for side in zip(*said.values(), strict=True)
-        )
+        labels, confidences = (torch.stack(side) for side in zip(*said.values(), strict=True))
         sent = Broadcast.encode(labels.numpy(), confidences.numpy(), len(self.plan.labels))
-        texts = [str(row) for row in range(len(labels))]
-        return Claims(texts, list(said), labels, torch.tensor(sent.confidences).float())
+        return Exchange(list(said), list(self.plan.labels), sent)
 
-    def outcome(self, claims: Claims, *, screening: bool = True, **changes: object) -> Figures:
+    def outcome(self, exchange: Exchange, **changes: object) -> Figures:
         """Return the means over the scored clients, and the highest loss on own classes."""
-        tolerance = self.plan.settings.model_copy(update=changes).harm_tolerance
-        rule = Rule("fktke", 1, 1, 0, screening=screening, harm_tolerance=tolerance)
-        each = [client.outcome(claims, rule) for client in self.scored]
+        settings = self.plan.settings.model_copy(update=changes)
+        each = [client.outcome(exchange, settings) for client in self.scored]
         means = {key: fmean(one[key] for one in each) for key in each[0]}
         return means | {"most own loss": max(one["own loss"] for one in each)}

@@ -7,8 +7,8 @@ TABLE_ROWS = 200_000
 IMAGE_PIXELS = 25_000_000
 IMAGE_TABLE_BYTES = 2_000_000_000
 
-# Activation solves one linear system over these two, at a cubic cost.
-PUBLIC_TEXTS = 15_000
+# A memory holds an embedding of each of these, and compares every new text with them all.
+PUBLIC_TEXTS = 50_000
 OWN_EXAMPLES_IN_MEMORY = 5_000
 
 REQUEST_TEXTS = 1_000

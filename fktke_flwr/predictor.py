@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.inputs import Input, check_images, check_texts
 from fktke_flwr.editing.bundle import Bundle
-from fktke_flwr.editing.injection import prompted_scores
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.activation import Activation, Recall
+from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.answering import Answers, answer
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import Trace
@@ -29,7 +28,8 @@ from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.readers import ImageReader
 from fktke_flwr.records import CLASSIFIER_FILE
 
-_AT_ONCE = 1024
+_TEXTS_AT_ONCE = 8192
+_INPUTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -136,11 +136,13 @@ class _Snapshot(NamedTuple):
 
 
 class _MemoryPredictor(Predictor):
-    def __init__(self, folder: Path, hardware: Hardware, *, cache: bool):
+    def __init__(
+        self, folder: Path, hardware: Hardware, *, cache: bool, prompts: bool, watch: bool
+    ):
         super().__init__(folder)
-        self._folder, self._hardware = folder, hardware
-        self._features: FeatureSource = cached_features if cache else Backbone.features
-        self._refreshing = threading.Lock()
+        self._folder, self._hardware, self._prompts = folder, hardware, prompts
+        self._features: FeatureSource = cached_features if cache else Backbone.run
+        self._watch, self._refreshing = watch, threading.Lock()
         self._snapshot = self._read(None)
 
     @property
@@ -162,11 +164,12 @@ class _MemoryPredictor(Predictor):
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         checked = check_texts(texts)
         _, bundle, activation = self._current()
-        answers = []
-        for start in range(0, len(checked), _AT_ONCE):
-            some = checked[start : start + _AT_ONCE]
-            answers += self._answer(some, bundle, activation if memory else None)
-        return answers
+        recalling, explanations = activation if memory else None, []
+        for start in range(0, len(checked), _TEXTS_AT_ONCE):
+            some = checked[start : start + _TEXTS_AT_ONCE]
+            answers = answer(some, bundle, recalling, self._features, prompts=self._prompts)
+            explanations += _explanations(answers, bundle.labels, activation.traces)
+        return explanations
 
     def _embed(self, text: str) -> Tensor:
         encoder = self._current().bundle.encoder
@@ -174,7 +177,7 @@ class _MemoryPredictor(Predictor):
 
     def _current(self) -> _Snapshot:
         with self._refreshing:
-            if self._snapshot.stamp != self._store.stamp():
+            if self._watch and self._snapshot.stamp != self._store.stamp():
                 self._snapshot = self._read(self._snapshot.bundle)
             return self._snapshot
 
@@ -186,33 +189,6 @@ class _MemoryPredictor(Predictor):
         if bundle.id != memory.model_id:
             raise FktkeError(f"{self._store.path} belongs to another model than the one beside it")
         return _Snapshot(stamp, bundle, Activation(memory, coefficients, bundle.editor))
-
-    @torch.no_grad()
-    def _answer(
-        self, texts: Sequence[str], bundle: Bundle, activation: Activation | None
-    ) -> list[Explanation]:
-        features = self._features(bundle.backbone, texts)
-        scores = bundle.head.scores(features)
-        own_labels = scores.argmax(dim=1)
-        recalls = [Recall()] * len(texts)
-        typicalities: Sequence[float | None] = [None] * len(texts)
-        if activation:
-            if bundle.encoder.backbone is not bundle.backbone:
-                features = self._features(bundle.encoder.backbone, texts)
-            embeddings = bundle.encoder.embed(features)
-            recalls = activation.recall(embeddings, own_labels)
-            typicalities = activation.typicality.of(embeddings).tolist()
-
-        if keys := {row: one.key for row, one in enumerate(recalls) if one.key is not None}:
-            prompts = bundle.editor.prompts(torch.stack(list(keys.values())))
-            edited = [texts[row] for row in keys]
-            scores[list(keys)] = prompted_scores(
-                bundle.backbone, bundle.head, edited, list(prompts)
-            )
-        return [
-            _explanation(bundle.labels, *parts)
-            for parts in zip(scores, own_labels.tolist(), recalls, typicalities, strict=True)
-        ]
 
 
 class _RivalPredictor(Predictor):
@@ -235,7 +211,7 @@ class _RivalPredictor(Predictor):
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         examples = check_images(texts) if self.takes_images else Examples(check_texts(texts))
         classifier, labels, answers = self._classifier, self.labels, []
-        for some in examples.in_blocks(_AT_ONCE):
+        for some in examples.in_blocks(_INPUTS_AT_ONCE):
             inputs = classifier.reader.read(some, cache=self._cache)
             before = classifier.local.logits(inputs).softmax(dim=1)
             after = classifier.learnt.probabilities(inputs) if memory else before
@@ -248,34 +224,58 @@ class _RivalPredictor(Predictor):
         return answers
 
 
-def load(folder: str | Path) -> Predictor:
-    """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one."""
-    # In bfloat16 an answer could depend on the other texts in its batch.
-    return open_predictor(Path(folder).absolute(), Hardware.detect("float32"), cache=False)
+def load(folder: str | Path, *, prompts: bool = True) -> Predictor:
+    """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one.
+
+    With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
+    """
+    hardware = Hardware.detect("auto").for_answering()
+    return open_predictor(Path(folder).absolute(), hardware, prompts=prompts)
 
 
-def open_predictor(folder: Path, hardware: Hardware, *, cache: bool) -> Predictor:
-    """Load a client's folder, whichever method made it. With `cache`, features are kept."""
-    kind = _RivalPredictor if (folder / CLASSIFIER_FILE).exists() else _MemoryPredictor
-    return kind(folder, hardware, cache=cache)
+def open_predictor(
+    folder: Path,
+    hardware: Hardware,
+    *,
+    cache: bool = False,
+    prompts: bool = True,
+    watch: bool = True,
+) -> Predictor:
+    """Load a client's folder, whichever method made it.
+
+    With `cache`, features are kept. Without `watch`, the folder is never looked at again.
+    """
+    if not (folder / CLASSIFIER_FILE).exists():
+        return _MemoryPredictor(folder, hardware, cache=cache, prompts=prompts, watch=watch)
+    if not prompts:
+        raise MemoryStore(folder).absence()
+    return _RivalPredictor(folder, hardware, cache=cache)
 
 
-def _explanation(
-    labels: Sequence[str], scores: Tensor, own: int, recall: Recall, typicality: float | None
-) -> Explanation:
-    answer = int(scores.argmax())
-    # A prompt makes the model sure of any label, so its softmax says little. The memory knows
-    # better, as long as the model gave the label that it named.
-    estimate = recall.probabilities
-    if estimate is None or estimate.argmax() != answer:
-        estimate = scores.softmax(dim=0)
-    confidence = estimate[answer].item()
-    return Explanation(
-        labels[answer],
-        confidence,
-        labels[own],
-        recall.trace,
-        recall.similarity,
-        typicality,
-        estimate.numpy(),
+def _explanations(
+    answers: Answers, labels: Sequence[str], traces: Sequence[Trace]
+) -> list[Explanation]:
+    probabilities, recalls = answers.probabilities.cpu().numpy(), answers.recalls
+    count = len(probabilities)
+    rows = zip(
+        probabilities.argmax(axis=1).tolist(),
+        probabilities.max(axis=1).tolist(),
+        answers.own_labels.tolist(),
+        recalls.traces.tolist() if recalls else [NO_TRACE] * count,
+        recalls.similarities.tolist() if recalls else [None] * count,
+        recalls.typicalities.tolist() if recalls else [None] * count,
+        probabilities,
+        strict=True,
     )
+    return [
+        Explanation(
+            labels[label],
+            confidence,
+            labels[own],
+            None if at == NO_TRACE else traces[at],
+            None if at == NO_TRACE else similarity,
+            typicality,
+            row,
+        )
+        for label, confidence, own, at, similarity, typicality, row in rows
+    ]

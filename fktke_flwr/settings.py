@@ -17,6 +17,7 @@ AUTO_SETTINGS = ("rounds", "optimiser", "learning_rate", "epochs", "mu", "distil
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
+Relay = Literal["sparse", "full"]
 Optimiser = Literal["adam", "sgd"]
 Queries = Literal["all", "single", "multi"]
 Fault = Literal[
@@ -44,6 +45,7 @@ class SharedSettings(Strict):
     strategy: str = "fktke"
     seed: int = Field(default=0, ge=0, lt=2**32)
     rounds: int = Field(default=1, ge=1)
+    relay: Relay = "sparse"
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
     prompt_tokens: int = Field(default=4, ge=1, le=32)
     lambda_similarity: float = Field(default=1.0, ge=0)
@@ -95,6 +97,7 @@ class Settings(RivalSettings, SharedSettings):
     label_column: str = Field(default="label", min_length=1)
     precision: Precision = "auto"
     actors: int = Field(default=0, ge=0)
+    ray_address: str | None = Field(default=None, min_length=1)
     queries: Queries = "all"
     participation: float = Field(default=1.0, gt=0, le=1)
     screening: bool = True
@@ -146,6 +149,7 @@ class ClientSettings(Strict):
     text_column: str | None = Field(default=None, min_length=1)
     label_column: str | None = Field(default=None, min_length=1)
     query: tuple[str, ...] = ()
+    relay: Relay | None = None
     screening: bool | None = None
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()

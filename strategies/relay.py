@@ -1,8 +1,10 @@
-"""FKT-KE's server: check each broadcast, log it, and pass it on. Nothing is aggregated."""
+"""FKT-KE's server: check each broadcast, log it, and pass on all of it or the surest claims."""
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
+import numpy as np
 from flwr.common import FitIns, FitRes, Parameters, Scalar, parameters_to_ndarrays
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
@@ -11,16 +13,22 @@ from strategies.broadcast import Broadcast, rows_of_round
 from strategies.delivery import Delivery, pack
 from strategies.roster import Roster
 from strategies.rounds import Exchange, Log, Message, Replies, Rounds
+from strategies.shortlist import NOBODY, Contest, Screen
 
 
 class Relay(Rounds):
     """Each `fit` delivers the rounds that a client lacks, and asks for its next broadcast.
 
-    One `evaluate` at the end delivers the rest.
+    One `evaluate` at the end delivers the rest. A client that asks for a sparse relay gets only a
+    shortlist, and that at the end, when screening has seen every round.
     """
 
-    def __init__(self, roster: Roster, exchange: Exchange, log: Log):
+    def __init__(
+        self, roster: Roster, exchange: Exchange, log: Log, labels: Sequence[str], screen: Screen
+    ):
         super().__init__(roster, exchange, log)
+        self._labels, self._screen = labels, screen
+        self._sparse = set(log.sparse_before())
         self._held: dict[int, dict[str, Broadcast]] = {}
         self._rounds_delivered: Counter[str] = Counter()
 
@@ -51,25 +59,43 @@ class Relay(Rounds):
         return [name for name in super()._asked(number) if name not in self._held[number]]
 
     def _message(self, name: str, number: int) -> Message:
-        return self._lacking(name, up_to=number - 1)
+        return self._lacking(name, up_to=0 if name in self._sparse else number - 1)
 
     def _take(self, number: int, replies: Replies) -> None:
         """Check and log the broadcasts, and hold them for delivery."""
         rows = rows_of_round(number, self._exchange.rounds, self._exchange.public_size)
         sound = {}
         for name, reply in replies.items():
-            self._rounds_delivered[name] = number - 1
+            if name not in self._sparse:
+                self._rounds_delivered[name] = number - 1
             try:
                 sound[name] = self._check(reply, rows)
             except Exception as error:  # NumPy's reader raises many kinds for foreign bytes.
                 self._roster.leave_out(name, f"its broadcast is refused: {error}")
         self._held[number] |= sound
+        self._sparse -= set(sound)
+        self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
         self._roster.require_quorum(len(self._held[number]))
         self._log.left_out(f"round {number}", self._roster.left_out)
-        self._log.relayed(number, rows, sound)
+        self._log.relayed(number, rows, sound, sparse=self._sparse)
 
     def _delivery(self, name: str) -> Message:
+        if name in self._sparse:
+            return [self._contest.shortlist(name).encode()], {"sparse": True}
         return self._lacking(name, up_to=self.steps)
+
+    @cached_property
+    def _contest(self) -> Contest:
+        names = sorted({name for held in self._held.values() for name in held})
+        size = self._exchange.public_size
+        labels = np.full((len(names), size), NOBODY, np.int16)
+        levels = np.zeros_like(labels)
+        for number, held in self._held.items():
+            rows = rows_of_round(number, self.steps, size)
+            for name, broadcast in held.items():
+                place = names.index(name), slice(rows.start, rows.stop)
+                labels[place], levels[place] = broadcast.arrays
+        return Contest(names, self._labels, labels, levels, self._screen)
 
     def _lacking(self, name: str, up_to: int) -> Message:
         deliveries = []

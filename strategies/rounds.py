@@ -1,7 +1,7 @@
 """What every method's server does: ask some clients each round, and deliver to all at the end."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,8 +44,13 @@ class Log(Protocol):
     def relayed_before(self, number: int) -> dict[str, Broadcast]:
         """Return the broadcasts of a round that an unfinished run has logged."""
 
-    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
-        """Record a round's new broadcasts, before any is passed on."""
+    def sparse_before(self) -> Collection[str]:
+        """Return the clients that asked an unfinished run for a sparse relay."""
+
+    def relayed(
+        self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
+    ) -> None:
+        """Record a round's new broadcasts before any is passed on, and who wants a sparse relay."""
 
     def answered(self, number: int, steps: int, clients: int) -> None:
         """Record that so many clients did their part in a step."""

@@ -46,6 +46,15 @@ def test_the_answer_comes_from_the_prompt_and_not_from_the_traces_label(predicto
     assert np.mean([one.label == "eye" for one in answers]) > 0.95
 
 
+def test_without_prompts_the_recalled_label_is_the_answer(predictor, client, monkeypatch):
+    prompted = predictor.explain(TEXTS)
+    monkeypatch.delattr(Editor, "prompts")
+    direct = fktke_flwr.load(client, prompts=False).explain(TEXTS)
+    assert [one.trace for one in direct] == [one.trace for one in prompted]
+    assert sum(one.trace is not None for one in direct) > 30
+    assert all(one.label == (one.trace.label if one.trace else one.own_label) for one in direct)
+
+
 def test_forgetting_equals_a_client_that_never_heard_the_peer(
     predictor, run, shared_federation, tmp_path
 ):

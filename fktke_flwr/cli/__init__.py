@@ -50,7 +50,7 @@ for _command in (
     delete.delete,
     correct.correct,
 ):
-    app.command()(_command)
+    app.command(cls=predict.PredictCommand if _command is predict.predict else None)(_command)
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(site.app, name="site")
 

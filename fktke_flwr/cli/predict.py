@@ -1,15 +1,35 @@
 """`fktke predict`."""
 
 import math
-from collections.abc import Iterator
+import re
 from typing import Annotated
 
+import click
 import typer
+from typer.core import TyperCommand
 
 from fktke_flwr.cli.options import Client, TextColumn
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import FktkeError
+
+_OWN_RAY = "local"
+
+
+class PredictCommand(TyperCommand):
+    """Lets `--ray` stand alone, since Typer has no options with an optional value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Give `--ray` its default, unless an address follows."""
+        filled = [
+            f"--ray={_OWN_RAY}" if word == "--ray" and not _is_address(following) else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, filled)
+
+
+def _is_address(word: str) -> bool:
+    return bool(re.fullmatch(r"(\w+://)?[\w.-]+:\d+|auto|local", word))
 
 
 def predict(
@@ -22,6 +42,10 @@ def predict(
     ],
     no_memory: Annotated[
         bool, typer.Option("--no-memory", help="Answer as before the federation.")
+    ] = False,
+    no_prompts: Annotated[
+        bool,
+        typer.Option("--no-prompts", help="Answer from the memory alone, which is twice as fast."),
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the trace and the peers behind each answer.")
@@ -36,6 +60,13 @@ def predict(
             " ordinary ones. Try 0.05.",
         ),
     ] = 0,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[HOST:PORT]",
+            help="Spread the work over Ray actors, here or on the cluster with this head.",
+        ),
+    ] = None,
     text_column: TextColumn = "text",
     form: FormatOption = Format.CSV,
 ) -> None:
@@ -51,29 +82,26 @@ def predict(
         for warning in vet_texts(texts, text_column):
             remark(f"warning: {warning}")
 
-    from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
+    from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Question
     from fktke_flwr.predictor import load
 
-    predictor = load(client)
+    question = Question(memory=not no_memory, prompts=not no_prompts, abstain=abstain)
+    predictor = load(client, prompts=question.prompts)
     if abstain and (no_memory or not predictor.has_memory):
         raise FktkeError("--abstain needs the memory of fktke or fktke-paper, and no --no-memory")
     if predictor.takes_images != has_images:
         held, wanted = ("images", "texts") if has_images else ("texts", "images")
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
 
-    def text_rows() -> Iterator[dict[str, object]]:
-        for batch in stream_texts(texts, text_column):
-            filled = [text for text in batch if text.strip()]
-            answers = iter(predictor.explain(filled, memory=not no_memory))
-            for text in batch:
-                fields = answer_fields(next(answers), abstain) if text.strip() else {}
-                yield {"text": text, **fields}
-
-    def image_rows() -> Iterator[dict[str, object]]:
-        for batch in stream_images(texts, text_column):
-            answers = predictor.explain([row.file for row in batch], memory=not no_memory)
-            for row, answer in zip(batch, answers, strict=True):
-                yield {"text": row.path or f"image {row.number}", **answer_fields(answer)}
-
+    batches = (stream_images if has_images else stream_texts)(texts, text_column)
     columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
-    print_rows(columns, image_rows() if has_images else text_rows(), form)
+    if ray is None:
+        print_rows(columns, (row for one in batches for row in question.rows(predictor, one)), form)
+        return
+
+    from fktke_flwr.runtime.ray_cluster import connected
+
+    with connected(None if ray == _OWN_RAY else ray) as nodes:
+        from fktke_flwr.runtime.spreading import spread
+
+        print_rows(columns, spread(client, question, batches, nodes, remark), form)

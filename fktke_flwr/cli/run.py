@@ -22,12 +22,15 @@ def run(
     continue_from: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Start from this earlier run's memories.")
     ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Run the clients on this Ray cluster.")
+    ] = None,
 ) -> None:
     """Run a federation, and show each client before and after.
 
     The same command resumes a run that was interrupted.
     """
-    settings = read_settings(assignments, strategy=strategy, seed=seed)
+    settings = read_settings(assignments, strategy=strategy, seed=seed, ray_address=ray)
     run_and_show(federation, out, settings, continue_from)
 
 

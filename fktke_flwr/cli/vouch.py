@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client
+from fktke_flwr.cli.progress import remark
 
 
 def vouch(
@@ -15,5 +16,9 @@ def vouch(
     """Hear a peer whatever screening finds, in later runs too."""
     from fktke_flwr.memory.store import MemoryStore
 
-    MemoryStore(client).vouch(peer, trusted=not withdraw)
+    store = MemoryStore(client)
+    store.vouch(peer, trusted=not withdraw)
     print(f"No longer vouching for {peer}." if withdraw else f"Vouched for {peer}.")
+    found = store.read()[0].relay_standings.get(peer)
+    if found and found["reason"] and not withdraw:
+        remark("The relay held back claims of this peer. A run that continues this one gets them.")

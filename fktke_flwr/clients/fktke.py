@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import cached_property, reduce
 
-import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 from torch import Tensor
 
 from fktke_flwr.clients.foresight import warn_of_poor_coverage
+from fktke_flwr.clients.hearing import relay_standings, shortlisted_claims, whole_claims
 from fktke_flwr.clients.ledger import release_inputs
 from fktke_flwr.clients.preparation import prepare, rehearse
 from fktke_flwr.clients.remembering import own_anchors, remarks_on
@@ -16,16 +16,16 @@ from fktke_flwr.clients.scoring import score_locally
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.confidence import familiarity, softmax_confidence
+from fktke_flwr.models.confidence import softmax_confidence, sureness
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.private import private_claims
 from fktke_flwr.models.rehearsal import Rehearsal
 from fktke_flwr.phrases import name_some
 from strategies.broadcast import Broadcast, rows_of_round
 from strategies.delivery import Delivery, unpack
+from strategies.shortlist import Shortlist
 
 # Flower has a field for the number of examples. That is private too.
 _UNTOLD = 0
@@ -34,15 +34,22 @@ _UNTOLD = 0
 class FktkeClient(NumPyClient):
     """The default method: confidence is familiarity, and the memory has anchors."""
 
+    _may_be_sparse = True
+
     def __init__(self, site: Site):
         self._site, settings = site, site.settings
         self._fingerprint = exchange_fingerprint(site.public, site.labels)
         self._inputs = release_inputs(self._fingerprint, settings, site.examples)
         # Refusals come before any training, and before anything is sent.
         site.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
+        spec = site.spec
+        judges_for_itself = not spec.screening or bool(spec.block or spec.vouch)
         if site.earlier_folder:
             earlier, _ = MemoryStore(site.earlier_folder).read()
             earlier.require_continuable(settings.strategy, site.labels, site.public)
+            judges_for_itself |= bool(earlier.forgotten_peers or earlier.vouched_peers)
+        # The relay would cut the claims by its own judgement of the peers.
+        self._sparse = self._may_be_sparse and spec.relay == "sparse" and not judges_for_itself
         self._bundle = prepare(site)
         self._embed = self._bundle.encoder.cached_embeddings
 
@@ -59,7 +66,7 @@ class FktkeClient(NumPyClient):
         site.report(f"labelled {len(rows):,} public texts")
         if number == 1 and site.settings.epsilon is not None:
             site.report(site.ledger.statement())
-        return broadcast.arrays, _UNTOLD, {"fingerprint": self._fingerprint}
+        return broadcast.arrays, _UNTOLD, {"fingerprint": self._fingerprint, "sparse": self._sparse}
 
     def evaluate(
         self, parameters: NDArrays, config: dict[str, Scalar]
@@ -84,7 +91,7 @@ class FktkeClient(NumPyClient):
 
     def _confidence(self, scores: Tensor, embeddings: Tensor) -> Tensor:
         own_embeddings = self._embed(self._site.examples.texts)
-        return familiarity(scores, embeddings, own_embeddings, self._site.example_labels)
+        return sureness(scores, embeddings, own_embeddings, self._site.example_labels)
 
     def _anchors(self) -> Anchors:
         site = self._site
@@ -119,6 +126,10 @@ class FktkeClient(NumPyClient):
 
     def _remember(self, arrays: NDArrays, config: Mapping[str, Scalar]) -> None:
         site, store = self._site, MemoryStore(self._site.folder)
+        if config.get("sparse"):
+            shortlist = Shortlist.decode(arrays[0], len(site.public), len(site.labels))
+            store.replace(lambda: self._take_shortlist(self._first_memory(), shortlist))
+            return
         sizes = site.settings.rounds, len(site.public), len(site.labels)
         if not (deliveries := unpack(arrays, str(config["deliveries"]), *sizes)):
             return
@@ -134,12 +145,17 @@ class FktkeClient(NumPyClient):
     def _take_in(self, memory: Memory, delivery: Delivery) -> Memory:
         site, rows = self._site, self._rows(delivery.number)
         texts = [site.public[row] for row in rows]
-        said = _claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
-        claims = _claims(texts, delivery.peers, delivery.broadcasts).merged(said)
+        said = whole_claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
+        claims = whole_claims(texts, delivery.peers, delivery.broadcasts).merged(said)
         if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
             site.report(f"ignores the blocked {name_some(ignored)}")
         row_of = {text: row for row, text in enumerate(site.public)}
         return memory.told(claims, self._embed(site.public)[[row_of[t] for t in claims.texts]])
+
+    def _take_shortlist(self, memory: Memory, shortlist: Shortlist) -> Memory:
+        site = self._site
+        claims = shortlisted_claims(site.public, site.spec.name, self._whole_broadcast, shortlist)
+        return memory.told(claims, self._embed(site.public), relay_standings(shortlist))
 
     def _first_memory(self) -> Memory:
         site, spec, settings = self._site, self._site.spec, self._site.settings
@@ -162,13 +178,10 @@ class FktkeClient(NumPyClient):
 class PaperClient(FktkeClient):
     """The paper as printed: confidence is the softmax, and the memory holds conflicts only."""
 
+    _may_be_sparse = False
+
     def _confidence(self, scores: Tensor, embeddings: Tensor) -> Tensor:
         return softmax_confidence(scores)
 
     def _anchors(self) -> Anchors:
         return Anchors([], self._embed([]))
-
-
-def _claims(texts: list[str], clients: list[str], stacked: Broadcast) -> Claims:
-    labels = torch.tensor(stacked.labels.T.astype(int))
-    return Claims(texts, clients, labels, torch.tensor(stacked.confidences.T).float())

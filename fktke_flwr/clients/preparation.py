@@ -9,7 +9,7 @@ from fktke_flwr.editing.bundle import Bundle
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
 from fktke_flwr.files import digest, write_atomically
-from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.backbone import Backbone, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.features import cached_features
@@ -62,9 +62,10 @@ def rehearse(site: Site, backbone: Backbone, encoder: Encoder) -> Rehearsal:
 
 def _base_models(site: Site) -> tuple[Backbone, Backbone]:
     spec, encoder = site.spec, site.settings.encoder
-    backbone = Backbone(find_checkpoint(spec.model), site.hardware, brought=spec.brought)
-    is_shared = encoder == spec.model and not (spec.brought or spec.finetune_epochs)
-    return backbone, backbone if is_shared else Backbone(find_checkpoint(encoder), site.hardware)
+    backbone = shared_backbone(find_checkpoint(spec.model), site.hardware, brought=spec.brought)
+    if encoder == spec.model and not spec.brought:
+        return backbone, backbone
+    return backbone, shared_backbone(find_checkpoint(encoder), site.hardware)
 
 
 def _bundle_id(site: Site, backbone: Backbone, encoder: Backbone) -> str:
@@ -79,8 +80,9 @@ def _bundle_id(site: Site, backbone: Backbone, encoder: Backbone) -> str:
 def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) -> Bundle:
     spec, settings = site.spec, site.settings
     site.report(f"training on {counted(len(site.examples), 'example')}")
-    is_shared = encoder is backbone
+    is_shared = encoder is backbone and not spec.finetune_epochs
     if spec.finetune_epochs:
+        backbone = Backbone(backbone.checkpoint, site.hardware)  # A copy of its own to train.
         _, head = _heads(site, backbone)
         texts, epochs = site.examples.texts, spec.finetune_epochs
         finetune(backbone, head, texts, site.example_labels, epochs=epochs, seed=settings.seed)
@@ -98,7 +100,7 @@ def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) ->
         word_width=backbone.word_width,
         prompt_tokens=settings.prompt_tokens,
         seed=settings.seed,
-    )
+    ).to(site.hardware.device)
     fitted_encoder = Encoder.fitted(encoder, site.public)
     trainer = EditorTrainer(backbone, fitted_encoder, site.public, settings.seed)
     trainer.train_shared(editor, untrained)

@@ -24,8 +24,9 @@ def own_anchors(examples: Examples, labels: Sequence[str], rehearsal: Rehearsal)
 
 def remarks_on(memory: Memory) -> Iterator[str]:
     """Say whom the memory does not hear, and whether it holds back."""
+    standings = memory.peer_standings
     for verdict in ("excluded", "partly heard"):
-        if names := [name for name, one in memory.standings.items() if one["standing"] == verdict]:
+        if names := [name for name, one in standings.items() if one["standing"] == verdict]:
             yield f"{verdict} after screening: {name_some(names)}; `fktke peers` says why"
     if (restraint := memory.restraint).margin:
         yield (

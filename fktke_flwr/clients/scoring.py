@@ -1,7 +1,5 @@
 """Score a client's folder on the test set, through the same predictor that users load."""
 
-from dataclasses import replace
-
 from fktke_flwr.clients.site import Site
 from fktke_flwr.evaluation.metrics import Outcome, Scores, score
 from fktke_flwr.evaluation.results import write_scores
@@ -10,9 +8,10 @@ from fktke_flwr.predictor import open_predictor
 
 def score_locally(site: Site, beside: Scores | None = None) -> None:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
-    test = site.test
-    predictor = open_predictor(site.folder, replace(site.hardware, bfloat16=False), cache=True)
-    answers = predictor.explain(test.images or test.texts)
+    test, answers = site.test, []
+    if len(test):
+        predictor = open_predictor(site.folder, site.hardware.for_answering(), cache=True)
+        answers = predictor.explain(test.images or test.texts)
     outcomes = [
         Outcome(
             truth, one.own_label, one.label, one.confidence, one.trace.label if one.trace else None

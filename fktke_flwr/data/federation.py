@@ -11,9 +11,16 @@ from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, write_atomically
-from fktke_flwr.settings import ClientSettings, Fault, Settings, read_toml
+from fktke_flwr.settings import ClientSettings, Fault, Relay, Settings, read_toml
 
-_OVERRIDABLE = {"text_column", "label_column", "finetune_epochs", "screening", "harm_tolerance"}
+_OVERRIDABLE = {
+    "relay",
+    "text_column",
+    "label_column",
+    "finetune_epochs",
+    "screening",
+    "harm_tolerance",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class ClientSpec:
     finetune_epochs: int
     query: tuple[str, ...] = ()
     """The classes that it asks to be taught. With none, it asks for all that it lacks."""
+    relay: Relay = "sparse"
     screening: bool = True
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()
@@ -94,6 +102,7 @@ def client_spec(
         model_labels=own.model_labels,
         finetune_epochs=0 if own.model else settings.finetune_epochs,
         query=tuple(map(canonical, own.query)),
+        relay=settings.relay,
         screening=settings.screening,
         block=own.block,
         vouch=own.vouch,

@@ -1,1 +1,1 @@
-"""The editor: its networks, their training, and prompt injection."""
+"""The editor: its networks, their training, and how they are kept."""

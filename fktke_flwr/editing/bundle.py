@@ -61,10 +61,9 @@ class Bundle:
             prompt_tokens=len(weights["prompt_offsets"]),
         )
         editor.load_state_dict(weights)
+        editor.requires_grad_(False).to(hardware.device)
         head = Head(**under("head.", tensors))
-        return cls(
-            header["id"], header["labels"], backbone, head, encoder, editor.requires_grad_(False)
-        )
+        return cls(header["id"], header["labels"], backbone, head, encoder, editor)
 
 
 def stored_id(folder: Path) -> str | None:

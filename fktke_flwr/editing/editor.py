@@ -50,7 +50,7 @@ class Editor(nn.Module):
         """Return each key's prompt, [keys, prompt tokens, word width] (equation 2)."""
         code_width = self.codes.shape[1]
         # Bring the code's entries to unit size, and keep the text from drowning them.
-        gain = torch.ones(keys.shape[1])
+        gain = keys.new_ones(keys.shape[1])
         gain[-code_width:] = code_width**0.5 / _CODE_SHARE
         inputs = keys * gain
         tokens = inputs @ self.prompt_weight.T + self.prompt_network(inputs)

@@ -11,7 +11,6 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from fktke_flwr.cache import Entry, cached
 from fktke_flwr.editing.editor import Editor
-from fktke_flwr.editing.injection import inject, prompted_scores
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.encoder import Encoder
@@ -39,11 +38,12 @@ _Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class EditorTrainer:
-    """Trains editors for one backbone, knowledge encoder and public set."""
+    """Trains editors for one backbone, knowledge encoder and public set, on its device."""
 
     def __init__(self, backbone: Backbone, encoder: Encoder, public: Sequence[str], seed: int):
         self._backbone, self._seed = backbone, seed
-        self._embeddings = encoder.cached_embeddings(public)
+        self._device = backbone.hardware.device
+        self._embeddings = encoder.cached_embeddings(public).to(self._device)
         self._key = digest(
             "editor", _RECIPE, backbone.cache_key, tensor_digest(self._embeddings), public, seed
         )
@@ -55,6 +55,7 @@ class EditorTrainer:
 
     def train_shared(self, editor: Editor, untrained: Head) -> None:
         """Make prompts turn the features towards the labels' codes. Clients share this work."""
+        untrained = untrained.to(self._device)
 
         def misalignment(features: Tensor, targets: Tensor) -> Tensor:
             return 1 - (untrained.standardise(features) * editor.codes[targets]).sum(dim=1).mean()
@@ -64,18 +65,30 @@ class EditorTrainer:
             self._refine(editor, untrained, misalignment, 1.0, _SHARED_LEAD, _MOST_SHARED_CHECKS)
             return dict(editor.state_dict())
 
-        key = digest(self._key, [tensor_digest(weight) for weight in editor.state_dict().values()])
-        editor.load_state_dict(cached(key, train))
+        editor.load_state_dict(cached(self._key_for(editor), train))
 
     def fit_to_head(self, editor: Editor, head: Head) -> float:
         """Train on until the editor steers this client's own head. Return its held-out success."""
+        head = head.to(self._device)
 
         def misclassification(features: Tensor, targets: Tensor) -> Tensor:
             # Halved logits ask for a wide lead, where plain ones would settle for a win.
             return cross_entropy(head.scores(features, prompted=True) / 2, targets)
 
-        leads = self._refine(editor, head, misclassification, 0.5, _SAFE_LEAD, _MOST_OWN_CHECKS)
+        def fit() -> Entry:
+            before = {name: weight.clone() for name, weight in editor.state_dict().items()}
+            leads = self._refine(editor, head, misclassification, 0.5, _SAFE_LEAD, _MOST_OWN_CHECKS)
+            after = editor.state_dict().items()
+            return {"leads": leads} | {n: one for n, one in after if not one.equal(before[n])}
+
+        changes = cached(self._key_for(editor, *vars(head).values()), fit)
+        leads = changes.pop("leads")
+        editor.load_state_dict(changes, strict=False)
         return (leads > 0).float().mean().item()
+
+    def _key_for(self, editor: Editor, *others: Tensor) -> str:
+        tensors = [*editor.state_dict().values(), *others]
+        return digest(self._key, [tensor_digest(tensor) for tensor in tensors])
 
     def _refine(
         self, editor: Editor, head: Head, loss_of: _Loss, rate: float, lead: float, most_checks: int
@@ -104,7 +117,7 @@ class EditorTrainer:
             sources, targets = self._draw_traces(editor, len(texts), generator)
             prompts = editor.prompts(editor.keys(sources, targets))
             tokens = self._backbone.tokenize(texts, spare_positions=prompts.shape[1])
-            features = self._backbone.forward(inject(self._backbone, tokens, list(prompts)))
+            features = self._backbone.forward(tokens, prompts)
             optimiser.zero_grad()
             (loss_of(features, targets) + self._retrieval_loss(editor, generator)).backward()
             torch.nn.utils.clip_grad_norm_(editor.parameters(), 1.0)
@@ -131,6 +144,7 @@ class EditorTrainer:
     ) -> tuple[Tensor, Tensor]:
         rows = torch.randint(len(self._embeddings), (count,), generator=generator)
         labels = torch.randint(len(editor.codes), (count,), generator=generator)
+        rows, labels = (drawn.to(self._device, non_blocking=True) for drawn in (rows, labels))
         return self._embeddings[rows], labels
 
     @torch.no_grad()
@@ -140,11 +154,11 @@ class EditorTrainer:
         for at in range(0, _TRIALS, _LONG_TRIAL_EVERY):
             texts[at] = " ".join(texts[at : at + _TEXTS_IN_A_LONG_ONE])
         sources, _ = self._draw_traces(editor, _TRIALS, torch.Generator().manual_seed(self._seed))
-        targets = torch.arange(_TRIALS) * len(editor.codes) // _TRIALS
+        targets = torch.arange(_TRIALS, device=self._device) * len(editor.codes) // _TRIALS
         prompts = editor.prompts(editor.keys(sources, targets))
-        scores = prompted_scores(self._backbone, head, texts, list(prompts))
+        scores = head.scores(self._backbone.run(texts, prompts), prompted=True)
         rivals = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
-        return scores[torch.arange(_TRIALS), targets] - rivals
+        return scores.gather(1, targets[:, None])[:, 0] - rivals
 
 
 def _optimiser(editor: Editor, rate: float) -> torch.optim.Adam:

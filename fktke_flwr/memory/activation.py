@@ -1,104 +1,115 @@
-"""Activation: which trace, if any, a new text recalls."""
+"""Activation: which trace, if any, a new text recalls. Nothing here waits for the device."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory import evidence
 from fktke_flwr.memory.contents import SAME_TEXT_COSINE, Memory
-from fktke_flwr.memory.traces import Trace, consolidate
+from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.memory.typicality import Typicality
 
+NO_TRACE = -1
+
 _HAIR = 1e-4
+_CELLS_AT_ONCE = {"cpu": 2**20}  # Of [texts, traces]. They fit in a core's cache.
+_CELLS_ON_A_GPU = 2**26
+_FEWEST_AT_ONCE = 128
 
 
-@dataclass(frozen=True)
-class Recall:
-    """What the memory makes of one text."""
+class Recalls(NamedTuple):
+    """What the memory makes of some texts, with a row for each."""
 
-    probabilities: Tensor | None = None
-    """The memory's own estimate for each label, where it has one."""
-    trace: Trace | None = None
-    """The trace to inject, or none where the model is to be left alone."""
-    key: Tensor | None = None
-    similarity: float | None = None
+    traces: Tensor
+    """The index of the trace to inject, or `NO_TRACE` where the model is to be left alone."""
+    similarities: Tensor
+    probabilities: Tensor
+    """The memory's own estimate for each label. Where it has none, they are all 0."""
+    typicalities: Tensor
 
 
 class Activation:
-    """A memory's traces, keyed and ready to be recalled."""
+    """A memory's traces, keyed and ready to be recalled on the editor's device."""
 
     @torch.no_grad()
     def __init__(self, memory: Memory, coefficients: Tensor, editor: Editor):
-        located = consolidate(memory)
-        self.memory, self.traces = memory, [trace for _, trace in located]
-        self._editor, self._coefficients = editor, coefficients
-        self._remembered = evidence.all_embeddings(memory)
-        self.typicality = Typicality(self._remembered)
+        located, rule, device = consolidate(memory), memory.rule, editor.codes.device
+        traces = [trace for _, trace in located]
+        self.memory, self.traces = memory, traces
+        self._editor, self._coefficients = editor, coefficients.to(device)
+        self._remembered = evidence.all_embeddings(memory).to(device)
+        self._typicality = Typicality(self._remembered)
+
+        def column(values: list[int] | list[bool] | list[float], kind: torch.dtype) -> Tensor:
+            return torch.tensor(values, dtype=kind, device=device)
 
         index_of = {label: index for index, label in enumerate(memory.labels)}
-        embeddings = self._remembered[[row for row, _ in located]]
-        self._labels = torch.tensor([index_of[t.label] for t in self.traces], dtype=torch.long)
-        self._keys = editor.keys(embeddings, self._labels)
-        self._from_peers = torch.tensor([bool(trace.peers) for trace in self.traces])
-        self._has_traces = self._labels.bincount(minlength=len(memory.labels)) > 0
-        self._corrections = [at for at, t in enumerate(self.traces) if t.origin == "correction"]
-        self._corrected = embeddings[self._corrections]
+        rows = column([row for row, _ in located], torch.long)
+        self.labels = column([index_of[trace.label] for trace in traces], torch.long)
+        self.keys = editor.keys(self._remembered[rows], self.labels)
 
-        strengths = torch.tensor([trace.strength for trace in self.traces])
-        resonances = torch.tensor([trace.resonance for trace in self.traces])
-        rule = memory.rule
+        borne, borrowed = {t.label for t in traces}, {t.label for t in traces if t.peers}
+        self._has_traces = column([label in borne for label in memory.labels], torch.bool)
+        # A peer's trace can be shown and taken back, so it goes before the client's own.
+        is_eligible = [bool(trace.peers) or trace.label not in borrowed for trace in traces]
+        self._eligible_labels = self.labels.where(column(is_eligible, torch.bool), -1)
+        is_wanted = [trace.origin == "correction" or rule.takes(trace.label) for trace in traces]
+        self._is_wanted = column(is_wanted, torch.bool)
+        corrections = [at for at, trace in enumerate(traces) if trace.origin == "correction"]
+        self._corrections = column(corrections, torch.long)
+        self._corrected_rows = rows[self._corrections]
+
+        strengths = column([trace.strength for trace in traces], torch.float)
+        resonances = column([trace.resonance for trace in traces], torch.float)
         self._rest = rule.lambda_strength * strengths + rule.lambda_resonance * resonances.log1p()
 
     @torch.no_grad()
-    def recall(self, embeddings: Tensor, own_labels: Tensor) -> list[Recall]:
+    def recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
         """Activate the memory for texts, given the task model's own answers to them."""
+        cells = _CELLS_AT_ONCE.get(embeddings.device.type, _CELLS_ON_A_GPU)
+        count = max(_FEWEST_AT_ONCE, cells // max(1, len(self.traces)))
+        parts = map(self._recall, embeddings.split(count), own_labels.split(count))
+        return Recalls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
+        rule, label_count = self.memory.rule, len(self.memory.labels)
+        cosines = embeddings @ self._remembered.T
+        typicalities = self._typicality.of(cosines)
+        estimates = embeddings.new_zeros(len(embeddings), label_count)
         if not self.traces:
-            return [Recall()] * len(embeddings)
-        similarities = self._editor.queries(embeddings) @ self._keys.T
-        potentials = self.memory.rule.lambda_similarity * similarities + self._rest  # Equation 4.
-        if self.memory.rule.as_printed:
-            chosen, estimates = potentials.argmax(dim=1), None  # Equation 5.
-        else:
-            chosen, estimates = self._pool(embeddings, potentials, own_labels)
-        self._apply_corrections(embeddings, chosen, estimates)
+            nothing = torch.full_like(own_labels, NO_TRACE)
+            return Recalls(nothing, 0 * typicalities, estimates, typicalities)
 
-        recalls = []
-        for text, at in enumerate(chosen.tolist()):
-            estimate = None if estimates is None else estimates[text]
-            trace = self.traces[at]
-            is_unasked = trace.origin != "correction" and not self.memory.rule.takes(trace.label)
-            if is_unasked or (estimate is not None and self._labels[at] == own_labels[text]):
-                recalls.append(Recall(estimate))
-            else:
-                similarity = similarities[text, at].item()
-                recalls.append(Recall(estimate, trace, self._keys[at], similarity))
-        return recalls
+        to_corrections = cosines[:, self._corrected_rows]
+        similarities = self._editor.queries(embeddings) @ self.keys.T
+        potentials = self._rest.add(similarities, alpha=rule.lambda_similarity)  # Equation 4.
+        if not rule.as_printed:
+            weighed = self._pool(cosines, own_labels)
+            named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
+            potentials.masked_fill_(self._eligible_labels != named[:, None], -torch.inf)
+            estimates = evidence.probabilities(weighed)
+        chosen = potentials.max(dim=1).indices  # Equation 5.
 
-    def _pool(
-        self, embeddings: Tensor, potentials: Tensor, own_labels: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Let all traces name a label, then choose the most active trace that bears it."""
-        weighed = evidence.weigh(embeddings, self._remembered, self._coefficients)
-        if margin := self.memory.restraint.margin:
-            # The own answer wins by a hair, so the printed confidence shows the doubt.
-            held_back = evidence.lead(weighed, own_labels) <= margin
-            weighed[held_back, own_labels[held_back]] = weighed[held_back].amax(dim=1) + _HAIR
-        named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
-        bearing = self._labels == named[:, None]
-        # A peer's trace can be shown and taken back, so it goes before the client's own.
-        borrowed = bearing & self._from_peers
-        eligible = torch.where(borrowed.any(dim=1, keepdim=True), borrowed, bearing)
-        chosen = potentials.masked_fill(~eligible, -torch.inf).argmax(dim=1)
-        return chosen, evidence.probabilities(weighed)
+        if len(self._corrections):  # A corrected text recalls its correction, whatever peers say.
+            nearest, which = to_corrections.max(dim=1)
+            is_corrected = nearest > SAME_TEXT_COSINE
+            chosen = self._corrections[which].where(is_corrected, chosen)
+            if not rule.as_printed:
+                certain = one_hot(self.labels[chosen], label_count)
+                estimates = torch.where(is_corrected[:, None], certain, estimates)
 
-    def _apply_corrections(
-        self, embeddings: Tensor, chosen: Tensor, estimates: Tensor | None
-    ) -> None:
-        """Make a corrected text recall its correction, whatever the peers say."""
-        for text, correction in (embeddings @ self._corrected.T > SAME_TEXT_COSINE).nonzero():
-            chosen[text] = self._corrections[correction]
-            if estimates is not None:
-                estimates[text] = 0
-                estimates[text, self._labels[chosen[text]]] = 1
+        fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | rule.as_printed)
+        similarity = similarities.gather(1, chosen[:, None])[:, 0]
+        return Recalls(chosen.where(fires, NO_TRACE), similarity, estimates, typicalities)
+
+    def _pool(self, cosines: Tensor, own_labels: Tensor) -> Tensor:
+        """Return the evidence of all traces for each label. It uses `cosines` up."""
+        weighed = evidence.kernel_(cosines, self.memory.rule.sharpness) @ self._coefficients
+        if not (margin := self.memory.restraint.margin):
+            return weighed
+        # The own answer wins by a hair, so the printed confidence shows the doubt.
+        winning = weighed.scatter(1, own_labels[:, None], weighed.amax(dim=1, keepdim=True) + _HAIR)
+        return winning.where(evidence.lead(weighed, own_labels)[:, None] <= margin, weighed)

@@ -1,56 +1,103 @@
 """Who said what about which public text."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 SILENT = -1
 
+_PER_CLAIM = ("rows", "speakers", "labels", "confidences", "unnamed")
+
+
+def _no_indices() -> Tensor:
+    return torch.empty(0, dtype=torch.long)
+
 
 @dataclass(frozen=True)
 class Claims:
-    """A label and a confidence for each text and client. Both tensors are [texts, clients]."""
+    """Each tensor has an entry for each claim, so a sparse relay's take little room."""
 
     texts: list[str] = field(default_factory=list)
     clients: list[str] = field(default_factory=list)
-    labels: Tensor = field(default_factory=lambda: torch.empty(0, 0, dtype=torch.long))
-    confidences: Tensor = field(default_factory=lambda: torch.empty(0, 0))
+    rows: Tensor = field(default_factory=_no_indices)
+    """Which of `texts` the claim is about."""
+    speakers: Tensor = field(default_factory=_no_indices)
+    """Which of `clients` made it."""
+    labels: Tensor = field(default_factory=_no_indices)
+    confidences: Tensor = field(default_factory=lambda: torch.empty(0))
+    unnamed: Tensor = field(default_factory=_no_indices)
+    """How many more clients gave the text this label, in claims that were not relayed."""
+
+    @classmethod
+    def from_table(
+        cls, texts: list[str], clients: list[str], labels: Tensor, confidences: Tensor
+    ) -> "Claims":
+        """Take two tensors of [texts, clients]."""
+        rows, speakers = said = (labels != SILENT).nonzero(as_tuple=True)
+        return cls(texts, clients, rows, speakers, labels[said], confidences[said], 0 * rows)
+
+    def table(self) -> tuple[Tensor, Tensor]:
+        """Return the labels and the confidences as [texts, clients]."""
+        shape, said = (len(self.texts), len(self.clients)), (self.rows, self.speakers)
+        labels = torch.full(shape, SILENT).index_put_(said, self.labels)
+        return labels, torch.zeros(shape).index_put_(said, self.confidences)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the tensors by name."""
+        return {name: getattr(self, name) for name in _PER_CLAIM}
 
     def merged(self, newer: "Claims") -> "Claims":
         """Lay `newer` over these claims. Hearing the same thing twice changes nothing.
 
-        Texts keep their rows, and new ones follow in their own order.
+        Texts keep their rows, and new ones follow in their own order. Claims are sorted by text.
         """
         texts = list(dict.fromkeys([*self.texts, *newer.texts]))
         clients = sorted({*self.clients, *newer.clients})
-        row_of = {text: row for row, text in enumerate(texts)}
-        labels = torch.full((len(texts), len(clients)), SILENT)
-        confidences = torch.zeros(len(texts), len(clients))
-        for claims in (self, newer):
-            last_said = {row_of[text]: at for at, text in enumerate(claims.texts)}
-            rows, sources = list(last_said), list(last_said.values())
-            for column, client in enumerate(claims.clients):
-                labels[rows, clients.index(client)] = claims.labels[sources, column]
-                confidences[rows, clients.index(client)] = claims.confidences[sources, column]
-        return Claims(texts, clients, labels, confidences)
+        is_outdated = (
+            _is_among(self.texts, newer.texts)[self.rows]
+            & _is_among(self.clients, newer.clients)[self.speakers]
+        )
+        last_row = _positions(newer.texts, newer.texts)[newer.rows]  # A text may occur twice.
+        parts = [
+            claims._renumbered(texts, clients).tensors()
+            for claims in (self._where(~is_outdated), newer._where(newer.rows == last_row))
+        ]
+        both = Claims(texts, clients, *(torch.cat([one[n] for one in parts]) for n in _PER_CLAIM))
+        return both._where((both.rows * len(clients) + both.speakers).argsort())
 
     def without(self, clients: Collection[str]) -> "Claims":
         """Return the claims of everybody else."""
-        kept = [column for column, client in enumerate(self.clients) if client not in clients]
-        names = [self.clients[column] for column in kept]
-        return Claims(self.texts, names, self.labels[:, kept], self.confidences[:, kept])
+        others = self._where(~_is_among(self.clients, clients)[self.speakers])
+        return others._renumbered(self.texts, [one for one in self.clients if one not in clients])
 
     def muting(self, muted: Mapping[str, Sequence[int]]) -> "Claims":
-        """Return the claims with some clients silent wherever they gave certain labels."""
-        labels = self.labels.clone()
+        """Return the claims without those in which some clients gave certain labels."""
+        is_muted = torch.zeros(len(self.rows), dtype=torch.bool)
         for client, indices in muted.items():
-            said = labels[:, self.clients.index(client)]
-            said[torch.isin(said, torch.tensor(indices, dtype=torch.long))] = SILENT
-        return Claims(self.texts, self.clients, labels, self.confidences)
+            is_theirs = self.speakers == self.clients.index(client)
+            is_muted |= is_theirs & torch.isin(self.labels, torch.tensor(indices))
+        return self._where(~is_muted)
 
     def relabelled(self, new_indices: Sequence[int]) -> "Claims":
         """Return the same claims under another numbering of the labels."""
-        renumber = torch.tensor([*new_indices, SILENT])  # SILENT indexes the last entry.
-        return Claims(self.texts, self.clients, renumber[self.labels], self.confidences)
+        return replace(self, labels=torch.tensor(new_indices)[self.labels])
+
+    def _where(self, chosen: Tensor) -> "Claims":
+        return Claims(self.texts, self.clients, *(one[chosen] for one in self.tensors().values()))
+
+    def _renumbered(self, texts: list[str], clients: list[str]) -> "Claims":
+        rows = self.rows if texts is self.texts else _positions(self.texts, texts)[self.rows]
+        speakers = _positions(self.clients, clients)[self.speakers]
+        return replace(self, texts=texts, clients=clients, rows=rows, speakers=speakers)
+
+
+def _positions(names: Sequence[str], among: Collection[str]) -> Tensor:
+    """Return where each name last stands among the others, or -1."""
+    position_of = {name: at for at, name in enumerate(among)}
+    return torch.tensor([position_of.get(name, -1) for name in names], dtype=torch.long)
+
+
+def _is_among(names: Sequence[str], among: Collection[str]) -> Tensor:
+    return _positions(names, among) >= 0

@@ -30,6 +30,10 @@ class Rule:
     screening: bool = False
     harm_tolerance: float = 1.0
     """How much accuracy on its own classes the client will give up."""
+    sharpness: float = 1.5
+    """How fast a trace's evidence fades with the distance from its text."""
+    ridge: float = 0.15
+    """How far a trace's belief is smoothed against its neighbours'."""
 
     def takes(self, label: str) -> bool:
         """Tell whether the client wants to be taught this label."""
@@ -66,6 +70,8 @@ class Memory:
     deleted_traces: frozenset[str] = frozenset()
     forgotten_peers: frozenset[str] = frozenset()
     vouched_peers: frozenset[str] = frozenset()
+    relay_standings: Mapping[str, Standing] = field(default_factory=dict)
+    """Of the peers whose claims a sparse relay has cut. It screened them while they were whole."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
     """This and `restraint` follow from the rest. `settle` brings them up to date."""
     restraint: Restraint = Restraint()
@@ -86,7 +92,11 @@ class Memory:
     def credible_claims(self) -> Claims:
         """The claims that have passed screening."""
         judged = [(name, self.standings[name]) for name in self.peers if name in self.standings]
-        muted = {name: [*map(self.labels.index, one["muted_labels"])] for name, one in judged}
+        muted = {
+            name: [*map(self.labels.index, one["muted_labels"])]
+            for name, one in judged
+            if one["muted_labels"]
+        }
         excluded = [name for name, one in judged if one["standing"] == "excluded"]
         return self.claims.muting(muted).without(excluded)
 
@@ -94,7 +104,8 @@ class Memory:
     def peer_standings(self) -> dict[str, Standing]:
         """What screening found of each peer, and where the operator has decided instead."""
         names = sorted({*self.peers, *self.forgotten_peers})
-        found = {name: self.standings.get(name, unjudged()).copy() for name in names}
+        judged = {**self.relay_standings, **self.standings}
+        found = {name: judged.get(name, unjudged()).copy() for name in names}
         for name in self.vouched_peers.intersection(names):
             found[name]["standing"] = "vouched for"
         for name in self.forgotten_peers:
@@ -130,13 +141,21 @@ class Memory:
                 f" {limits.PUBLIC_TEXTS:,}"
             )
 
-    def told(self, claims: Claims, embeddings: Tensor) -> "Memory":
-        """Take in a round's claims, with a row of `embeddings` for each of their texts."""
+    def told(
+        self, claims: Claims, embeddings: Tensor, cut: Mapping[str, Standing] | None = None
+    ) -> "Memory":
+        """Take in claims, with a row of `embeddings` for each of their texts.
+
+        From a sparse relay, `cut` has its findings on the peers.
+        """
         merged = self.claims.merged(claims.without(self.forgotten_peers))
         row_of = {text: row for row, text in enumerate(claims.texts)}
         new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
-        return replace(self, claims=merged, embeddings=grown)
+        still_cut = {n: one for n, one in self.relay_standings.items() if n not in claims.clients}
+        return replace(
+            self, claims=merged, embeddings=grown, relay_standings=still_cut | dict(cut or {})
+        )
 
     def inheriting(self, earlier: "Memory", embed: Callable[[list[str]], Tensor]) -> "Memory":
         """Take over what an earlier memory was told, and what its operator changed in it."""
@@ -150,6 +169,7 @@ class Memory:
             deleted_traces=earlier.deleted_traces,
             forgotten_peers=earlier.forgotten_peers,
             vouched_peers=earlier.vouched_peers,
+            relay_standings=earlier.relay_standings,
         )
 
     def presuming(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":

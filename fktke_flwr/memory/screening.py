@@ -167,7 +167,7 @@ class _Court:
 def _rate(hits: NDArray[np.float64], trials: NDArray[np.float64]) -> float | None:
     """Pool the witnesses' counts. One word against another proves nothing."""
     enough = np.count_nonzero(trials) >= _FEWEST_WITNESSES
-    return float(hits.sum() / trials.sum()) if enough else None
+    return round(float(hits.sum() / trials.sum()), 2) if enough else None
 
 
 def _is_flat(confidences: NDArray[np.floating]) -> bool:

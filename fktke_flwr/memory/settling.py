@@ -9,6 +9,7 @@ from torch import Tensor
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.memory import evidence
 from fktke_flwr.memory.contents import Memory, Restraint
+from fktke_flwr.memory.regression import Regression
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.memory.traces import Located, consolidate
 
@@ -19,7 +20,7 @@ def settle(memory: Memory) -> tuple[Memory, Tensor]:
         return memory, torch.empty(0)
     memory = screened(memory)
     traces = consolidate(memory)
-    regression = evidence.Regression(memory, traces)
+    regression = Regression(memory, traces)
     restraint = _restraint(memory, traces, regression)
     return replace(memory, restraint=restraint), regression.coefficients
 
@@ -40,14 +41,14 @@ def screened(memory: Memory) -> Memory:
     """Return the memory with every client's standing, if it screens them."""
     if not memory.rule.screening:
         return replace(memory, standings={})
-    claims, trusted = memory.claims, {memory.owner, *memory.vouched_peers}
-    said = claims.labels.numpy(), claims.confidences.numpy()
-    return replace(memory, standings=screen(claims.clients, memory.labels, *said, trusted))
+    whole = memory.claims.without(memory.relay_standings)
+    labels, confidences = (side.numpy() for side in whole.table())
+    trusted = {memory.owner, *memory.vouched_peers}
+    standings = screen(whole.clients, memory.labels, labels, confidences, trusted)
+    return replace(memory, standings=standings)
 
 
-def _restraint(
-    memory: Memory, traces: Sequence[Located], regression: evidence.Regression
-) -> Restraint:
+def _restraint(memory: Memory, traces: Sequence[Located], regression: Regression) -> Restraint:
     """Answer each own example with a model and a memory that have not seen it."""
     anchors = dict(enumerate(memory.anchors.items, start=len(memory.claims.texts)))
     rows = [row for row, _ in traces if row in anchors and anchors[row].held_out_answer]

@@ -1,6 +1,6 @@
 """The memory on disk: one file, replaced whole, by one writer at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Restraint, Rule
 from fktke_flwr.memory.settling import settle
 from fktke_flwr.memory.traces import Trace, consolidate
-from fktke_flwr.records import CLASSIFIER_FILE, RecordFormat
+from fktke_flwr.records import CLASSIFIER_FILE, RecordFormat, under
 
 _FORMAT = RecordFormat("fktke memory", version=2)
+_FIRST_KERNEL = {"sharpness": 3.0, "ridge": 0.3}  # Version 1 had no other.
 
 
 class MemoryStore:
@@ -28,20 +29,19 @@ class MemoryStore:
         """Return the memory, and the coefficients that pool its evidence."""
         self._must_exist()
         header, tensors = _FORMAT.read(self.path)
-        claims = Claims(
-            header["texts"], header["clients"], tensors["labels"].long(), tensors["confidences"]
-        )
+        rule = _FIRST_KERNEL | header["rule"] | {"query": tuple(header["rule"].get("query", ()))}
         memory = Memory(
             owner=header["owner"],
             model_id=header["model_id"],
-            rule=Rule(**header["rule"] | {"query": tuple(header["rule"].get("query", ()))}),
+            rule=Rule(**rule),
             labels=header["labels"],
-            claims=claims,
+            claims=_claims(header["texts"], header["clients"], tensors),
             embeddings=tensors["embeddings"],
             anchors=Anchors([Anchor(**one) for one in header["anchors"]], tensors["anchors"]),
             deleted_traces=frozenset(header["deleted_traces"]),
             forgotten_peers=frozenset(header["forgotten_peers"]),
             vouched_peers=frozenset(header.get("vouched_peers", ())),
+            relay_standings=header.get("relay_standings", {}),
             standings=header.get("standings", {}),
             restraint=Restraint(**header.get("restraint", {})),
         )
@@ -115,12 +115,15 @@ class MemoryStore:
             "deleted_traces": sorted(memory.deleted_traces),
             "forgotten_peers": sorted(memory.forgotten_peers),
             "vouched_peers": sorted(memory.vouched_peers),
+            "relay_standings": memory.relay_standings,
             "standings": memory.standings,
             "restraint": asdict(memory.restraint),
         }
         tensors = {
-            "labels": memory.claims.labels.short(),
-            "confidences": memory.claims.confidences,
+            **{
+                f"claims.{name}": one if one.is_floating_point() else one.int()
+                for name, one in memory.claims.tensors().items()
+            },
             "embeddings": memory.embeddings,
             "anchors": memory.anchors.embeddings,
             "coefficients": coefficients,
@@ -140,3 +143,11 @@ class MemoryStore:
     def _must_exist(self) -> None:
         if not self.path.is_file():
             raise self.absence()
+
+
+def _claims(texts: list[str], clients: list[str], tensors: Mapping[str, Tensor]) -> Claims:
+    if "labels" in tensors:  # Version 1 has a table.
+        return Claims.from_table(texts, clients, tensors["labels"].long(), tensors["confidences"])
+    stored = under("claims.", tensors)
+    wide = {name: one if one.is_floating_point() else one.long() for name, one in stored.items()}
+    return Claims(texts, clients, **wide)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from fktke_flwr.memory.anchors import Origin, trace_id
-from fktke_flwr.memory.claims import SILENT
+from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory
 
 _BELIEF_TEMPERATURE = 0.05
@@ -23,7 +25,7 @@ class Trace:
     text: str
     label: str
     peers: tuple[str, ...]
-    """The other clients that said so."""
+    """The other clients that said so. A sparse relay names the surest two at most."""
     strength: float
     """The highest confidence with which it was said."""
     resonance: int
@@ -46,49 +48,55 @@ def consolidate(memory: Memory) -> list[Located]:
 
 
 def _public_traces(memory: Memory) -> Iterator[Located]:
-    claims = memory.credible_claims
-    evidence = claims.confidences.double() / _BELIEF_TEMPERATURE
-    weights = evidence.masked_fill(claims.labels == SILENT, -torch.inf).softmax(dim=1)
-    rows = zip(claims.labels.tolist(), claims.confidences.tolist(), weights.tolist(), strict=True)
-    for row, (labels, confidences, shares) in enumerate(rows):
-        # The paper has no anchors. There the other traces stay, and mean "do not edit".
-        if memory.rule.query and not memory.rule.as_printed:
-            own = claims.clients.index(memory.owner)
-            labels, shares = _within_query(memory, own, labels, shares)
-        for label in sorted(set(labels) - {SILENT}):
-            speakers = [column for column, said in enumerate(labels) if said == label]
-            names = [claims.clients[column] for column in speakers]
-            belief = sum(shares[column] for column in speakers)
-            is_conflict = memory.owner not in names
-            if is_conflict if memory.rule.as_printed else belief >= _LEAST_BELIEF:
-                text, name = claims.texts[row], memory.labels[label]
-                trace = Trace(
-                    id=trace_id("public", text, name),
-                    origin="public",
-                    text=text,
-                    label=name,
-                    peers=tuple(client for client in names if client != memory.owner),
-                    strength=max(confidences[column] for column in speakers),
-                    resonance=len(speakers),
-                    belief=belief,
-                )
-                yield Located(row, trace)
+    claims, as_printed = memory.credible_claims, memory.rule.as_printed
+    if not claims.clients:
+        return
+    weights = (claims.confidences.double() / _BELIEF_TEMPERATURE).exp()
+    shares = weights / _sum_by_text(claims, weights)
+    # The paper has no anchors. There the other traces stay, and mean "do not edit".
+    if memory.rule.query and not as_printed:
+        heard, shares = _within_query(memory, claims, shares)
+    else:
+        heard = torch.arange(len(shares))
+    speakers, confidences = claims.speakers.tolist(), claims.confidences.tolist()
+    unnamed, beliefs = claims.unnamed.tolist(), shares.tolist()
+    statements = list(zip(claims.rows.tolist(), claims.labels.tolist(), strict=True))
+    in_order = sorted(heard.tolist(), key=statements.__getitem__)
+    for (row, label), group in groupby(in_order, statements.__getitem__):
+        alike = list(group)
+        names = [claims.clients[speakers[at]] for at in alike]
+        belief = sum(beliefs[at] for at in alike)
+        is_conflict = memory.owner not in names
+        if is_conflict if as_printed else belief >= _LEAST_BELIEF:
+            text, name = claims.texts[row], memory.labels[label]
+            trace = Trace(
+                id=trace_id("public", text, name),
+                origin="public",
+                text=text,
+                label=name,
+                peers=tuple(client for client in names if client != memory.owner),
+                strength=max(confidences[at] for at in alike),
+                # The counts differ only between runs. The least counts nobody twice.
+                resonance=len(alike) + min(unnamed[at] for at in alike),
+                belief=belief,
+            )
+            yield Located(row, trace)
 
 
-def _within_query(
-    memory: Memory, own: int, labels: list[int], shares: list[float]
-) -> tuple[list[int], list[float]]:
-    """Silence the claims that were not asked for, and give their weight to the client's own.
+def _within_query(memory: Memory, claims: Claims, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the claims that were asked for, and give the others' weight to the client's own.
 
     So they still speak against a queried label, and for leaving the model's answer alone.
     """
-    unasked = [
-        column
-        for column, label in enumerate(labels)
-        if column != own and not memory.rule.takes(memory.labels[label])
-    ]
-    moved = [*shares[:own], shares[own] + sum(shares[at] for at in unasked), *shares[own + 1 :]]
-    return [SILENT if column in unasked else label for column, label in enumerate(labels)], moved
+    is_own = torch.tensor([name == memory.owner for name in claims.clients])[claims.speakers]
+    is_asked = torch.tensor([memory.rule.takes(label) for label in memory.labels])[claims.labels]
+    is_heard = is_own | is_asked
+    return is_heard.nonzero()[:, 0], shares + is_own * _sum_by_text(claims, shares * ~is_heard)
+
+
+def _sum_by_text(claims: Claims, values: Tensor) -> Tensor:
+    """Return for each claim the sum of the values of all claims about its text."""
+    return values.new_zeros(len(claims.texts)).index_add_(0, claims.rows, values)[claims.rows]
 
 
 def _anchor_traces(memory: Memory) -> Iterator[Located]:

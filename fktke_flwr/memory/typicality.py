@@ -13,15 +13,17 @@ class Typicality:
     """Ranks a text's closeness to the memory among the remembered texts' closeness to the rest."""
 
     def __init__(self, remembered: Tensor):
-        self._remembered = remembered
         step = 1 + len(remembered) // _MOST_REFERENCES
         cosines = remembered[::step] @ remembered.T
         self._references = _closeness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
 
-    def of(self, embeddings: Tensor) -> Tensor:
-        """Return for each text the share of the remembered ones that are more isolated than it."""
-        closeness = _closeness(embeddings @ self._remembered.T)
-        return torch.searchsorted(self._references, closeness) / max(1, len(self._references))
+    def of(self, cosines: Tensor) -> Tensor:
+        """Return the share of the remembered texts that are more isolated than each new one.
+
+        `cosines` are [new texts, remembered texts].
+        """
+        ranks = torch.searchsorted(self._references, _closeness(cosines))
+        return ranks / max(1, len(self._references))
 
 
 def _closeness(cosines: Tensor) -> Tensor:

@@ -1,23 +1,24 @@
 """A frozen transformer as a function from word embeddings to one row of features."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import Checkpoint
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.tokens import Tokens
 from fktke_flwr.records import tensor_digest
 
 _MOST_TOKENS = 256
-_TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 16_384}
+_TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
 
 
 class Backbone:
@@ -42,48 +43,45 @@ class Backbone:
         )
         self.model.to(hardware.device).requires_grad_(False).eval()
 
-    def tokenize(self, texts: Sequence[str], spare_positions: int = 0) -> list[list[int]]:
+    def tokenize(self, texts: Sequence[str], spare_positions: int = 0) -> Tokens:
         """Return token ids, cut so that `spare_positions` are left for a prompt."""
-        if not texts:
-            return []
         most = min(self._most_tokens, self._positions - spare_positions)
+        ids_only = {"return_attention_mask": False, "return_token_type_ids": False}
         with self._tokenizing:
-            encoded = self._tokenizer(list(texts), truncation=True, max_length=most)
-        # A decoder's tokenizer adds no special token, and can leave nothing to pool.
-        return [ids or [self._tokenizer.eos_token_id or 0] for ids in encoded["input_ids"]]
+            encoded = self._tokenizer(list(texts), truncation=True, max_length=most, **ids_only)
+        filler = self._tokenizer.eos_token_id or 0
+        return Tokens.of(encoded["input_ids"], self.hardware.device, filler)
 
-    def word_embeddings(self, tokens: Sequence[list[int]]) -> list[Tensor]:
-        """Return one [tokens, word width] matrix for each text."""
-        ids = torch.tensor([at for text in tokens for at in text], device=self.hardware.device)
-        return list(self.model.get_input_embeddings()(ids).split([len(text) for text in tokens]))
-
-    def forward(self, sequences: list[Tensor]) -> Tensor:
-        """Return the features of one batch of embedded sequences, on the CPU."""
-        # Padding goes on the right, where it shifts no position and a decoder never sees it.
-        padded = pad_sequence(sequences, batch_first=True)
-        lengths = torch.tensor([len(sequence) for sequence in sequences], device=padded.device)
-        mask = torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]
+    def forward(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
+        """Return the features of one batch, each text behind its prompt (equation 6)."""
+        words = self.model.get_input_embeddings()(tokens.ids)
+        lengths = tokens.lengths.to(words.device, non_blocking=True)
+        if prompts is not None:
+            words, lengths = torch.cat([prompts, words], dim=1), lengths + prompts.shape[1]
+        # Padding is on the right, where it shifts no position and a decoder never sees it.
+        mask = torch.arange(words.shape[1], device=words.device) < lengths[:, None]
         with self.hardware.autocast():
-            hidden, logits = self._run({"inputs_embeds": padded, "attention_mask": mask.long()})
+            hidden, logits = self._run({"inputs_embeds": words, "attention_mask": mask.long()})
         pooled = (hidden.float() * mask[..., None]).sum(dim=1) / lengths[:, None]
-        return torch.cat([pooled, logits.float()], dim=1).cpu()
+        return torch.cat([pooled, logits.float()], dim=1)
+
+    def run(self, texts: Sequence[str], prompts: Tensor | None = None) -> Tensor:
+        """Return the texts' features on the device. They run in batches of like length."""
+        spare = 0 if prompts is None else prompts.shape[1]
+        tokens, device = self.tokenize(texts, spare), self.hardware.device
+        batches = list(tokens.batches(_TOKENS_PER_BATCH[device], spare))
+
+        @torch.no_grad()
+        def run_batch(rows: Tensor) -> Tensor:
+            chosen = None if prompts is None else prompts[rows.to(device, non_blocking=True)]
+            return self.forward(tokens[rows], chosen)
+
+        features = torch.cat(self.hardware.map(run_batch, batches))
+        return features[torch.cat(batches).argsort().to(device, non_blocking=True)]
 
     def features(self, texts: Sequence[str]) -> Tensor:
-        """Return the features of texts as they are, with no prompt."""
-        tokens = self.tokenize(texts)
-        return self.in_batches(
-            [len(text) for text in tokens],
-            lambda rows: self.word_embeddings([tokens[row] for row in rows]),
-        )
-
-    def in_batches(
-        self, lengths: Sequence[int], embed: Callable[[list[int]], list[Tensor]]
-    ) -> Tensor:
-        """Run sequences in batches of like length, and return their features in the given order."""
-        batches = list(_by_length(lengths, _TOKENS_PER_BATCH[self.hardware.device]))
-        run = torch.no_grad()(lambda rows: self.forward(embed(rows)))
-        features = torch.cat(self.hardware.map(run, batches))
-        return features[torch.tensor([row for rows in batches for row in rows]).argsort()]
+        """Return the features of texts as they are, on the CPU."""
+        return self.run(texts).cpu()
 
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer as a checkpoint."""
@@ -100,7 +98,17 @@ class Backbone:
             return hidden, hidden[:, 0, :0]
         # Given embeddings and no ids, a decoder's own classifier would pool the padding.
         last = inputs["attention_mask"].sum(dim=1) - 1
-        return hidden, self.model.score(hidden[torch.arange(len(hidden)), last])
+        return hidden, self.model.score(hidden[torch.arange(len(last), device=last.device), last])
+
+
+def shared_backbone(
+    checkpoint: Checkpoint, hardware: Hardware, *, brought: bool = False
+) -> Backbone:
+    """Return a backbone that nobody may train. Clients in one process share those from the hub."""
+    return (_from_hub if checkpoint.revision else Backbone)(checkpoint, hardware, brought=brought)
+
+
+_from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.
 
 
 def _load(checkpoint: Checkpoint, brought: bool) -> tuple[Any, Any]:
@@ -142,13 +150,3 @@ def _position_limit(model: Any, tokenizer: Any) -> int:
     padding = getattr(table, "padding_idx", None)
     unusable = 0 if padding is None else padding + 1  # RoBERTa counts on from its padding index.
     return int(min(positions - unusable, tokenizer.model_max_length))
-
-
-def _by_length(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[row] > most_tokens:
-            yield batch
-            batch = []
-        batch.append(row)
-    yield batch

@@ -2,15 +2,53 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 _NEIGHBOURS = 6
 _FEWEST_AVERAGED = 3
 _SOFTMAX_WEIGHT = 0.05
+_FAMILIARITY_WEIGHT = 0.8
+_SHARE_WEIGHT = 0.1
+_RIDGE = 0.5
+_EXAMPLES_FOR_HALF_A_SHARE = 3
+_CELLS_AT_ONCE = 2**24
 
 
 def softmax_confidence(scores: Tensor) -> Tensor:
     """Return the probability of each predicted label, as the paper does."""
     return scores.softmax(dim=1).amax(dim=1)
+
+
+def sureness(scores: Tensor, public: Tensor, own_embeddings: Tensor, own_labels: Tensor) -> Tensor:
+    """Return the default confidence in each public text's predicted label, in [0, 1]."""
+    familiar = familiarity(scores, public, own_embeddings, own_labels)
+    share = class_share(scores.argmax(dim=1), public, own_embeddings, own_labels)
+    return (_FAMILIARITY_WEIGHT * familiar + _SHARE_WEIGHT * share).clamp(0, 1)
+
+
+def class_share(
+    predicted: Tensor, public: Tensor, own_embeddings: Tensor, own_labels: Tensor
+) -> Tensor:
+    """Return how much denser the predicted class is at each text than the public set is.
+
+    It is the least-squares estimate of that ratio, scaled to about 1 inside the class. Unlike a
+    cosine it heeds the directions that set the class apart, and not the text's topic.
+    """
+    texts, examples = (pad(one, (0, 1), value=1) for one in (public, own_embeddings))
+    spread = texts.T @ texts + _RIDGE * torch.eye(texts.shape[1])
+    whitened = torch.linalg.solve(spread, texts.T).T
+    shares = torch.zeros(len(public))
+    for label in own_labels.unique():
+        alike = examples[own_labels == label]
+        blocks = whitened.split(max(1, _CELLS_AT_ONCE // len(alike)))
+        # As in `familiarity`, the example that counts most is skipped.
+        ratios = whitened @ alike.sum(dim=0) - torch.cat([(b @ alike.T).amax(1) for b in blocks])
+        inside = ratios.clamp(min=0)
+        if len(alike) > 1 and inside.any():
+            usual = inside.pow(3).sum() / inside.square().sum()
+            weight = len(alike) / (len(alike) + _EXAMPLES_FOR_HALF_A_SHARE)
+            shares = (weight * ratios / usual).where(predicted == label, shares)
+    return shares
 
 
 def familiarity(

@@ -35,7 +35,7 @@ class Encoder:
 
     def embed(self, features: Tensor) -> Tensor:
         """Return the embeddings of texts, given the backbone's features."""
-        return normalize(normalize(features) - self.offset)
+        return normalize(normalize(features) - self.offset.to(features.device))
 
     def independent_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Embed each text alone. In a batch, one text's length can move another's last digits."""

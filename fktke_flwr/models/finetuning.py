@@ -20,7 +20,7 @@ def finetune(
 
     Its fingerprints no longer hold afterwards: save it, and load what was saved.
     """
-    tokens = backbone.tokenize(texts)
+    head, labels = head.to(backbone.hardware.device), labels.to(backbone.hardware.device)
     weights = list(backbone.model.requires_grad_(True).train().parameters())
     optimiser = torch.optim.AdamW(weights, lr=_LEARNING_RATE)
     steps = epochs * -(-len(texts) // _BATCH)
@@ -29,9 +29,9 @@ def finetune(
         torch.manual_seed(seed)
         for _ in range(epochs):
             for rows in torch.randperm(len(texts)).split(_BATCH):
-                words = backbone.word_embeddings([tokens[row] for row in rows])
+                tokens = backbone.tokenize([texts[row] for row in rows])
                 optimiser.zero_grad()
-                cross_entropy(head.scores(backbone.forward(words)), labels[rows]).backward()
+                cross_entropy(head.scores(backbone.forward(tokens)), labels[rows]).backward()
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimiser.step()
                 schedule.step()

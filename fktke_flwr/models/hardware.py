@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -38,6 +38,10 @@ class Hardware:
         """Detect, and keep torch to one thread a job, so that no result depends on `threads`."""
         torch.set_num_threads(1)
         return cls.detect(precision, threads, wanted)
+
+    def for_answering(self) -> "Hardware":
+        """Keep a CPU to float32, in which no answer depends on the other texts in its batch."""
+        return replace(self, bfloat16=self.bfloat16 and self.device != "cpu")
 
     def autocast(self) -> torch.autocast:
         """Return the context in which a transformer runs. Its weights stay in float32."""

@@ -51,17 +51,21 @@ class Head:
             pooled.mean(dim=0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels
         )
 
+    def to(self, device: str) -> "Head":
+        """Return the head on a device."""
+        return Head(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+
     def standardise(self, features: Tensor) -> Tensor:
         """Return the pooled features as unit vectors around the public set's mean."""
         return normalize((features[:, : len(self.mean)] - self.mean) / self.spread)
 
-    def scores(self, features: Tensor, *, prompted: Tensor | bool = False) -> Tensor:
+    def scores(self, features: Tensor, *, prompted: bool = False) -> Tensor:
         """Return the logits, [texts, labels]."""
         scores = self.standardise(features) @ self.weight.T + self.bias
         if not len(self.brought_labels):
             return scores
         # Outputs added to a brought classifier stay shut until a prompt opens them.
-        scores = torch.where(torch.as_tensor(prompted).reshape(-1, 1), scores, -torch.inf)
+        scores = scores if prompted else torch.full_like(scores, -torch.inf)
         return scores.index_copy(1, self.brought_labels, features[:, len(self.mean) :])
 
     def around_classifier(self, output_labels: Sequence[int]) -> "Head":

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.backbone import Backbone, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
 
@@ -35,7 +35,8 @@ def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware
     source = described["source"] if revision else str(folder / described["source"])
     if not revision and not Path(source).is_dir():
         raise FktkeError(f"{source} is missing; copy the client's whole folder")
-    model = Backbone(find_checkpoint(source, revision), hardware, brought=described["brought"])
+    checkpoint = find_checkpoint(source, revision)
+    model = shared_backbone(checkpoint, hardware, brought=described["brought"])
     if model.identity != described["identity"]:
         raise FktkeError(
             f"{source} is the wrong base model: its weights or vocabulary are not those that"

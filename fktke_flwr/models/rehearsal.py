@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.confidence import familiarity
+from fktke_flwr.models.confidence import sureness
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.head import Head
@@ -57,9 +57,9 @@ class Rehearsal:
         return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
 
     def claims(self) -> tuple[Tensor, Tensor]:
-        """Return the label and the familiarity of each public text."""
+        """Return the label and the confidence for each public text."""
         scores, own = self.scores(self.public), self.examples.embeddings
-        return scores.argmax(dim=1), familiarity(scores, self.public.embeddings, own, self.labels)
+        return scores.argmax(dim=1), sureness(scores, self.public.embeddings, own, self.labels)
 
     def held_out_answers(self, folds: Tensor) -> Tensor:
         """Return the label that each example gets from a head that never saw its fold."""

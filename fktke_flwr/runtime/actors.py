@@ -1,6 +1,7 @@
-"""How many Ray actors a simulation gets, and each one's share of the machine."""
+"""How many Ray actors a simulation or a prediction gets, and each one's share of the machine."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import joblib
@@ -8,6 +9,7 @@ import psutil
 
 _MEMORY_PER_ACTOR = 2 * 1024**3
 _ACTORS_PER_GPU = 4
+_MOST_PREDICTING_PER_NODE = 8
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,44 @@ class Machine:
 
 def federation_config(machine: Machine, clients: int, actors: int) -> str:
     """Return the value of `flwr run --federation-config`. With `actors` at 0, as many as fit."""
-    if not actors:
-        processors = min(machine.cpus, _ACTORS_PER_GPU * machine.gpus or machine.cpus)
-        actors = max(1, min(processors, machine.free_memory // _MEMORY_PER_ACTOR))
-    actors = min(actors, clients)
+    actors = min(actors or _fitting(machine), clients)
     cpus_each = max(1, machine.cpus // actors)
+    # Flower starts as many actors as Ray can hold.
+    return f"{_resources(machine, clients, actors)} init-args-num-cpus={actors * cpus_each}"
+
+
+def cluster_config(nodes: Sequence[Machine], clients: int, actors: int) -> str:
+    """Do the same for a cluster. All actors are alike, so the smallest node sets their size."""
+    useful = _with_gpus_if_any(nodes)
+    smallest = min(useful, key=lambda node: node.cpus)
+    on_each = math.ceil(min(actors or clients, clients) / len(useful))
+    return _resources(smallest, clients, on_each if actors else min(on_each, _fitting(smallest)))
+
+
+def prediction_shares(nodes: Sequence[Machine]) -> list[tuple[int, int]]:
+    """Return each actor's CPUs and GPUs."""
+    shares = []
+    for node in _with_gpus_if_any(nodes):
+        actors = min(node.gpus or min(_fitting(node), _MOST_PREDICTING_PER_NODE), node.cpus)
+        shares += [(node.cpus // actors, min(1, node.gpus))] * actors
+    return shares
+
+
+def _with_gpus_if_any(nodes: Sequence[Machine]) -> Sequence[Machine]:
+    return [node for node in nodes if node.gpus] or nodes
+
+
+def _fitting(machine: Machine) -> int:
+    processors = min(machine.cpus, _ACTORS_PER_GPU * machine.gpus or machine.cpus)
+    return max(1, min(processors, machine.free_memory // _MEMORY_PER_ACTOR))
+
+
+def _resources(machine: Machine, clients: int, actors: int) -> str:
     # Rounded down, or the last actor on a GPU would not quite fit.
     gpu_share = math.floor(100 / math.ceil(actors / machine.gpus)) / 100 if machine.gpus else 0.0
     values = {
         "num-supernodes": clients,
-        "client-resources-num-cpus": cpus_each,
+        "client-resources-num-cpus": max(1, machine.cpus // actors),
         "client-resources-num-gpus": gpu_share,
-        "init-args-num-cpus": actors * cpus_each,  # Flower starts as many actors as Ray can hold.
     }
     return " ".join(f"{key}={value}" for key, value in values.items())

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from fktke_flwr.files import CACHE_VARIABLE, cache_folder
 
+_CONNECT_WITHIN_SECONDS = 20
 _OFF_THE_NETWORK = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -21,8 +22,11 @@ _OFF_THE_NETWORK = {
 
 
 @contextmanager
-def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
-    """Yield a scratch folder, and the variables that make it Flower's and Ray's home."""
+def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Yield a scratch folder, and the variables that make it Flower's and Ray's home.
+
+    Ray joins the `cluster` at that address, and without one starts its own.
+    """
     from huggingface_hub.constants import HF_HOME
 
     bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
@@ -42,6 +46,10 @@ def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
             **dict.fromkeys(["no_proxy", "NO_PROXY"], f"127.0.0.1,localhost,{bypassed}".strip(",")),
         }
+        if cluster:
+            environment["RAY_ADDRESS"] = cluster
+            if not cluster.startswith(("127.", "localhost:")):
+                environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
         yield Path(scratch), environment
 
 
@@ -52,9 +60,9 @@ def free_port() -> int:
 
 
 def is_listening(port: int, host: str = "127.0.0.1") -> bool:
-    """Tell whether a program on this machine takes connections at a port."""
+    """Tell whether a program takes connections at a port."""
     try:
-        with socket.create_connection((host, port)):
+        with socket.create_connection((host, port), _CONNECT_WITHIN_SECONDS):
             return True
     except OSError:
         return False

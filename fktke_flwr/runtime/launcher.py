@@ -7,9 +7,10 @@ from pathlib import Path
 
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.runtime import run_folder
-from fktke_flwr.runtime.actors import Machine, federation_config
+from fktke_flwr.runtime.actors import Machine, cluster_config, federation_config
 from fktke_flwr.runtime.budgets import require_budgets
 from fktke_flwr.runtime.plan import Plan, draw_up_plan
+from fktke_flwr.runtime.ray_cluster import nodes_of
 from fktke_flwr.runtime.superlink import private_superlink, write_app
 from fktke_flwr.settings import Settings, parse
 
@@ -42,6 +43,13 @@ def simulate(plans: Mapping[Path, Plan], out: Path, progress: Callable[[str], No
     """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
     for folder, plan in plans.items():
         require_budgets(plan, folder)
+    first = next(iter(plans.values()))
+    cluster, sizes = first.settings.ray_address, (len(first.clients), first.settings.actors)
+    resources = (
+        cluster_config(nodes_of(cluster), *sizes)
+        if cluster
+        else federation_config(Machine.detect(), *sizes)
+    )
     with ExitStack() as stack:
         followers = []
         for folder, plan in plans.items():
@@ -55,13 +63,13 @@ def simulate(plans: Mapping[Path, Plan], out: Path, progress: Callable[[str], No
                 follow()
 
         progress("starting Flower")
-        superlink = stack.enter_context(private_superlink(out / run_folder.FLOWER_LOG_FILE))
-        run_config = {
-            "planned_runs": json.dumps(list(map(str, plans))),
-            "out": str(superlink.scratch / "running"),
-        }
-        app, first = write_app(superlink.scratch / "app", run_config), next(iter(plans.values()))
-        resources = federation_config(Machine.detect(), len(first.clients), first.settings.actors)
+        superlink = stack.enter_context(
+            private_superlink(out / run_folder.FLOWER_LOG_FILE, cluster)
+        )
+        link = (out if cluster else superlink.scratch) / ".running"  # Every node must see it.
+        stack.callback(link.unlink, missing_ok=True)
+        run_config = {"planned_runs": json.dumps(list(map(str, plans))), "out": str(link)}
+        app = write_app(superlink.scratch / "app", run_config)
         superlink.wait(superlink.submit(app, run_config, resources), show_new_lines)
 
 

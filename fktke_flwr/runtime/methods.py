@@ -64,6 +64,7 @@ _FKTKE = Method(
     "relay:Relay",
     "labels and confidences",
     "FKT-KE: remember the peers' labels, and recall them as prompts",
+    options=server_options.relay,
     needs_text=True,
     needs_one_model=False,
     keeps_memory=True,

@@ -48,7 +48,7 @@ class AnyPlan(BaseModel):
     def work(self) -> dict[str, Any]:
         """Return what decides the results. A run resumes an unfinished one of equal work."""
         # These are the usual cures for a run that could not finish.
-        cures = {"actors", "quorum", "round_timeout"}
+        cures = {"actors", "ray_address", "quorum", "round_timeout"}
         beside = dict.fromkeys(["version", "sent_public_set", "test_digest"], True)
         return self.model_dump(exclude={"settings": cures, **beside})
 

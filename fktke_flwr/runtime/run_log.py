@@ -1,7 +1,7 @@
 """Put what the strategy reports into the run's folder."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import rich
@@ -35,9 +35,15 @@ class RunLog:
         """Return what the audit log holds of a round."""
         return self.audit.broadcasts(number)
 
-    def relayed(self, number: int, rows: range, broadcasts: Mapping[str, Broadcast]) -> None:
+    def sparse_before(self) -> Collection[str]:
+        """Return whom the audit log names as wanting a sparse relay."""
+        return self.audit.sparse
+
+    def relayed(
+        self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
+    ) -> None:
         """Add to the audit log."""
-        self.audit.add(number, rows, broadcasts)
+        self.audit.add(number, rows, broadcasts, sparse)
         step = f"round {number} of {self._settings.rounds}"
         run_folder.report(self._folder, f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
 

@@ -12,7 +12,7 @@ from flwr.serverapp import ServerApp
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
-from fktke_flwr.runtime import run_folder
+from fktke_flwr.runtime import run_folder, server_options
 from fktke_flwr.runtime.budgets import require_budgets
 from fktke_flwr.runtime.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.runtime.methods import find_method
@@ -77,7 +77,7 @@ def _deploy(folder: Path) -> ServerAppComponents:
     )
     log = RunLog(folder, plan, lambda _, metrics: shared_scores(metrics))
     log.audit.resume()  # A site that is away now still teaches with what it said before.
-    strategy = _strategy(folder, plan, roster, log, {})
+    strategy = _strategy(folder, plan, roster, log, server_options.relay(plan))
     server = Server(client_manager=SimpleClientManager(), strategy=strategy)
     # Flower waits for a few sites at a time, so slow ones would hold up the rest.
     server.set_max_workers(len(roster.names))

@@ -4,7 +4,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fktke_flwr.runtime.plan import Plan
+    from fktke_flwr.runtime.plan import AnyPlan, Plan
+
+
+def relay(plan: "AnyPlan") -> dict[str, object]:
+    """Return the screening that comes before claims are cut."""
+    from fktke_flwr.memory.screening import screen
+
+    return {"labels": list(plan.labels), "screen": screen}
 
 
 def fedboost(plan: "Plan", *, weighted: bool = False) -> dict[str, object]:

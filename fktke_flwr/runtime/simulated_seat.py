@@ -31,6 +31,8 @@ class SimulatedSeat(Seat):
     def _site(self, config: Values) -> Iterator["Site"]:
         from fktke_flwr.runtime.simulated_site import simulated_site
 
+        if not self._folder.is_dir():
+            raise FktkeError("its Ray node cannot see the run's folder; that needs a shared disk")
         name, plan = str(config["client"]), read_plan(self._folder, Plan)
         cpus = max(1, int(ray.get_runtime_context().get_assigned_resources().get("CPU", 1)))
         report = partial(run_folder.report, self._folder)

@@ -85,20 +85,22 @@ class SuperLink:
 
 
 @contextmanager
-def superlink_at(port: int, authority: Path | None, log_path: Path) -> Iterator[SuperLink]:
+def superlink_at(
+    port: int, authority: Path | None, log_path: Path, cluster: str | None = None
+) -> Iterator[SuperLink]:
     """Point `flwr` at a port, with TLS if there is an authority's certificate."""
     security = {"root-certificates": str(authority)} if authority else {"insecure": True}
     connection = {"default": "own", "own": {"address": f"127.0.0.1:{port}", **security}}
-    with private_home() as (scratch, environment), log_path.open("ab") as log:
+    with private_home(cluster) as (scratch, environment), log_path.open("ab") as log:
         (scratch / "config.toml").write_bytes(tomli_w.dumps({"superlink": connection}).encode())
         yield SuperLink(port, scratch, environment, log)
 
 
 @contextmanager
-def private_superlink(log_path: Path) -> Iterator[SuperLink]:
+def private_superlink(log_path: Path, cluster: str | None = None) -> Iterator[SuperLink]:
     """Run a simulating SuperLink for the length of a `with` block."""
     with (
-        superlink_at(free_port(), None, log_path) as superlink,
+        superlink_at(free_port(), None, log_path, cluster) as superlink,
         superlink.running(["--insecure", "--simulation"]),
     ):
         yield superlink

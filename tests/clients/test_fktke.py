@@ -19,6 +19,8 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.predictor import open_predictor
+from fktke_flwr.runtime.seat import client_for
 from tests import support
 from tests.support import LABELS, TINY, held_out, make_site
 
@@ -156,3 +158,32 @@ def test_a_peer_that_the_clients_settings_block_teaches_nothing(federation, tmp_
     scores = teach(replace(site, spec=replace(site.spec, block=("oracle",))))
     assert scores["accuracy_after"] <= 0.5
     assert fktke_flwr.load(tmp_path).standings()["oracle"]["standing"] == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "sparse"),
+    [
+        ("", {}, True),
+        ("", {"relay": "full"}, False),
+        ('relay = "full"', {}, False),
+        ('block = "west"', {}, False),
+        ('vouch = "west"', {}, False),
+        ("screening = false", {}, False),
+        ("", {"strategy": "fktke-paper"}, False),
+    ],
+)
+def test_a_client_that_judges_its_peers_itself_asks_for_the_full_relay(
+    federation, tmp_path, own, settings, sparse
+):
+    (federation / "clients" / "east.toml").write_text(own)
+    client = client_for(make_site(tmp_path, federation, "east", **settings))
+    assert client.fit([], {"round": 1, "deliveries": "[]"})[2]["sparse"] is sparse
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_answers_of_the_cpu(shared_federation, tmp_path):
+    gpu = Hardware.detect("auto")
+    teach(make_site(tmp_path, shared_federation, "east", hardware=gpu))
+    texts = support.diagnoses(LABELS, 40, 290).texts
+    here, there = (open_predictor(tmp_path, one).predict(texts) for one in (Hardware(), gpu))
+    assert np.mean(np.array(here) == there) >= 0.995

@@ -3,12 +3,16 @@
 import torch
 from torch.nn.functional import normalize
 
+from fktke_flwr.clients.remembering import own_anchors
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.contents import Memory, Rule
+from tests.clusters import NAMES, PUBLIC, TRUTH, client
 
 LABELS = ["red", "green", "blue"]
 WIDTH = 16
+OWN = client([0, 1], each=20)
 
 
 def embed(texts):
@@ -27,5 +31,17 @@ def told(memory, said, first=0):
     """Tell `memory` what each client said: {client: [(label index, confidence), ...]}."""
     table = torch.tensor(list(said.values())).transpose(0, 1)
     texts = [f"t{first + row}" for row in range(len(table))]
-    claims = Claims(texts, list(said), table[..., 0].long(), table[..., 1].float())
+    claims = Claims.from_table(texts, list(said), table[..., 0].long(), table[..., 1].float())
     return memory.told(claims, embed(texts))
+
+
+def misled(tolerance):
+    """A memory whose one peer calls class 0 class 5, and is right about all else."""
+    texts = [f"own {row}" for row in range(len(OWN.labels))]
+    anchors = own_anchors(Examples(texts, [NAMES[label] for label in OWN.labels]), NAMES, OWN)
+    said = TRUTH.masked_fill(TRUTH == 0, 5)[:, None]
+    claims = Claims.from_table(
+        list(map(str, range(len(said)))), ["ann"], said, torch.ones(said.shape)
+    )
+    blank = Memory.blank("me", "", Rule("fktke", 1, 1, 0, harm_tolerance=tolerance), NAMES, anchors)
+    return blank.told(claims, PUBLIC.embeddings)

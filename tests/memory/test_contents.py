@@ -79,7 +79,7 @@ def test_deleting_a_trace_changes_no_other():
 
 
 def test_a_public_text_that_occurs_twice_counts_once():
-    twice = Claims(["t0", "t0"], ["ann"], torch.tensor([[1], [1]]), torch.ones(2, 1))
+    twice = Claims.from_table(["t0", "t0"], ["ann"], torch.tensor([[1], [1]]), torch.ones(2, 1))
     assert facts(blank().told(twice, embed(twice.texts))) == [("t0", "green", ("ann",), 1, 1)]
 
 
@@ -106,7 +106,7 @@ def test_a_memory_refuses_a_run_that_it_cannot_build_on():
     for arguments, cause in [
         (("fktke-paper", memory.labels, []), "made by fktke"),
         (("fktke", memory.labels[1:], []), "needs the label 'red'"),
-        (("fktke", memory.labels, many), "the limit is 15,000"),
+        (("fktke", memory.labels, many), "the limit is 50,000"),
     ]:
         with pytest.raises(RefusalError, match=cause):
             memory.require_continuable(*arguments)

@@ -41,7 +41,9 @@ def with_liars(fault, seed=0):
 
 def memory_of(said):
     labels, confidences = (torch.stack(side, dim=1) for side in zip(*said.values(), strict=True))
-    claims = Claims([str(row) for row in range(len(TRUTH))], list(said), labels, confidences)
+    claims = Claims.from_table(
+        [str(row) for row in range(len(TRUTH))], list(said), labels, confidences
+    )
     nothing = Anchors([], PUBLIC.embeddings[:0])
     blank = Memory.blank("h0", "", Rule("fktke", 1, 1, 0, screening=True), NAMES, nothing)
     return blank.told(claims, PUBLIC.embeddings)

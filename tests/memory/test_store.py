@@ -4,11 +4,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.records import RecordFormat
-from tests.memory.examples import blank, told
+from tests.memory.examples import LABELS, blank, embed, told
 
 PEERS = [f"peer{number}" for number in range(8)]
 
@@ -89,12 +90,31 @@ def test_an_unknown_trace_is_refused(store):
         store.delete_trace("abc")
 
 
-def test_a_memory_of_format_1_opens_with_no_query(tmp_path):
+def test_a_memory_of_format_1_opens_with_the_kernel_that_it_was_solved_for(tmp_path):
+    header = {
+        "owner": "me",
+        "model_id": "model",
+        "rule": {
+            "strategy": "fktke",
+            **{"lambda_similarity": 1.0, "lambda_strength": 1.0, "lambda_resonance": 0.03},
+        },
+        "labels": LABELS,
+        "texts": ["t0", "t1"],
+        "clients": ["ann", "me"],
+        **{"anchors": [], "deleted_traces": [], "forgotten_peers": []},
+    }
+    tensors = {
+        "labels": torch.tensor([[2, 0], [-1, 1]], dtype=torch.int16),
+        "confidences": torch.tensor([[0.9, 0.1], [0, 0.5]]),
+        "embeddings": embed(header["texts"]),
+        "anchors": embed([]),
+        "coefficients": torch.eye(2, 3),
+    }
     store = MemoryStore(tmp_path)
-    store.replace(lambda: told(blank(query=("green",)), {"me": [(0, 0.1)], "ann": [(2, 0.9)]}))
-    assert store.read()[0].rule.query == ("green",)
-    header, tensors = RecordFormat("fktke memory", version=2).read(store.path)
-    del header["rule"]["query"], header["rule"]["screening"], header["rule"]["harm_tolerance"]
-    del header["vouched_peers"], header["standings"], header["restraint"]
     RecordFormat("fktke memory", version=1).write(store.path, header, tensors)
-    assert [trace.label for trace in store.traces("", None, "ann")] == ["blue"]
+    for _ in range(2):  # The first change writes it in the current format.
+        found = [(one.text, one.label, one.peers) for one in store.traces("", None, None)]
+        assert found == [("t0", "blue", ("ann",)), ("t1", "green", ())]
+        rule = store.read()[0].rule
+        assert (rule.query, rule.sharpness, rule.ridge) == ((), 3, 0.3)
+        store.vouch("ann")

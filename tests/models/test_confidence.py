@@ -3,7 +3,8 @@ import math
 import pytest
 import torch
 
-from fktke_flwr.models.confidence import familiarity
+from fktke_flwr.models.confidence import class_share, familiarity
+from tests.clusters import PUBLIC, TRUTH, client
 
 TEXT = torch.tensor([[1.0, 0.0]])
 
@@ -23,3 +24,17 @@ def test_familiarity_skips_the_nearest_and_other_classes():
 def test_a_class_with_few_examples_is_hardly_familiar(labels, expected):
     found = familiarity(torch.tensor([[99.0, 0]]), TEXT, at_cosines(1, 0.9), torch.tensor(labels))
     assert found.item() == pytest.approx(expected)
+
+
+def test_a_class_has_a_full_share_of_its_own_texts_and_none_of_the_others():
+    own, named = client([3]), torch.full_like(TRUTH, 3)
+    shares = class_share(named, PUBLIC.embeddings, own.examples.embeddings, own.labels)
+    assert shares[TRUTH == 3].mean() == pytest.approx(1, abs=0.25)
+    assert shares[TRUTH != 3].mean() == pytest.approx(0, abs=0.05)
+
+
+def test_one_example_gives_its_own_text_no_share():
+    label = TRUTH[:1]
+    assert not class_share(
+        label.expand(len(TRUTH)), PUBLIC.embeddings, PUBLIC.embeddings[:1], label
+    ).any()

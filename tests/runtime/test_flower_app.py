@@ -53,6 +53,7 @@ def test_only_labels_and_confidences_leave_a_client(watched):
             # Two .npy arrays: a 128-byte header, then one byte for each of 80 public texts.
             assert [size for _, size in arrays] == [128 + 80, 128 + 80]
             assert len(values.pop("fingerprint")) == 32
+            assert values.pop("sparse") is True
         else:
             assert arrays == []
             assert values.pop("loss") == 0
@@ -103,7 +104,10 @@ def test_the_project_declares_the_defaults_and_components_of_the_code():
     app = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     places = {"federation": "", "out": "runs/flwr", "continue_from": ""}
     by_method = dict.fromkeys(AUTO_SETTINGS, "auto")
-    assert app["config"] == places | Settings().model_dump(exclude={"actors"}) | by_method
+    assert (
+        app["config"]
+        == places | Settings().model_dump(exclude={"actors", "ray_address"}) | by_method
+    )
     assert {
         key for method in METHODS.values() for key in method.defaults | method.on_images
     } <= set(by_method)

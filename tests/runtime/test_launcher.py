@@ -27,7 +27,7 @@ def test_every_client_learns_the_classes_that_it_lacked(run):
         assert scores["own_accuracy_after"] > 0.7
         assert scores["edit_success"] > 0.97
         assert scores["rounds"] == 1
-        assert scores["bytes_down"] > 2 * 2 * 160
+        assert 2 * 160 < scores["bytes_down"] < 1000
 
 
 def test_the_scores_are_those_of_the_saved_classifier(run):

@@ -7,10 +7,12 @@ from flwr.server import SimpleClientManager
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fktke_flwr.memory.screening import screen
 from strategies.broadcast import Broadcast, rows_of_round
 from strategies.delivery import unpack
 from strategies.relay import Exchange, Relay
 from strategies.roster import ExchangeError
+from strategies.shortlist import Shortlist
 from strategies.simulated_roster import SimulatedRoster
 
 
@@ -22,7 +24,7 @@ def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metr
 
 @pytest.fixture
 def log():
-    return Mock(relayed_before=lambda number: {})
+    return Mock(relayed_before=lambda number: {}, sparse_before=list)
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def nodes():
 
 @pytest.fixture
 def relay(log, nodes):
-    asking = Relay(SimulatedRoster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log)
+    asking = Relay(SimulatedRoster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log, "xyz", screen)
     asking.configure_fit(1, None, nodes)
     return asking
 
@@ -52,6 +54,17 @@ def test_each_client_gets_every_other_broadcast_unchanged(relay, log, nodes):
     assert levels.tolist() == [[7, 8], [5, 6]]
     number, rows, logged = log.relayed.call_args.args
     assert (number, rows, list(logged)) == (1, range(2), ["a", "b", "c"])
+
+
+def test_only_a_client_that_asks_gets_a_shortlist(relay, nodes):
+    replies = [reply("a", sparse=True), reply("b", (1, 0), (7, 8)), reply("c", (2, 2), (9, 6))]
+    relay.aggregate_fit(1, replies, [])
+    a, b, _ = (ins for _, ins in relay.configure_evaluate(1, None, nodes))
+    told = Shortlist.decode(*parameters_to_ndarrays(a.parameters), 2, 3)
+    assert list(told.standings) == ["b", "c"]
+    assert told.speakers.tolist() == [[1, 0], [0, 1]]
+    assert told.confidence_levels.tolist() == [[9, 8], [7, 6]]
+    assert "deliveries" in b.config
 
 
 @pytest.mark.parametrize(
@@ -100,7 +113,7 @@ def test_a_claim_survives_the_wire(label_count, confidence):
 
 def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, nodes):
     roster = SimulatedRoster(["a", "b", "c"], participation=0.6)
-    relay = Relay(roster, Exchange(1, 2, 3, "same"), log)
+    relay = Relay(roster, Exchange(1, 2, 3, "same"), log, "xyz", screen)
     asked = [ins.config["client"] for _, ins in relay.configure_fit(1, None, nodes)]
     assert len(asked) == 2
     relay.aggregate_fit(1, list(map(reply, asked)), [])

@@ -17,6 +17,7 @@ from flwr.server import SimpleClientManager
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fktke_flwr.memory.screening import screen
 from strategies.broadcast import Broadcast
 from strategies.delivery import unpack
 from strategies.relay import Exchange, Relay
@@ -29,10 +30,10 @@ OK = Status(Code.OK, "")
 
 def make_relay(rounds=1, before=None, node_ids=NODES):
     """Each round has two public texts."""
-    log = Mock(relayed_before=lambda number: dict(before or {}))
+    log = Mock(relayed_before=lambda number: dict(before or {}), sparse_before=list)
     extras = {"terms": {"terms": "always"}, "until_answered": {"public_set": "once"}}
     roster = SiteRoster(node_ids, quorum=2, timeout=0.01, report=print, **extras)
-    return Relay(roster, Exchange(rounds, 2 * rounds, 3, "same"), log), log
+    return Relay(roster, Exchange(rounds, 2 * rounds, 3, "same"), log, "xyz", screen), log
 
 
 def online(names="abc"):

@@ -1,0 +1,57 @@
+"""From texts to answers: the task model, the memory, and the task model behind a prompt."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from fktke_flwr.editing.bundle import Bundle
+from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
+from fktke_flwr.models.features import FeatureSource
+
+
+class Answers(NamedTuple):
+    """A row for each text, on the device."""
+
+    probabilities: Tensor
+    own_labels: Tensor
+    recalls: Recalls | None
+
+
+@torch.no_grad()
+def answer(
+    texts: Sequence[str],
+    bundle: Bundle,
+    activation: Activation | None,
+    features_of: FeatureSource,
+    *,
+    prompts: bool,
+) -> Answers:
+    """Answer with no memory, with the label that it recalls, or with that label's prompt."""
+    backbone, device = bundle.backbone, bundle.backbone.hardware.device
+    head, features = bundle.head.to(device), features_of(backbone, texts).to(device)
+    scores = head.scores(features)
+    own_labels = scores.argmax(dim=1)
+    if activation is None:
+        return Answers(scores.softmax(dim=1), own_labels, None)
+
+    if bundle.encoder.backbone is not backbone:
+        features = features_of(bundle.encoder.backbone, texts).to(device)
+    recalls = activation.recall(bundle.encoder.embed(features), own_labels)
+    edited = (recalls.traces != NO_TRACE).nonzero()[:, 0]  # Only here does the CPU wait.
+    traces = recalls.traces[edited]
+    if prompts and len(edited):
+        again = list(map(texts.__getitem__, edited.tolist()))
+        prompted = backbone.run(again, bundle.editor.prompts(activation.keys[traces]))
+        scores[edited] = head.scores(prompted, prompted=True)
+    elif len(edited):
+        scores[edited] = one_hot(activation.labels[traces], scores.shape[1]).log()
+
+    # A prompt makes the model sure of any label, so its softmax says little. The memory knows
+    # better, as long as the model gave the label that it named.
+    sureness, named = recalls.probabilities.max(dim=1)
+    is_named = (sureness > 0) & (named == scores.argmax(dim=1))
+    probabilities = recalls.probabilities.where(is_named[:, None], scores.softmax(dim=1))
+    return Answers(probabilities, own_labels, recalls)

@@ -1,0 +1,41 @@
+"""Tokenised texts as one tensor, from which batches are cut with no work for each text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Token ids, [texts, longest], padded on the right."""
+
+    ids: Tensor
+    lengths: Tensor
+    """They stay on the CPU, so that no batch's shape waits for the device."""
+
+    @classmethod
+    def of(cls, texts: Sequence[list[int]], device: str, filler: int) -> "Tokens":
+        """Pad the texts' ids. A text with none gets the `filler`, or nothing could be pooled."""
+        lengths = np.fromiter(map(len, texts), np.int64)
+        ids = np.full((len(texts), lengths.max(initial=1)), filler)
+        is_token = np.arange(ids.shape[1]) < lengths[:, None]
+        ids[is_token] = np.fromiter(chain.from_iterable(texts), np.int64)
+        return cls(torch.from_numpy(ids).to(device), torch.from_numpy(lengths).clamp(min=1))
+
+    def __getitem__(self, rows: Tensor) -> "Tokens":
+        lengths = self.lengths[rows]
+        on_device = rows.to(self.ids.device, non_blocking=True)
+        return Tokens(self.ids[on_device, : int(lengths.max())], lengths)
+
+    def batches(self, most_tokens: int, prompt_tokens: int) -> Iterator[Tensor]:
+        """Yield rows of like length, as many at a time as fit in `most_tokens` with padding."""
+        lengths, order = (self.lengths + prompt_tokens).sort(stable=True)
+        while len(order):
+            padded = lengths[:most_tokens] * torch.arange(1, min(len(order), most_tokens) + 1)
+            count = max(1, int((padded <= most_tokens).sum()))
+            yield order[:count]
+            lengths, order = lengths[count:], order[count:]

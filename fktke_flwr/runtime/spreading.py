@@ -1,0 +1,86 @@
+"""Classify a large table on Ray actors: one for each GPU, or for each group of cores."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray
+import torch
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.answers import Batch, Question, Row
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.predictor import open_predictor
+from fktke_flwr.runtime.actors import Machine, prediction_shares
+
+_BATCHES_AHEAD_PER_ACTOR = 4
+
+
+def spread(
+    folder: Path,
+    question: Question,
+    batches: Iterable[Batch],
+    nodes: Sequence[Machine],
+    report: Callable[[str], None],
+) -> Iterator[Row]:
+    """Yield the rows in their order. The nodes need no shared disk: the classifier is sent."""
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    files = ray.put({path.relative_to(folder): path.read_bytes() for path in paths})
+    kind: Any = ray.remote(_Classifier)
+    actors = [
+        kind.options(num_cpus=cpus, num_gpus=gpus).remote(files, question, cpus)
+        for cpus, gpus in prediction_shares(nodes)
+    ]
+    report(f"classifying on {len(actors)} of Ray's actors")
+    for rows in _in_order(actors, batches, report):
+        yield from rows
+
+
+class _Classifier:
+    def __init__(self, files: Mapping[Path, bytes], question: Question, threads: int):
+        torch.set_num_threads(threads)
+        self._question = question
+        # Gone at once, so that no private classifier stays on the node if the actor is killed.
+        with TemporaryDirectory() as folder:
+            for name, content in files.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_bytes(content)
+            hardware = Hardware.detect("auto").for_answering()
+            self._predictor = open_predictor(
+                Path(folder), hardware, prompts=question.prompts, watch=False
+            )
+
+    def rows(self, batch: Batch) -> list[Row]:
+        return self._question.rows(self._predictor, batch)
+
+
+def _in_order(
+    actors: list[Any], batches: Iterable[Batch], report: Callable[[str], None]
+) -> Iterator[list[Row]]:
+    """Keep every actor busy. A lost one's batch goes to another."""
+    fresh, idle = enumerate(batches), list(actors)
+    orphans: list[tuple[int, Batch]] = []
+    running: dict[Any, tuple[Any, tuple[int, Batch]]] = {}
+    done: dict[int, list[Row]] = {}
+    for wanted in count():
+        while wanted not in done:
+            has_room = len(done) < _BATCHES_AHEAD_PER_ACTOR * len(actors)
+            while idle and (job := orphans.pop() if orphans else has_room and next(fresh, None)):
+                actor = idle.pop()
+                running[actor.rows.remote(job[1])] = actor, job
+            if not running:
+                return
+            [ready], _ = ray.wait(list(running))
+            actor, job = running.pop(ready)
+            try:
+                done[job[0]] = ray.get(ready)
+                idle.append(actor)
+            except ray.exceptions.RayError as error:
+                cause = str(error).strip().rpartition("\n")[2]
+                if not (idle or running):
+                    raise FktkeError(f"Ray's last actor failed: {cause}") from error
+                report(f"warning: an actor is lost, and the others take over: {cause}")
+                orphans.append(job)
+        yield done.pop(wanted)

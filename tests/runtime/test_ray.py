@@ -1,0 +1,96 @@
+"""`predict --ray` and `run --ray`, on a cluster of two nodes on loopback."""
+
+import subprocess
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.runtime.environment import free_port, is_listening, private_home
+from fktke_flwr.runtime.ray_cluster import nodes_of
+from fktke_flwr.runtime.superlink import comes_up
+from fktke_flwr.runtime.supervisor import supervised
+from tests.support import FKTKE, HOLDINGS, TINY_OPTIONS, csv_rows, fktke, held_out
+
+# Enough for several batches on each actor, with one that has no answer.
+TEXTS = ["", *(f"{text} {number}" for number in range(120) for text in held_out().texts)]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The head's address, and each node's process."""
+    port = free_port()
+    address = f"127.0.0.1:{port}"
+    node = ["ray", "start", "--block", "--num-cpus=1", "--object-store-memory=200000000"]
+    node += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+    with ExitStack() as stack:
+        _, environment = stack.enter_context(private_home())
+        log = stack.enter_context((tmp_path_factory.mktemp("ray") / "ray.log").open("wb"))
+        head = [*node, "--head", f"--port={port}", "--include-dashboard=false"]
+        nodes = [stack.enter_context(supervised(head, environment, log))]
+        assert comes_up(nodes[0], lambda: is_listening(port))
+        nodes += [
+            stack.enter_context(supervised([*node, f"--address={address}"], environment, log))
+        ]
+        assert comes_up(nodes[1], lambda: len(nodes_of(address)) == 2)
+        yield address, [psutil.Process(one.pid) for one in nodes]
+
+
+@pytest.fixture(scope="module")
+def asked(run, tmp_path_factory):
+    """The arguments of a prediction, and what it prints with no Ray."""
+    table = tmp_path_factory.mktemp("texts") / "texts.csv"
+    write_examples(table, Examples(TEXTS, ["eye"] * len(TEXTS)))
+    arguments = ["predict", str(run / "clients" / "east"), str(table), "--explain"]
+    return arguments, answers(fktke(*arguments).stdout)
+
+
+def answers(printed):
+    return [(row["text"], row["label"], row["source_text"]) for row in csv_rows(printed)]
+
+
+def test_the_rows_keep_their_order_when_an_actor_is_lost(cluster, asked):
+    (address, nodes), (arguments, expected) = cluster, asked
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([FKTKE, *arguments, "--ray", address], **pipes) as process:
+        # Until this is read on, the full pipe holds the rest of the batches back.
+        printed = "".join(process.stdout.readline() for _ in range(2))
+        [actor] = [
+            p for p in nodes[1].children(recursive=True) if "_Classifier" in "".join(p.cmdline())
+        ]
+        actor.kill()
+        printed, remarks = printed + process.stdout.read(), process.stderr.read()
+    assert process.returncode == 0, remarks
+    assert "on 2 of Ray's actors" in remarks
+    assert "an actor is lost" in remarks
+    assert [text for text, *_ in expected] == TEXTS
+    assert answers(printed) == expected
+
+
+def test_ray_alone_starts_a_private_cluster(asked):
+    arguments, expected = asked
+    assert answers(fktke(arguments[0], "--ray", *arguments[1:]).stdout) == expected
+
+
+def test_a_run_on_the_cluster_leaves_the_same_memories(cluster, shared_federation, run, tmp_path):
+    address, _ = cluster
+    fktke("run", shared_federation, "--out", tmp_path, *TINY_OPTIONS, "--ray", address)
+    assert (
+        f"Connecting to existing Ray cluster at address: {address}"
+        in (tmp_path / "flower.log").read_text()
+    )
+    for name in HOLDINGS:
+        here, there = (out / "clients" / name / "memory.safetensors" for out in (run, tmp_path))
+        assert here.read_bytes() == there.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [(f"127.0.0.1:{free_port()}", "no Ray cluster listens"), ("auto", "HOST:PORT")],
+    ids=["closed", "no port"],
+)
+def test_a_wrong_address_is_refused(shared_federation, tmp_path, address, cause):
+    options = [*TINY_OPTIONS, "--ray", address]
+    failed = fktke("run", shared_federation, "--out", tmp_path, *options, check=False)
+    assert (failed.returncode, cause in failed.stderr) == (1, True)
