@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo deploy-local deploy-namespaces test lint benchmark constraints
+.PHONY: install demo deploy-local deploy-namespaces test lint bench bench-gpu results constraints
 
 install: .venv/.installed
 
@@ -29,9 +29,17 @@ lint: install
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
-# make benchmark FEDERATIONS=folder [CASES="trec-dirichlet ..."]; see docs/results.md.
-benchmark: install
-	@$(BIN)/python -m experiments.benchmark "$(FEDERATIONS)" runs/benchmark $(CASES)
+# make bench [FEDERATIONS=folder] [PARTS="bytes prediction ..."]; see docs/performance.md.
+bench: install
+	@$(BIN)/python -m experiments.bench runs/bench $(PARTS) $(if $(FEDERATIONS),--federations "$(FEDERATIONS)")
+
+# make bench-gpu [FEDERATION=folder]
+bench-gpu: install
+	@$(BIN)/python -m experiments.bench.gpu $(if $(FEDERATION),"$(FEDERATION)")
+
+# make results FEDERATIONS=folder [CASES="trec-dirichlet ..."]; see docs/results.md.
+results: install
+	@$(BIN)/python -m experiments.results "$(FEDERATIONS)" runs/bench $(CASES)
 
 # Pin what is installed. A build's tag, such as torch's +cpu, depends on the machine.
 constraints:

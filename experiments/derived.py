@@ -1,7 +1,7 @@
-"""Federations derived from a plain one, to measure what users' own labels and models cost."""
+"""Federations derived from a plain one, to measure what other labels, models and sizes cost."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import transformers
 from fktke_flwr.data.checks import survey_federation
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.federation import write_federation
-from fktke_flwr.data.partitions import hold_out
+from fktke_flwr.data.partitions import deal_pathological, hold_out
 from fktke_flwr.settings import Settings
 
 _BATCH = 16
@@ -33,15 +33,49 @@ def with_coded_labels(source: Path, target: Path) -> None:
 
 def with_validation_as_test(source: Path, target: Path) -> None:
     """Copy a federation, with a fifth of each client's examples in place of its test set."""
+    survey = survey_federation(source, Settings())
+    clients, held = _holding_out(survey.clients, 0.2)
+    write_federation(target, survey.public, clients, held, list(survey.labels))
+
+
+def without_test(source: Path, target: Path) -> None:
+    """Copy a federation, but not its test set."""
+    survey = survey_federation(source, Settings())
+    write_federation(target, survey.public, survey.clients, None, list(survey.labels))
+
+
+def with_next_to_no_data(source: Path, target: Path) -> None:
+    """Copy a federation's clients and labels, with a few rows of each table."""
+    survey = survey_federation(source, Settings())
+    clients = {name: table.take(range(len(table))[:8]) for name, table in survey.clients.items()}
+    write_federation(target, Examples(survey.public.texts[:8]), clients, None, list(survey.labels))
+
+
+def dealt_anew(source: Path, target: Path, clients: int) -> None:
+    """Deal a federation's examples to so many clients, pathologically. No test set."""
+    survey = survey_federation(source, Settings())
+    pooled = _joined(survey.clients.values())
+    hands = deal_pathological(pooled.labels, clients, None, np.random.default_rng(0))
+    dealt = {f"client-{number:03}": pooled.take(rows) for number, rows in enumerate(hands)}
+    write_federation(target, survey.public, dealt, None, list(survey.labels))
+
+
+def with_spliced_public_texts(source: Path, target: Path, times: int) -> None:
+    """Grow the public set by joining one text's start to another's end. No test set."""
     survey, rng = survey_federation(source, Settings()), np.random.default_rng(0)
-    clients, validation = {}, Examples([])
-    for name, examples in survey.clients.items():
-        kept, held = map(examples.take, hold_out(examples.texts, examples.labels, 0.2, rng))
-        clients[name] = kept
-        validation.texts.extend(held.texts)
-        validation.labels.extend(held.labels)
-        validation.images.extend(held.images)
-    write_federation(target, survey.public, clients, validation, list(survey.labels))
+    texts, real = dict.fromkeys(survey.public.texts), [one.split() for one in survey.public.texts]
+    while len(texts) < times * len(real):
+        start, end = (real[row] for row in rng.integers(len(real), size=2))
+        texts[" ".join(start[: len(start) // 2] + end[len(end) // 2 :])] = None
+    write_federation(target, Examples(list(texts)), survey.clients, None, list(survey.labels))
+
+
+def with_half_the_examples_public(source: Path, target: Path) -> None:
+    """Move half of each client's examples to the public set, without their labels."""
+    survey = survey_federation(source, Settings())
+    clients, moved = _holding_out(survey.clients, 0.5)
+    public = Examples(survey.public.texts + moved.texts)
+    write_federation(target, public, clients, survey.test, list(survey.labels))
 
 
 def with_a_brought_classifier(source: Path, target: Path) -> None:
@@ -85,3 +119,22 @@ def train_classifier(
             schedule.step()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+
+
+def _holding_out(
+    clients: Mapping[str, Examples], share: float
+) -> tuple[dict[str, Examples], Examples]:
+    """Return what each client keeps, and what all of them give up."""
+    rng, kept, held = np.random.default_rng(0), {}, {}
+    for name, examples in clients.items():
+        rows = hold_out(examples.texts, examples.labels, share, rng)
+        kept[name], held[name] = map(examples.take, rows)
+    return kept, _joined(held.values())
+
+
+def _joined(tables: Collection[Examples]) -> Examples:
+    return Examples(
+        [text for table in tables for text in table.texts],
+        [label for table in tables for label in table.labels],
+        [image for table in tables for image in table.images],
+    )

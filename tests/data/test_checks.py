@@ -40,7 +40,7 @@ def test_every_problem_is_reported_at_once(federation):
         ("labels.txt", "birth\ncancer\neye\n", "labels.txt does not list 'injury'"),
         ("labels.txt", "eye\neye\n", "line 2 repeats"),
         ("labels.txt", "\n".join([*support.LABELS, *map(str, range(997))]), "2 to 1,000 classes"),
-        ("public.csv", "text\n" + "a\n" * 15_001, "more than 15,000 rows"),
+        ("public.csv", "text\n" + "a\n" * 50_001, "more than 50,000 rows"),
         ("clients/east.tsv", "", "keep only one of east.csv, east.tsv"),
         ("clients/east.toml", "modle = 'x'", "unknown setting 'modle'"),
         ("clients/east.toml", "model = 'x'\nfinetune_epochs = 1", "used unchanged"),
