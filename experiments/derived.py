@@ -136,5 +136,5 @@ def _joined(tables: Collection[Examples]) -> Examples:
     return Examples(
         [text for table in tables for text in table.texts],
         [label for table in tables for label in table.labels],
-        [image for table in tables for image in table.images],
+        images=[image for table in tables for image in table.images],
     )

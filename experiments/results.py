@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from experiments import derived
-from experiments.runs import Runs, kilobytes
+from experiments.runs import Runs, kilobytes, mean
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -66,7 +66,7 @@ def main(
         [results] = runs.results(
             federation, {name if case.settings else "fktke": case.settings}
         ).values()
-        shares = [f"{100 * results['summary'][key]:.1f}" for key in _COLUMNS]
+        shares = [f"{100 * mean(results, key):.1f}" for key in _COLUMNS]
         print(f"| {' | '.join([name, *shares])} | {kilobytes(results):.0f} |", flush=True)
 
 

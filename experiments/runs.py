@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
+from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.files import CACHE_VARIABLE, digest, write_json
 from fktke_flwr.runtime.comparison import compare
@@ -31,9 +32,16 @@ class Cost(NamedTuple):
     kilobytes: float
 
 
+def mean(results: Results, metric: str) -> float:
+    """Return a metric's mean over the clients."""
+    if (value := results["summary"][metric]) is None:
+        raise FktkeError(f"the federation has no test rows to measure {metric} on")
+    return value
+
+
 def kilobytes(results: Results) -> float:
     """Return a client's mean traffic, up and down."""
-    return float(results["summary"]["bytes_up"] + results["summary"]["bytes_down"]) / 1000
+    return (mean(results, "bytes_up") + mean(results, "bytes_down")) / 1000
 
 
 class Runs:
@@ -95,7 +103,7 @@ def _cost(federation: Path, settings: tuple[str, ...], scratch: Path, number: in
 
 def _wait_a_while(process: psutil.Popen) -> int | None:
     with suppress(psutil.TimeoutExpired):
-        return int(process.wait(_SECONDS_BETWEEN_LOOKS))
+        return process.wait(_SECONDS_BETWEEN_LOOKS)
     return None
 
 

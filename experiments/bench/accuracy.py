@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from experiments.bench.figures import Figure
-from experiments.runs import Runs, kilobytes
+from experiments.runs import Runs, kilobytes, mean
 from fktke_flwr.evaluation.results import Results
 
 TARGETS = {"banking77": 91.0, "clinc150": 93.5, "trec": 85.0, "ag_news": 86.0}
@@ -43,4 +43,4 @@ def traffic(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
 
 
 def _accuracy(results: Results) -> float:
-    return 100 * float(results["summary"]["accuracy_after"])
+    return 100 * mean(results, "accuracy_after")

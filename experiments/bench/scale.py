@@ -13,7 +13,7 @@ from fktke_flwr.memory.regression import Regression
 from fktke_flwr.memory.settling import screened
 from fktke_flwr.memory.traces import consolidate
 
-_CLIENTS = (30, 50, 100, 200)
+_CLIENTS = (50, 200)
 _PUBLIC_TIMES = (3, 10)
 
 

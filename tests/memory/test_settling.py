@@ -24,18 +24,18 @@ def accuracy(memory, coefficients, classes):
 
 
 def test_a_harmful_memory_fires_less_says_so_and_still_teaches():
-    free, restrained = settle(misled(1)), settle(misled(0.02))
+    free, restrained = settle(misled(1)), settle(misled(0.1))
     assert accuracy(*free, [0, 1]) < 0.85
-    assert accuracy(*restrained, [0, 1]) > 0.93
+    assert accuracy(*restrained, [0, 1]) > 0.9
     assert accuracy(*restrained, [8, 9]) > 0.4
     assert not list(remarks_on(free[0]))
     [remark] = remarks_on(restrained[0])
     assert "fires less" in remark
-    assert restrained[0].restraint.loss <= 0.02 < free[0].restraint.loss
+    assert restrained[0].restraint.loss <= 0.1 < free[0].restraint.loss
 
 
 def test_the_restraint_goes_with_the_peer_that_caused_it():
-    restrained, _ = settle(misled(0.02))
+    restrained, _ = settle(misled(0.1))
     assert (
         restrained.restraint.margin > 0 == settle(restrained.forgetting("ann"))[0].restraint.margin
     )

@@ -104,10 +104,8 @@ def test_the_project_declares_the_defaults_and_components_of_the_code():
     app = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
     places = {"federation": "", "out": "runs/flwr", "continue_from": ""}
     by_method = dict.fromkeys(AUTO_SETTINGS, "auto")
-    assert (
-        app["config"]
-        == places | Settings().model_dump(exclude={"actors", "ray_address"}) | by_method
-    )
+    defaults = Settings().model_dump(exclude={"actors", "ray_address"})
+    assert app["config"] == places | defaults | by_method | {"epsilon": "off"}
     assert {
         key for method in METHODS.values() for key in method.defaults | method.on_images
     } <= set(by_method)

@@ -1,7 +1,7 @@
 """`predict --ray` and `run --ray`, on a cluster of two nodes on loopback."""
 
 import subprocess
-from contextlib import ExitStack
+import sys
 
 import psutil
 import pytest
@@ -15,26 +15,30 @@ from tests.support import FKTKE, HOLDINGS, TINY_OPTIONS, csv_rows, fktke, held_o
 
 # Enough for several batches on each actor, with one that has no answer.
 TEXTS = ["", *(f"{text} {number}" for number in range(120) for text in held_out().texts)]
+# `ray start` joins a second node only over an address that other machines can reach.
+TWO_NODES = """
+import signal, sys
+from ray.cluster_utils import Cluster
+
+cluster, node = Cluster(), {"num_cpus": 1, "object_store_memory": 200_000_000}
+cluster.add_node(gcs_server_port=int(sys.argv[1]), include_dashboard=False, **node)
+cluster.add_node(**node)
+signal.pause()
+"""
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """The head's address, and each node's process."""
+    """The head's address, the process that all of the cluster's descend from, and its logs."""
     port = free_port()
-    address = f"127.0.0.1:{port}"
-    node = ["ray", "start", "--block", "--num-cpus=1", "--object-store-memory=200000000"]
-    node += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    with ExitStack() as stack:
-        _, environment = stack.enter_context(private_home())
-        log = stack.enter_context((tmp_path_factory.mktemp("ray") / "ray.log").open("wb"))
-        head = [*node, "--head", f"--port={port}", "--include-dashboard=false"]
-        nodes = [stack.enter_context(supervised(head, environment, log))]
-        assert comes_up(nodes[0], lambda: is_listening(port))
-        nodes += [
-            stack.enter_context(supervised([*node, f"--address={address}"], environment, log))
-        ]
-        assert comes_up(nodes[1], lambda: len(nodes_of(address)) == 2)
-        yield address, [psutil.Process(one.pid) for one in nodes]
+    address, command = f"127.0.0.1:{port}", [sys.executable, "-c", TWO_NODES, str(port)]
+    with (
+        private_home() as (home, environment),
+        (tmp_path_factory.mktemp("ray") / "ray.log").open("wb") as log,
+        supervised(command, environment, log) as process,
+    ):
+        assert comes_up(process, lambda: is_listening(port) and len(nodes_of(address)) == 2)
+        yield address, psutil.Process(process.pid), home / "ray/session_latest/logs"
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +55,13 @@ def answers(printed):
 
 
 def test_the_rows_keep_their_order_when_an_actor_is_lost(cluster, asked):
-    (address, nodes), (arguments, expected) = cluster, asked
+    (address, ancestor, _), (arguments, expected) = cluster, asked
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([FKTKE, *arguments, "--ray", address], **pipes) as process:
         # Until this is read on, the full pipe holds the rest of the batches back.
         printed = "".join(process.stdout.readline() for _ in range(2))
-        [actor] = [
-            p for p in nodes[1].children(recursive=True) if "_Classifier" in "".join(p.cmdline())
+        [actor, _] = [
+            p for p in ancestor.children(recursive=True) if "_Classifier" in "".join(p.cmdline())
         ]
         actor.kill()
         printed, remarks = printed + process.stdout.read(), process.stderr.read()
@@ -74,12 +78,9 @@ def test_ray_alone_starts_a_private_cluster(asked):
 
 
 def test_a_run_on_the_cluster_leaves_the_same_memories(cluster, shared_federation, run, tmp_path):
-    address, _ = cluster
+    address, _, logs = cluster
     fktke("run", shared_federation, "--out", tmp_path, *TINY_OPTIONS, "--ray", address)
-    assert (
-        f"Connecting to existing Ray cluster at address: {address}"
-        in (tmp_path / "flower.log").read_text()
-    )
+    assert any("east: training on" in path.read_text() for path in logs.glob("worker-*.out"))
     for name in HOLDINGS:
         here, there = (out / "clients" / name / "memory.safetensors" for out in (run, tmp_path))
         assert here.read_bytes() == there.read_bytes()

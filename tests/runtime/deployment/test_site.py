@@ -156,7 +156,7 @@ def test_a_private_site_keeps_its_ceiling_its_release_and_its_scores(make_home, 
     seat = SiteSeat(home, 7)
     assert "sets no epsilon" in seat.fit(*message())[2]["failure"]
     first, count, reply = seat.fit(*message(epsilon=4))
-    assert (count, sorted(reply)) == (0, ["fingerprint", "ticket"])
+    assert (count, sorted(reply)) == (0, ["fingerprint", "sparse", "ticket"])
     assert seat.evaluate(*message(peers=["ann"], epsilon=4))[2] == {"ticket": "t"}
     np.testing.assert_equal(SiteSeat(home, 8).fit(*message(epsilon=4))[0], first)
 
