@@ -45,7 +45,6 @@ class SharedSettings(Strict):
     strategy: str = "fktke"
     seed: int = Field(default=0, ge=0, lt=2**32)
     rounds: int = Field(default=1, ge=1)
-    relay: Relay = "sparse"
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
     prompt_tokens: int = Field(default=4, ge=1, le=32)
     lambda_similarity: float = Field(default=1.0, ge=0)
@@ -100,6 +99,7 @@ class Settings(RivalSettings, SharedSettings):
     ray_address: str | None = Field(default=None, min_length=1)
     queries: Queries = "all"
     participation: float = Field(default=1.0, gt=0, le=1)
+    relay: Relay = "sparse"
     screening: bool = True
     harm_tolerance: float = Field(default=0.1, ge=0, le=1)
     faulty_peers: int = Field(default=0, ge=0, le=100)
