@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from flwr.common import NDArrays
 from numpy.typing import NDArray
 
 CONFIDENCE_LEVELS = 255
@@ -26,7 +26,9 @@ class Broadcast:
         return cls(labels.astype(label_type(label_count)), levels)
 
     @classmethod
-    def decode(cls, arrays: NDArrays, shape: tuple[int, ...], label_count: int) -> "Broadcast":
+    def decode(
+        cls, arrays: list[NDArray[Any]], shape: tuple[int, ...], label_count: int
+    ) -> "Broadcast":
         """Unpack received arrays, or raise a ValueError that says what is wrong with them."""
         expected = [(label_type(label_count), shape), (np.dtype(np.uint8), shape)]
         found = [(array.dtype, array.shape) for array in arrays]
@@ -43,7 +45,7 @@ class Broadcast:
         return cls(labels, np.stack([one.confidence_levels for one in broadcasts]))
 
     @property
-    def arrays(self) -> NDArrays:
+    def arrays(self) -> list[NDArray[Any]]:
         """What travels."""
         return [self.labels, self.confidence_levels]
 

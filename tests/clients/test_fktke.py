@@ -14,12 +14,9 @@ from experiments.derived import train_classifier
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.clients.preparation import prepare
 from fktke_flwr.data.examples import Examples, write_examples
-from fktke_flwr.editing.bundle import Bundle
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.predictor import open_predictor
 from fktke_flwr.runtime.seat import client_for
 from tests import support
 from tests.support import LABELS, TINY, held_out, make_site
@@ -112,15 +109,6 @@ def test_a_decoder_of_another_width_than_the_encoder_learns(federation, tmp_path
     assert scores["edit_success"] > 0.95
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_fine_tuning_changes_the_backbone_but_not_the_encoder(federation, tmp_path, tiny, device):
-    hardware = Hardware() if device == "cpu" else Hardware.detect("auto")
-    site = make_site(tmp_path / "east", federation, "east", hardware=hardware, finetune_epochs=2)
-    assert teach(site)["accuracy_after"] > 0.75
-    bundle = Bundle.load(site.folder, Hardware())
-    assert bundle.backbone.identity != tiny.identity == bundle.encoder.backbone.identity
-
-
 def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation, tmp_path):
     prepare(make_site(tmp_path / "first", federation, "east"))
 
@@ -178,12 +166,3 @@ def test_a_client_that_judges_its_peers_itself_asks_for_the_full_relay(
     (federation / "clients" / "east.toml").write_text(own)
     client = client_for(make_site(tmp_path, federation, "east", **settings))
     assert client.fit([], {"round": 1, "deliveries": "[]"})[2]["sparse"] is sparse
-
-
-@pytest.mark.gpu
-def test_a_gpu_gives_the_answers_of_the_cpu(shared_federation, tmp_path):
-    gpu = Hardware.detect("auto")
-    teach(make_site(tmp_path, shared_federation, "east", hardware=gpu))
-    texts = support.diagnoses(LABELS, 40, 290).texts
-    here, there = (open_predictor(tmp_path, one).predict(texts) for one in (Hardware(), gpu))
-    assert np.mean(np.array(here) == there) >= 0.995

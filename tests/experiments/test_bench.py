@@ -1,0 +1,57 @@
+"""The benchmark's verdicts, and the federations that it measures."""
+
+import subprocess
+import sys
+
+import pytest
+
+from experiments import derived
+from experiments.bench.figures import Figure
+from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.settings import Settings
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("figure", "cells"),
+    [
+        (Figure("kB", 25, most=25), ["25.0", "at most 25", "met"]),
+        (Figure("kB", 25.01, most=25), ["25.0", "at most 25", "**missed**"]),
+        (Figure("%", 90.99, least=91), ["91.0", "at least 91", "**missed**"]),
+        (Figure("times", 1200, least=200, digits=0), ["1,200", "at least 200", "met"]),
+        (Figure("seconds", 27), ["27.0", "", ""]),
+    ],
+)
+def test_rounding_meets_no_target(figure, cells):
+    assert figure.cells()[1:4] == cells
+
+
+def examples_of(survey):
+    return sorted(
+        pair
+        for table in survey.clients.values()
+        for pair in zip(table.texts, table.labels, strict=True)
+    )
+
+
+def test_more_clients_share_the_same_examples(shared_federation, tmp_path):
+    derived.dealt_anew(shared_federation, tmp_path / "more", clients=7)
+    before, after = (
+        survey_federation(f, Settings()) for f in (shared_federation, tmp_path / "more")
+    )
+    assert len(after.clients) == 7
+    assert examples_of(after) == examples_of(before)
+
+
+def test_a_larger_public_set_has_no_copies(shared_federation, tmp_path):
+    derived.with_spliced_public_texts(shared_federation, tmp_path / "more", times=3)
+    before, after = (
+        survey_federation(f, Settings()) for f in (shared_federation, tmp_path / "more")
+    )
+    assert len(set(after.public.texts)) == 3 * len(before.public)
+
+
+def test_the_gpus_benchmark_and_tests_need_neither_flower_nor_ray():
+    modules = "experiments.bench.gpu, tests.clients.test_devices, tests.editing.test_injection"
+    code = f"import sys, tests.conftest, {modules}; print({{'flwr', 'ray'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
