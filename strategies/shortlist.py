@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from strategies.broadcast import CONFIDENCE_LEVELS
 
-PLACES = 2
+PLACES = 2  # `Shortlist.encode` is laid out for no other number.
 NOBODY = -1
 
 _MOST_BYTES = 50_000_000

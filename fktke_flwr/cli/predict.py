@@ -29,7 +29,8 @@ class PredictCommand(TyperCommand):
 
 
 def _is_address(word: str) -> bool:
-    return bool(re.fullmatch(r"(\w+://)?[\w.-]+:\d+|auto|local", word))
+    """Take what is meant as one too, so that its fault can be named."""
+    return bool(re.fullmatch(r"(\w+://)?[\w.-]+:\w*|(\d+\.){3}\d+|auto|local|localhost", word))
 
 
 def predict(

@@ -59,10 +59,9 @@ class Claims:
             _is_among(self.texts, newer.texts)[self.rows]
             & _is_among(self.clients, newer.clients)[self.speakers]
         )
-        last_row = _positions(newer.texts, newer.texts)[newer.rows]  # A text may occur twice.
         parts = [
-            claims._renumbered(texts, clients).tensors()
-            for claims in (self._where(~is_outdated), newer._where(newer.rows == last_row))
+            claims._without_repeats()._renumbered(texts, clients).tensors()
+            for claims in (self._where(~is_outdated), newer)
         ]
         both = Claims(texts, clients, *(torch.cat([one[n] for one in parts]) for n in _PER_CLAIM))
         return both._where((both.rows * len(clients) + both.speakers).argsort())
@@ -86,6 +85,10 @@ class Claims:
 
     def _where(self, chosen: Tensor) -> "Claims":
         return Claims(self.texts, self.clients, *(one[chosen] for one in self.tensors().values()))
+
+    def _without_repeats(self) -> "Claims":
+        """Of a text that the public set has twice, keep the claims about its last row."""
+        return self._where(self.rows == _positions(self.texts, self.texts)[self.rows])
 
     def _renumbered(self, texts: list[str], clients: list[str]) -> "Claims":
         rows = self.rows if texts is self.texts else _positions(self.texts, texts)[self.rows]

@@ -91,7 +91,8 @@ class Memory:
     @property
     def credible_claims(self) -> Claims:
         """The claims that have passed screening."""
-        judged = [(name, self.standings[name]) for name in self.peers if name in self.standings]
+        standings = self.peer_standings
+        judged = [(name, standings[name]) for name in self.peers if name not in self.vouched_peers]
         muted = {
             name: [*map(self.labels.index, one["muted_labels"])]
             for name, one in judged

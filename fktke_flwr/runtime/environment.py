@@ -64,5 +64,5 @@ def is_listening(port: int, host: str = "127.0.0.1") -> bool:
     try:
         with socket.create_connection((host, port), _CONNECT_WITHIN_SECONDS):
             return True
-    except OSError:
+    except (OSError, UnicodeError):  # The second is for a malformed host name.
         return False

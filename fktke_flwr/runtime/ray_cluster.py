@@ -23,7 +23,8 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
     if cluster:
         _require_listening(cluster)
     with private_home(cluster) as (_, environment):
-        os.environ.update(environment)
+        # Without this choice Ray prints a warning that its default will change.
+        os.environ.update(environment, RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
         import ray
 
         try:

@@ -64,10 +64,15 @@ def _in_order(
     orphans: list[tuple[int, Batch]] = []
     running: dict[Any, tuple[Any, tuple[int, Batch]]] = {}
     done: dict[int, list[Row]] = {}
+
+    def next_job() -> tuple[int, Batch] | None:
+        if orphans:
+            return orphans.pop()
+        return next(fresh, None) if len(done) < _BATCHES_AHEAD_PER_ACTOR * len(actors) else None
+
     for wanted in count():
         while wanted not in done:
-            has_room = len(done) < _BATCHES_AHEAD_PER_ACTOR * len(actors)
-            while idle and (job := orphans.pop() if orphans else has_room and next(fresh, None)):
+            while idle and (job := next_job()):
                 actor = idle.pop()
                 running[actor.rows.remote(job[1])] = actor, job
             if not running:

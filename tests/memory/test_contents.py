@@ -9,6 +9,7 @@ from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.screening import unjudged
 from fktke_flwr.memory.settling import settle
 from fktke_flwr.memory.traces import consolidate
 from tests.memory.examples import blank, embed, told
@@ -110,3 +111,23 @@ def test_a_memory_refuses_a_run_that_it_cannot_build_on():
     ]:
         with pytest.raises(RefusalError, match=cause):
             memory.require_continuable(*arguments)
+
+
+@pytest.mark.parametrize(
+    "finding", [{"standing": "excluded"}, {"standing": "partly heard", "muted_labels": ["blue"]}]
+)
+def test_a_sparse_relays_finding_also_bars_what_the_peer_said_before(finding):
+    later = Claims.from_table(["t9"], ["me"], torch.tensor([[0]]), torch.ones(1, 1))
+    memory = told(blank(), SAID).told(later, embed(["t9"]), {"bob": unjudged() | finding})
+    assert "blue" not in [trace.label for trace in traces(settle(memory)[0])]
+    vouched = memory.presuming(blocked=[], vouched=["bob"])
+    assert "blue" in [trace.label for trace in traces(settle(vouched)[0])]
+
+
+def test_a_repeated_public_text_counts_each_client_once():
+    peers, own = (
+        Claims.from_table(["t0", "t0"], [name], torch.zeros(2, 1).long(), torch.ones(2, 1))
+        for name in ("ann", "me")
+    )
+    memory = blank().told(peers.merged(own), embed(["t0"]))
+    assert facts(memory) == [("t0", "red", ("ann",), 1, 2)]

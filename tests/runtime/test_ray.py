@@ -95,3 +95,12 @@ def test_a_wrong_address_is_refused(shared_federation, tmp_path, address, cause)
     options = [*TINY_OPTIONS, "--ray", address]
     failed = fktke("run", shared_federation, "--out", tmp_path, *options, check=False)
     assert (failed.returncode, cause in failed.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"), [("127.0.0..1:1", "no Ray cluster listens"), ("127.0.0.1", "HOST:PORT")]
+)
+def test_predict_names_the_fault_of_an_address(run, shared_federation, address, cause):
+    inputs = run / "clients" / "east", shared_federation / "test.csv"
+    failed = fktke("predict", *inputs, "--ray", address, check=False)
+    assert (failed.returncode, cause in failed.stderr) == (1, True)
