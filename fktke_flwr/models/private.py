@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 _AXES = 64
 _MOST_CLEARANCE = 2.2
 _CLEARANCE_PER_SIGNAL = 0.05
-_LIKENESS_WEIGHT = 0.55
+_LIKENESS_WEIGHT = 0.7  # The cosine to a sum is what gives a member away.
 _NEIGHBOURS = 3
 
 
