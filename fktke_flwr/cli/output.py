@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -37,18 +37,24 @@ FormatOption = Annotated[
 ]
 
 
-def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, object]], form: Format) -> None:
+def print_rows(
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    form: Format,
+    file: TextIO | None = None,
+) -> None:
     """Print each row as it comes. A column that a row lacks is left empty."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    file = file or sys.stdout
+    if isinstance(file, io.TextIOWrapper):
+        file.reconfigure(encoding="utf-8", newline="")
     if form is Format.CSV:
-        print(_csv_line(columns))
+        print(_csv_line(columns), file=file)
     for row in rows:
         values = {column: _rounded(row.get(column)) for column in columns}
         if form is Format.JSONL:
-            print(json.dumps(values, ensure_ascii=False))
+            print(json.dumps(values, ensure_ascii=False), file=file)
         else:
-            print(_csv_line(values.values()))
+            print(_csv_line(values.values()), file=file)
 
 
 def print_table(table: "Table") -> None:

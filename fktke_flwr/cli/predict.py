@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from typing import Annotated
 
 import click
@@ -102,7 +103,8 @@ def predict(
 
     from fktke_flwr.runtime.ray_cluster import connected
 
+    stdout = sys.stdout  # While connected, that name is left to Ray.
     with connected(None if ray == _OWN_RAY else ray) as nodes:
         from fktke_flwr.runtime.spreading import spread
 
-        print_rows(columns, spread(client, question, batches, nodes, remark), form)
+        print_rows(columns, spread(client, question, batches, nodes, remark), form, stdout)

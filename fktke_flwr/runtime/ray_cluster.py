@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.runtime.actors import Machine
@@ -19,10 +19,11 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
     """Make this process Ray's driver, and yield the nodes that can work.
 
     It changes the process's environment for good, and Ray must not have been imported before.
+    Meanwhile `sys.stdout` leads to stderr, since Ray prints its notices there at any moment.
     """
     if cluster:
         _require_listening(cluster)
-    with private_home(cluster) as (_, environment):
+    with private_home(cluster) as (_, environment), redirect_stdout(sys.stderr):
         # Without this choice Ray prints a warning that its default will change.
         os.environ.update(environment, RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
         import ray
@@ -71,4 +72,5 @@ def _require_listening(cluster: str) -> None:
 
 if __name__ == "__main__":
     with connected(sys.argv[1]) as _nodes:
-        print(json.dumps([vars(node) for node in _nodes]))
+        _found = json.dumps([vars(node) for node in _nodes])
+    print(_found)
