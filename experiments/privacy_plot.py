@@ -18,7 +18,7 @@ _MARKERS = "os^D"
 
 def main(cells: Path, out: Path, federations: list[str]) -> None:
     """Plot each federation's mean accuracy against ε, and without privacy at the right."""
-    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes, beyond = figure.subplots(), 2 * EPSILONS[-1]
     for at, name in enumerate(federations):
         seeds = [json.loads(path.read_bytes()) for path in cells.glob(f"{name}-*.json")]
@@ -32,7 +32,7 @@ def main(cells: Path, out: Path, federations: list[str]) -> None:
     axes.minorticks_off()
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fktke"}):
         figure.savefig(out, metadata={"Date": None})
 
