@@ -1,7 +1,7 @@
 """Classify a large table on Ray actors: one for each GPU, or for each group of cores."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,13 +28,16 @@ def spread(
     """Yield the rows in their order. The nodes need no shared disk: the classifier is sent."""
     paths = [path for path in folder.rglob("*") if path.is_file()]
     files = ray.put({path.relative_to(folder): path.read_bytes() for path in paths})
+    shares, later = prediction_shares(nodes), iter(batches)
+    # An actor loads the models as it starts, so none is started without a batch.
+    first = list(islice(later, len(shares)))
     kind: Any = ray.remote(_Classifier)
     actors = [
         kind.options(num_cpus=cpus, num_gpus=gpus).remote(files, question, cpus)
-        for cpus, gpus in prediction_shares(nodes)
+        for cpus, gpus in shares[: len(first)]
     ]
     report(f"classifying on {len(actors)} of Ray's actors")
-    for rows in _in_order(actors, batches, report):
+    for rows in _in_order(actors, chain(first, later), report):
         yield from rows
 
 
@@ -82,6 +85,9 @@ def _in_order(
             try:
                 done[job[0]] = ray.get(ready)
                 idle.append(actor)
+            except ray.exceptions.RayTaskError as error:
+                # The actor is alive, and the batch would fail on any other too.
+                raise FktkeError(f"batch {job[0] + 1} failed: {error.cause}") from error
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().rpartition("\n")[2]
                 if not (idle or running):

@@ -25,6 +25,19 @@ cluster.add_node(gcs_server_port=int(sys.argv[1]), include_dashboard=False, **no
 cluster.add_node(**node)
 signal.pause()
 """
+ONE_BAD_BATCH = """
+import pathlib, sys
+from fktke_flwr.evaluation.answers import Question
+from fktke_flwr.runtime.ray_cluster import connected
+
+class Failing(Question):
+    def rows(self, predictor, batch):
+        raise ValueError("no answer")
+
+with connected(sys.argv[1]) as nodes:
+    from fktke_flwr.runtime.spreading import spread
+    list(spread(pathlib.Path(sys.argv[2]), Failing(), [["a text"]], nodes, print))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +83,13 @@ def test_the_rows_keep_their_order_when_an_actor_is_lost(cluster, asked):
     assert "an actor is lost" in remarks
     assert [text for text, *_ in expected] == TEXTS
     assert answers(printed) == expected
+
+
+def test_a_lone_batch_gets_one_actor_and_its_error_is_no_lost_actor(cluster, run):
+    command = [sys.executable, "-c", ONE_BAD_BATCH, cluster[0], run / "clients" / "east"]
+    remarks = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    assert "on 1 of Ray's actors" in remarks
+    assert remarks.endswith("FktkeError: batch 1 failed: no answer\n")
 
 
 def test_ray_alone_starts_a_private_cluster(asked):
