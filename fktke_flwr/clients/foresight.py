@@ -1,19 +1,22 @@
 """What a client can find out before it sends anything: what it would leak, and cannot teach."""
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from fktke_flwr.clients.ledger import noise_for
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.queries import own_classes
-from fktke_flwr.evaluation.membership import Claimer
 from fktke_flwr.models.confidence import softmax_confidence
 from fktke_flwr.models.coverage import is_covered
 from fktke_flwr.models.private import private_claims
 from fktke_flwr.models.rehearsal import Rehearsal
 from fktke_flwr.phrases import name_some
 from fktke_flwr.settings import SharedSettings
+
+if TYPE_CHECKING:  # The audit's SciPy would slow every client's start.
+    from fktke_flwr.evaluation.membership import Claimer
 
 
 def warn_of_poor_coverage(site: Site, rehearsal: Rehearsal) -> None:
@@ -32,7 +35,7 @@ def warn_of_poor_coverage(site: Site, rehearsal: Rehearsal) -> None:
         )
 
 
-def claimer(settings: SharedSettings) -> Claimer:
+def claimer(settings: SharedSettings) -> "Claimer":
     """Return what makes a rehearsal's claims as a run with these settings would."""
     if settings.epsilon is not None:
         return partial(_private_claims, noise=noise_for(settings.epsilon, settings.delta))
