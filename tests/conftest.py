@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 # Workers that each spread over all cores would only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# By default Ray's workers give way to every other process, and so starve beside other tests.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 def pytest_collection_modifyitems(items):
