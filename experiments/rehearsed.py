@@ -11,7 +11,6 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from fktke_flwr.clients.foresight import claimer
 from fktke_flwr.clients.hearing import relay_standings, shortlisted_claims, whole_claims
 from fktke_flwr.clients.preparation import rehearse, untrained_models
 from fktke_flwr.clients.remembering import own_anchors
@@ -24,6 +23,7 @@ from fktke_flwr.memory.settling import screened, settle
 from fktke_flwr.models.faults import faulty_claims
 from fktke_flwr.models.rehearsal import Encoded, Rehearsal
 from fktke_flwr.records import tensor_digest
+from fktke_flwr.runtime.auditing import claimer
 from fktke_flwr.runtime.faulty_peers import faulty_specs
 from fktke_flwr.runtime.plan import draw_up_plan
 from fktke_flwr.runtime.simulated_site import simulated_site

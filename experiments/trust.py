@@ -13,9 +13,9 @@ from typing import Annotated, get_args
 import typer
 
 from experiments.rehearsed import Figures, Rehearsed
-from fktke_flwr.clients.foresight import claimer
 from fktke_flwr.evaluation.membership import audit_membership
 from fktke_flwr.files import write_json
+from fktke_flwr.runtime.auditing import claimer
 from fktke_flwr.settings import Fault, Settings
 
 EPSILONS = (1, 2, 4, 8)
