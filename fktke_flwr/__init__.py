@@ -16,8 +16,19 @@ if TYPE_CHECKING:
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.predictor import Explanation, Predictor, load
     from fktke_flwr.runtime.launcher import run
+    from fktke_flwr.runtime.reporting import report
 
-__all__ = ["Explanation", "FktkeError", "Predictor", "Results", "Standing", "Trace", "load", "run"]
+__all__ = [
+    "Explanation",
+    "FktkeError",
+    "Predictor",
+    "Results",
+    "Standing",
+    "Trace",
+    "load",
+    "report",
+    "run",
+]
 
 # Otherwise transformers asks a hosted service to convert a checkpoint that has no safetensors.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
@@ -30,6 +41,7 @@ _HOMES = {
     "Standing": "memory.screening",
     "Trace": "memory.traces",
     "load": "predictor",
+    "report": "runtime.reporting",
     "run": "runtime.launcher",
 }
 

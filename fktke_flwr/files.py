@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -43,6 +44,20 @@ def make_private_folder(folder: Path) -> None:
 def write_json(path: Path, content: object) -> None:
     """Replace `path` atomically with JSON that a person can read."""
     write_atomically(path, f"{json.dumps(content, indent=2)}\n".encode())
+
+
+def read_json(path: Path, version: int) -> dict[str, Any]:
+    """Read a stored JSON object, whose format has to be this `version` or an earlier one."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content["version"] > version
+    except OSError as error:
+        raise FktkeError(f"{path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise FktkeError(f"{path} is damaged, or not fktke's: {error!r}") from error
+    if is_newer:
+        raise FktkeError(f"{path} has a newer format than this program reads; upgrade fktke")
+    return content
 
 
 def digest(*parts: object) -> str:

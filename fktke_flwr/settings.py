@@ -1,4 +1,7 @@
-"""The settings of a run, a client and a deployment, typed and validated where they come in."""
+"""The settings of a run, a client and a deployment, typed and validated where they come in.
+
+`make docs` puts each field's docstring into docs/settings.md.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -19,6 +22,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
 Relay = Literal["sparse", "full"]
 Optimiser = Literal["adam", "sgd"]
+Confidence = Literal["softmax", "familiarity", "full"]
 Queries = Literal["all", "single", "multi"]
 Fault = Literal[
     "random",
@@ -40,18 +44,28 @@ class Strict(BaseModel):
 
 
 class SharedSettings(Strict):
-    """What all clients of a run have in common. docs/settings.md explains each."""
+    """What all clients of a run have in common."""
 
     strategy: str = "fktke"
+    """The method; `fktke strategies` lists them."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Of all training, and of the draws of queries and participants."""
     rounds: int = Field(default=1, ge=1)
+    """Exchanges, unless the method fixes them. Under FKT-KE, batches of the public set."""
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
-    prompt_tokens: int = Field(default=4, ge=1, le=32)
+    """The knowledge encoder, which all clients share."""
+    prompt_tokens: int = Field(default=4, ge=0, le=32)
+    """The length of a prompt. With 0 no editor is trained, and the memory's label is the answer."""
     lambda_similarity: float = Field(default=1.0, ge=0)
+    """A weight in equation 4. With `pooling`, the three choose the trace but not the label."""
     lambda_strength: float = Field(default=1.0, ge=0)
+    """The weight of a trace's strength."""
     lambda_resonance: float = Field(default=0.03, ge=0)
+    """The weight of a trace's resonance."""
     epsilon: float | None = Field(default=None, ge=0.01, le=100)
+    """The [privacy](privacy.md) of each client's broadcast, or `off`."""
     delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
+    """The δ that goes with `epsilon`."""
 
     @field_validator("epsilon", mode="before")
     @classmethod
@@ -61,49 +75,91 @@ class SharedSettings(Strict):
 
 
 class RivalSettings(Strict):
-    """What only the methods other than FKT-KE use. docs/settings.md explains each."""
+    """What only the methods other than FKT-KE use."""
 
     optimiser: Optimiser = "adam"
+    """Of the training that follows a message."""
     learning_rate: float = Field(default=1e-3, gt=0)
+    """That optimiser's rate; for FedBoost, the step of the shares."""
     epochs: int = Field(default=2, ge=1, le=1000)
+    """In each round, or at most in each phase."""
     batch_size: int = Field(default=32, ge=2)
+    """Of all training."""
     local_learning_rate: float = Field(default=3e-4, gt=0)
+    """Of the local model for images."""
     local_epochs: int = Field(default=100, ge=1, le=1000)
+    """The most that the local model for images gets."""
     image_size: int = Field(default=32, ge=8, le=256)
+    """The side of the square that images are scaled to."""
     mu: float = Field(default=0.0, ge=0)
+    """The weight of the added term in FedProx, MOON and PerAda."""
     distillation_weight: float = Field(default=1.0, ge=0)
+    """The weight of each teacher in `kd` and QKT."""
     qkt_lambda: float = Field(default=1.7, ge=0)
+    """The mask's weight on queried classes."""
     qkt_filter: bool = True
+    """Whether noise picks the teachers."""
     qkt_mask: bool = True
+    """Whether only own and queried classes are distilled."""
     qkt_second_phase: bool = True
+    """Whether the local head is put back and trained again."""
     qkt_noise: Literal["public", "white"] = "public"
+    """Whether the noise has the public set's mean and covariance."""
     qkt_probes: int = Field(default=20, ge=1, le=1000)
+    """The number of noise inputs."""
     qkt_threshold: float = Field(default=0.1, ge=0)
+    """τ, as a share of chance."""
     clue_share: float = Field(default=0.2, ge=0, le=1)
+    """Of an expert's weights, sent for each class."""
     fedboost_budget: int = Field(default=5, ge=1)
+    """Models sent out in a round, on average."""
     fedct_agreement: float = Field(default=0.0, ge=0, le=1)
+    """The share of votes below which an example is dropped."""
     pfnm_variance: float = Field(default=0.01, gt=0)
+    """Smaller keeps more hidden units apart."""
     ridge_penalty: float = Field(default=0.01, gt=0)
+    """Added to the Gram matrix's diagonal."""
     selective_ambiguity: float = Field(default=2.0, ge=0, le=2)
+    """The server drops an example if 2 (1 - its top probability) is higher; 2 drops none."""
 
 
 class Settings(RivalSettings, SharedSettings):
     """What `--set` and `--run-config` can change in a simulation."""
 
     backbone: str = DEFAULT_MODEL
+    """The task model; for images `cnn` or `resnet18`. Several, with commas, are dealt in turn."""
     finetune_epochs: int = Field(default=0, ge=0, le=100)
+    """Above 0, local training changes the backbone too."""
     text_column: str = Field(default="text", min_length=1)
+    """Its name in the federation's tables."""
     label_column: str = Field(default="label", min_length=1)
+    """Its name in the federation's tables."""
     precision: Precision = "auto"
+    """Of training and labelling. `auto` takes bfloat16 where it is native."""
     actors: int = Field(default=0, ge=0)
+    """Ray actors; 0 takes as many as cores and memory allow. Not for `flwr run`."""
     ray_address: str | None = Field(default=None, min_length=1)
+    """The head of a [Ray cluster](cli.md#on-a-ray-cluster), as by `--ray`. Not for `flwr run`."""
     queries: Queries = "all"
+    """What the clients [ask to be taught](#queries)."""
     participation: float = Field(default=1.0, gt=0, le=1)
+    """The share of the clients that send in a round, and at least two."""
     relay: Relay = "sparse"
+    """A client gets [the surest claims](method.md#the-sparse-relay), or all. `fktke` only."""
+    confidence: Confidence = "full"
+    """What is [sent with a label](method.md#where-fktke-departs-from-the-paper). `fktke` only."""
+    anchors: bool = True
+    """Whether the memory holds own examples and label descriptions. `fktke` only."""
+    pooling: bool = True
+    """Whether all traces name the label together, which the harm limit needs. `fktke` only."""
     screening: bool = True
+    """Whether clients [screen their peers](trust.md#screening). `fktke` only."""
     harm_tolerance: float = Field(default=0.1, ge=0, le=1)
+    """What a client [will give up](trust.md#do-no-harm) on its own classes. `fktke` only."""
     faulty_peers: int = Field(default=0, ge=0, le=100)
+    """How many [faulty peers](trust.md#faulty-peers) are added."""
     fault: Fault = "random"
+    """How they misbehave."""
 
     @model_validator(mode="before")
     @classmethod
@@ -117,6 +173,16 @@ class Settings(RivalSettings, SharedSettings):
         if not all(names):
             raise ValueError("give one model, or several with commas between them")
         return ",".join(names)
+
+    @property
+    def is_as_printed(self) -> bool:
+        """Whether to follow the paper to the letter, whatever else is set."""
+        return self.strategy == "fktke-paper"
+
+    @property
+    def sent_confidence(self) -> Confidence:
+        """The kind of confidence that a client broadcasts, unless it is private."""
+        return "softmax" if self.is_as_printed else self.confidence
 
     @property
     def backbones(self) -> list[str]:
@@ -142,19 +208,33 @@ class ClientSettings(Strict):
     """A client's `clients/NAME.toml`. What it leaves out, the run's settings decide."""
 
     model: str | None = Field(default=None, min_length=1)
+    """A fine-tuned `AutoModelForSequenceClassification`, used unchanged."""
     model_labels: dict[str, str] = {}
+    """The federation's label for each of its outputs whose name differs."""
     backbone: str | None = Field(default=None, min_length=1)
+    """Its own task model; not together with `model`."""
     finetune_epochs: int | None = Field(default=None, ge=0, le=100)
+    """As for the run; not together with `model`."""
     data: str | None = Field(default=None, min_length=1)
+    """The client's table or data set, if it is not `clients/NAME.*`."""
     text_column: str | None = Field(default=None, min_length=1)
+    """Its name in that table."""
     label_column: str | None = Field(default=None, min_length=1)
+    """Its name in that table."""
     query: tuple[str, ...] = ()
+    """The labels that it [asks to be taught](#queries)."""
     relay: Relay | None = None
+    """As for the run."""
     screening: bool | None = None
+    """As for the run."""
     block: tuple[str, ...] = ()
+    """Peers that it [never hears](trust.md#your-own-judgement)."""
     vouch: tuple[str, ...] = ()
+    """Peers that it always hears."""
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
+    """As for the run."""
     max_epsilon: float | None = Field(default=None, gt=0, strict=True)
+    """The [most that all its releases may cost](privacy.md#the-ledger)."""
 
     @field_validator("query", "block", "vouch", mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fktke_flwr.data.demo import read_diagnoses
 from fktke_flwr.data.examples import Examples
@@ -18,6 +20,7 @@ from fktke_flwr.data.images import encode
 
 ROOT = Path(__file__).parent.parent
 FKTKE = str(Path(sys.executable).with_name("fktke"))
+PROGRAMS = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
@@ -105,6 +108,13 @@ def fktke(*arguments, check=True):
     return done
 
 
+def needs(*programs):
+    """Skip a test on a machine that lacks a program. CI has to have them all."""
+    missing = [name for name in programs if not shutil.which(name, path=PROGRAMS)]
+    reason = f"{' and '.join(missing)} not installed; see .ci/run"
+    return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=reason)
+
+
 def csv_rows(text):
     return list(csv.DictReader(io.StringIO(text, newline="")))
 
@@ -116,18 +126,14 @@ def copy_client(run, name, target):
 def make_site(folder, federation, name, *, hardware=None, earlier=None, report=print, **settings):
     """Set a client up as the ClientApp does."""
     from fktke_flwr.clients.ledger import Ledger
-    from fktke_flwr.clients.site import Site
     from fktke_flwr.models.hardware import Hardware
     from fktke_flwr.runtime.plan import draw_up_plan
+    from fktke_flwr.runtime.simulated_site import simulated_site
     from fktke_flwr.settings import Settings
 
     plan, _ = draw_up_plan(federation, Settings(**TINY_SETTINGS | settings), None)
-    return Site(
-        spec=plan.clients[name],
-        settings=plan.settings,
-        labels=plan.labels,
-        read_public=plan.read_public,
-        test_table=plan.test_table,
+    return replace(
+        simulated_site(plan, name, folder, 1, report),
         folder=folder,
         earlier_folder=earlier,
         ledger=Ledger(folder, [earlier] if earlier else [], plan.clients[name].max_epsilon),

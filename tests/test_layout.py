@@ -1,38 +1,15 @@
-"""Imports go one way, and the light parts stay light."""
+"""The light parts stay light. import-linter checks that imports go one way."""
 
-import ast
 import subprocess
 import sys
 
+import grimp
 import pytest
-
-from tests.support import ROOT
-
-LAYERS = ["data", "models", "editing", "memory", "predictor", "evaluation", "clients", "runtime"]
-LAYERS += ["serving", "cli"]
-
-
-def imports_of(place):
-    paths = list(place.rglob("*.py")) or [place.with_suffix(".py")]
-    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
-    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    named = [
-        f"{n.module}.{a.name}" for n in nodes if isinstance(n, ast.ImportFrom) for a in n.names
-    ]
-    return [name.split(".") for name in plain + named]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_no_later_one(layer):
-    imported = imports_of(ROOT / "fktke_flwr" / layer)
-    later = LAYERS[LAYERS.index(layer) + 1 :]
-    assert not [name for name in imported if name[0] == "fktke_flwr" and name[1] in later]
-    if "clients" in later:
-        assert not [name for name in imported if name[0] in ("flwr", "ray", "strategies")]
 
 
 def test_strategies_import_flwr_and_numpy_only():
-    packages = {name[0] for name in imports_of(ROOT / "strategies")} - sys.stdlib_module_names
+    graph = grimp.build_graph("strategies", include_external_packages=True, cache_dir=None)
+    packages = {name.partition(".")[0] for name in graph.modules} - sys.stdlib_module_names
     assert packages == {"flwr", "numpy", "strategies"}
 
 

@@ -17,6 +17,7 @@ from fktke_flwr.cli import (
     forget,
     peers,
     predict,
+    report,
     run,
     serve,
     site,
@@ -31,7 +32,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    rich_markup_mode="markdown",
 )
 for _command in (
     demo.demo,
@@ -40,6 +41,7 @@ for _command in (
     audit.audit,
     run.run,
     compare.compare,
+    report.report,
     strategies.strategies,
     predict.predict,
     serve.serve,

@@ -32,8 +32,8 @@ def compare(
     The same command resumes, and runs nothing again that has finished.
     """
     from fktke_flwr.evaluation.comparison import comparison_table
-    from fktke_flwr.runtime import comparison
-    from fktke_flwr.runtime.methods import METHODS
+    from fktke_flwr.runtime import comparison, reporting
+    from fktke_flwr.runtime.methods import SENDS
 
     common = read_settings(assignments, seed=seeds)
     if "strategy" in common:
@@ -43,9 +43,10 @@ def compare(
     with running() as progress:
         results, failure = comparison.compare(federation, out, entries, numbers, progress)
     if results:
-        print_table(comparison_table(results, {name: one.sends for name, one in METHODS.items()}))
+        print_table(comparison_table(results, SENDS))
         remark_if_unscored(next(iter(results.values()))[0])
         remark(f"The runs are in {out}. Bytes are one client's, up and down.")
+        print(f"Report: {reporting.report(out)}")
     if failure:
         raise failure
 

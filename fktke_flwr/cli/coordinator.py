@@ -115,6 +115,7 @@ def run(
     import rich
 
     from fktke_flwr.evaluation.results import results_table
+    from fktke_flwr.runtime import reporting
     from fktke_flwr.runtime.deployment import control
 
     changes = read_settings(assignments)
@@ -127,6 +128,7 @@ def run(
         remark("Only shared scores are shown. Each site has its own in store/current/scores.json.")
     if left_out := ", ".join(results["left_out"]):
         remark(f"Left out: {left_out}. Once they are back, the same command catches them up.")
+    print(f"Report: {reporting.report(out)}")
 
 
 def _open(folder: Path) -> "Coordinator":

@@ -40,7 +40,7 @@ def run_and_show(
     """Run with progress on standard error, and print the table."""
     import rich
 
-    from fktke_flwr.evaluation.results import RESULTS_FILE, results_table
+    from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, results_table
     from fktke_flwr.runtime import launcher
 
     with running() as progress:
@@ -50,6 +50,7 @@ def run_and_show(
     rich.print(results_table(results))
     remark_if_unscored(results)
     remark(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")
+    print(f"Report: {out / REPORT_FILE}")
 
 
 def remark_if_unscored(results: "Results") -> None:

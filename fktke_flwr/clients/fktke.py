@@ -5,20 +5,19 @@ from functools import cached_property, reduce
 
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
-from torch import Tensor
 
 from fktke_flwr.clients.foresight import warn_of_poor_coverage
 from fktke_flwr.clients.hearing import relay_standings, shortlisted_claims, whole_claims
 from fktke_flwr.clients.ledger import release_inputs
 from fktke_flwr.clients.preparation import prepare, rehearse
-from fktke_flwr.clients.remembering import own_anchors, remarks_on
+from fktke_flwr.clients.remembering import lessons_by_peer, own_anchors, remarks_on
 from fktke_flwr.clients.scoring import score_locally
 from fktke_flwr.clients.site import Site
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.contents import Memory, Rule
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.confidence import softmax_confidence, sureness
+from fktke_flwr.models.confidence import sureness
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.private import private_claims
 from fktke_flwr.models.rehearsal import Rehearsal
@@ -32,9 +31,7 @@ _UNTOLD = 0
 
 
 class FktkeClient(NumPyClient):
-    """The default method: confidence is familiarity, and the memory has anchors."""
-
-    _may_be_sparse = True
+    """It serves `fktke`, `fktke-paper`, and the settings that lead from one to the other."""
 
     def __init__(self, site: Site):
         self._site, settings = site, site.settings
@@ -49,7 +46,7 @@ class FktkeClient(NumPyClient):
             earlier.require_continuable(settings.strategy, site.labels, site.public)
             judges_for_itself |= bool(earlier.forgotten_peers or earlier.vouched_peers)
         # The relay would cut the claims by its own judgement of the peers.
-        self._sparse = self._may_be_sparse and spec.relay == "sparse" and not judges_for_itself
+        self._sparse = spec.relay == "sparse" and not (judges_for_itself or settings.is_as_printed)
         self._bundle = prepare(site)
         self._embed = self._bundle.encoder.cached_embeddings
 
@@ -82,19 +79,17 @@ class FktkeClient(NumPyClient):
             "held_out_loss": memory.restraint.loss,
             "epsilon_spent": site.ledger.spent(),
         }
-        score_locally(site, beside)
+        score_locally(site, beside, lessons_by_peer(memory, site.examples))
         return 0.0, _UNTOLD, {}
 
     @cached_property
     def _rehearsal(self) -> Rehearsal:
         return rehearse(self._site, self._bundle.backbone, self._bundle.encoder)
 
-    def _confidence(self, scores: Tensor, embeddings: Tensor) -> Tensor:
-        own_embeddings = self._embed(self._site.examples.texts)
-        return sureness(scores, embeddings, own_embeddings, self._site.example_labels)
-
     def _anchors(self) -> Anchors:
         site = self._site
+        if site.settings.is_as_printed or not site.settings.anchors:
+            return Anchors([], self._embed([]))
         own = own_anchors(site.examples, list(site.labels), self._rehearsal)
         described = {label: text for label, text in site.labels.items() if text}
         texts = list(described.values())
@@ -111,7 +106,8 @@ class FktkeClient(NumPyClient):
             return site.ledger.release(self._inputs, settings.epsilon, settings.delta, self._draw)
         site.ledger.note_unprotected(self._inputs)
         scores = self._bundle.head.scores(cached_features(self._bundle.backbone, site.public))
-        confidences = self._confidence(scores, self._embed(site.public))
+        public, own = self._embed(site.public), self._embed(site.examples.texts)
+        confidences = sureness(settings.sent_confidence, scores, public, own, site.example_labels)
         return Broadcast.encode(scores.argmax(dim=1).numpy(), confidences.numpy(), scores.shape[1])
 
     def _draw(self, noise: float) -> Broadcast:
@@ -167,21 +163,10 @@ class FktkeClient(NumPyClient):
             spec.query,
             spec.screening,
             spec.harm_tolerance,
+            pooling=settings.pooling,
         )
         bundle = self._bundle
         memory = Memory.blank(spec.name, bundle.id, rule, bundle.labels, self._anchors())
         if site.earlier_folder:
             memory = memory.inheriting(MemoryStore(site.earlier_folder).read()[0], self._embed)
         return memory.presuming(spec.block, spec.vouch)
-
-
-class PaperClient(FktkeClient):
-    """The paper as printed: confidence is the softmax, and the memory holds conflicts only."""
-
-    _may_be_sparse = False
-
-    def _confidence(self, scores: Tensor, embeddings: Tensor) -> Tensor:
-        return softmax_confidence(scores)
-
-    def _anchors(self) -> Anchors:
-        return Anchors([], self._embed([]))

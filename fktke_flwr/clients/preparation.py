@@ -102,13 +102,14 @@ def _train(site: Site, bundle_id: str, backbone: Backbone, encoder: Backbone) ->
         seed=settings.seed,
     ).to(site.hardware.device)
     fitted_encoder = Encoder.fitted(encoder, site.public)
-    trainer = EditorTrainer(backbone, fitted_encoder, site.public, settings.seed)
-    trainer.train_shared(editor, untrained)
-    if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
-        site.report(
-            f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
-            " try more prompt_tokens"
-        )
+    if editor.has_prompts:
+        trainer = EditorTrainer(backbone, fitted_encoder, site.public, settings.seed)
+        trainer.train_shared(editor, untrained)
+        if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
+            site.report(
+                f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
+                " try more prompt_tokens"
+            )
     return Bundle(bundle_id, list(site.labels), backbone, head, fitted_encoder, editor)
 
 

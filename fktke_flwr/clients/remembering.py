@@ -7,8 +7,10 @@ import torch
 
 from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.queries import own_classes
 from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.contents import Memory
+from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.models.rehearsal import Rehearsal
 from fktke_flwr.phrases import name_some
 
@@ -34,6 +36,17 @@ def remarks_on(memory: Memory) -> Iterator[str]:
             f" on held-out examples its own classes lose {restraint.loss:.1%} in place of"
             f" {restraint.unrestrained_loss:.1%}"
         )
+
+
+def lessons_by_peer(memory: Memory, examples: Examples) -> dict[str, int]:
+    """Count each peer's traces for the classes that the client lacks and takes."""
+    own = own_classes(examples.labels)
+    lessons = [
+        trace
+        for _, trace in consolidate(memory)
+        if trace.label not in own and memory.rule.takes(trace.label)
+    ]
+    return dict.fromkeys(memory.peers, 0) | Counter(peer for one in lessons for peer in one.peers)
 
 
 def _evenly_by_class(labels: list[str], most: int) -> list[int]:

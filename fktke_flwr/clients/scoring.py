@@ -1,12 +1,22 @@
 """Score a client's folder on the test set, through the same predictor that users load."""
 
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+
 from fktke_flwr.clients.site import Site
-from fktke_flwr.evaluation.metrics import Outcome, Scores, score
-from fktke_flwr.evaluation.results import write_scores
-from fktke_flwr.predictor import open_predictor
+from fktke_flwr.data.queries import own_classes
+from fktke_flwr.evaluation.details import Change, ClientDetails, Edit, verdict
+from fktke_flwr.evaluation.metrics import Outcome, Scores, accuracy_by_class, score
+from fktke_flwr.evaluation.results import read_teachers, write_scores
+from fktke_flwr.predictor import Explanation, open_predictor
+
+_EDITS_PER_VERDICT = 4
 
 
-def score_locally(site: Site, beside: Scores | None = None) -> None:
+def score_locally(
+    site: Site, beside: Scores | None = None, teachers: dict[str, int] | None = None
+) -> None:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
     test, answers = site.test, []
     if len(test):
@@ -19,6 +29,48 @@ def score_locally(site: Site, beside: Scores | None = None) -> None:
         for truth, one in zip(test.labels, answers, strict=True)
     ]
     scores = score(outcomes, site.examples.labels, site.spec.query)
-    write_scores(site.folder, scores | (beside or {}))
+    if (distilled := read_teachers(site.folder)) is not None:
+        teachers = dict.fromkeys(distilled, 1)
+    write_scores(site.folder, scores | (beside or {}), _details(site, answers, teachers))
     if outcomes:
         site.report(f"accuracy {scores['accuracy_before']:.1%} -> {scores['accuracy_after']:.1%}")
+
+
+def _details(
+    site: Site, answers: Sequence[Explanation], teachers: dict[str, int] | None
+) -> ClientDetails:
+    truths = site.test.labels
+    before = accuracy_by_class(truths, [one.own_label for one in answers])
+    after = accuracy_by_class(truths, [one.label for one in answers])
+    edits = _edits_by_verdict(truths, answers)
+    draw = random.Random(site.spec.name).sample
+    return ClientDetails(
+        own_classes=sorted(own_classes(site.examples.labels)),
+        by_class={label: Change(before[label], after[label]) for label in after},
+        teachers=teachers,
+        edits=[
+            edit
+            for alike in edits.values()
+            for edit in draw(alike, min(_EDITS_PER_VERDICT, len(alike)))
+        ],
+        verdicts={name: len(alike) for name, alike in edits.items()},
+    )
+
+
+def _edits_by_verdict(
+    truths: Sequence[str], answers: Sequence[Explanation]
+) -> dict[str, list[Edit]]:
+    edits = defaultdict(list)
+    for row, (truth, one) in enumerate(zip(truths, answers, strict=True)):
+        if trace := one.trace:
+            edit = Edit(
+                row=row,
+                truth=truth,
+                before=one.own_label,
+                after=one.label,
+                source_text=trace.text if trace.origin == "public" else "",
+                source_label=trace.label,
+                peers=list(trace.peers),
+            )
+            edits[verdict(truth, one.own_label, one.label)].append(edit)
+    return edits

@@ -30,11 +30,19 @@ class Editor(nn.Module):
             torch.default_generator.manual_seed(seed)
             self.key_network = _perceptron(key_width, key_width)
             self.query_network = _perceptron(text_width, key_width)
-            self.prompt_network = _perceptron(key_width, prompt_tokens * word_width)
+            prompt_width = prompt_tokens * word_width
+            self.prompt_network = (
+                _perceptron(key_width, prompt_width) if prompt_width else nn.Identity()
+            )
             offsets = _OFFSET_SPREAD * torch.randn(prompt_tokens, word_width)
         copy_the_code = pad(torch.eye(word_width, code_width), (text_width, 0))
         self.prompt_weight = nn.Parameter(copy_the_code.repeat(prompt_tokens, 1))
         self.prompt_offsets = nn.Parameter(offsets)
+
+    @property
+    def has_prompts(self) -> bool:
+        """Without any, it only finds the trace, whose label is then the answer."""
+        return len(self.prompt_offsets) > 0
 
     def keys(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """Return a unit key for each pair of a text's embedding and a label (equation 1)."""

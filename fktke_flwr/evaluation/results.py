@@ -1,20 +1,22 @@
 """Each client's scores.json, the run's results.json, and the table that shows them."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.details import ClientDetails
 from fktke_flwr.evaluation.metrics import Scores, mean
-from fktke_flwr.files import write_json
+from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.settings import SharedSettings
 
 RESULTS_FILE = "results.json"
+REPORT_FILE = "report.html"
 
 _SCORES_FILE = "scores.json"
 _TRAINING_FILE = "training.json"
@@ -57,14 +59,26 @@ def write_training(client_folder: Path, teachers: Sequence[str], epochs: Sequenc
     write_json(client_folder / _TRAINING_FILE, {"version": _VERSION, **content})
 
 
-def write_scores(client_folder: Path, scores: Scores) -> None:
+def read_teachers(client_folder: Path) -> list[str] | None:
+    """Return whose models a client distilled, if its method distils any."""
+    path = client_folder / _TRAINING_FILE
+    return list(read_json(path, _VERSION)["teachers"]) if path.exists() else None
+
+
+def write_scores(client_folder: Path, scores: Scores, details: ClientDetails) -> None:
     """Keep a client's scores in its own folder."""
-    write_json(client_folder / _SCORES_FILE, {"version": _VERSION, "scores": scores})
+    content = {"scores": scores, "details": details.model_dump()}
+    write_json(client_folder / _SCORES_FILE, {"version": _VERSION, **content})
 
 
 def read_scores(client_folder: Path) -> Scores:
-    """Read what `write_scores` wrote."""
-    return dict(json.loads((client_folder / _SCORES_FILE).read_bytes())["scores"])
+    """Read the scores that `write_scores` wrote."""
+    return dict(read_json(client_folder / _SCORES_FILE, _VERSION)["scores"])
+
+
+def read_client_details(client_folder: Path) -> ClientDetails:
+    """Read the details that `write_scores` wrote."""
+    return ClientDetails(**read_json(client_folder / _SCORES_FILE, _VERSION)["details"])
 
 
 def write_results(
@@ -91,10 +105,11 @@ def write_results(
 
 def read_results(run_folder: Path) -> Results:
     """Read what `write_results` wrote."""
-    stored = json.loads((run_folder / RESULTS_FILE).read_bytes())
-    stored.setdefault("peers", {})
-    results: Results = stored
-    return results
+    path = run_folder / RESULTS_FILE
+    stored = {"left_out": {}, "peers": {}, **read_json(path, _VERSION)}
+    if missing := sorted(Results.__required_keys__ - set(stored)):
+        raise FktkeError(f"{path} is damaged: it has no {missing[0]!r}")
+    return cast(Results, stored)
 
 
 def results_table(results: Results) -> Table:

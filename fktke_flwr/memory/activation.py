@@ -86,7 +86,7 @@ class Activation:
         to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.queries(embeddings) @ self.keys.T
         potentials = self._rest.add(similarities, alpha=rule.lambda_similarity)  # Equation 4.
-        if not rule.as_printed:
+        if rule.pools:
             weighed = self._pool(cosines, own_labels)
             named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
             potentials.masked_fill_(self._eligible_labels != named[:, None], -torch.inf)
@@ -97,7 +97,7 @@ class Activation:
             nearest, which = to_corrections.max(dim=1)
             is_corrected = nearest > SAME_TEXT_COSINE
             chosen = self._corrections[which].where(is_corrected, chosen)
-            if not rule.as_printed:
+            if rule.pools:
                 certain = one_hot(self.labels[chosen], label_count)
                 estimates = torch.where(is_corrected[:, None], certain, estimates)
 

@@ -42,7 +42,7 @@ def answer(
     recalls = activation.recall(bundle.encoder.embed(features), own_labels)
     edited = (recalls.traces != NO_TRACE).nonzero()[:, 0]  # Only here does the CPU wait.
     traces = recalls.traces[edited]
-    if prompts and len(edited):
+    if prompts and bundle.editor.has_prompts and len(edited):
         again = list(map(texts.__getitem__, edited.tolist()))
         prompted = backbone.run(again, bundle.editor.prompts(activation.keys[traces]))
         scores[edited] = head.scores(prompted, prompted=True)

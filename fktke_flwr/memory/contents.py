@@ -34,6 +34,7 @@ class Rule:
     """How fast a trace's evidence fades with the distance from its text."""
     ridge: float = 0.15
     """How far a trace's belief is smoothed against its neighbours'."""
+    pooling: bool = True
 
     def takes(self, label: str) -> bool:
         """Tell whether the client wants to be taught this label."""
@@ -43,6 +44,11 @@ class Rule:
     def as_printed(self) -> bool:
         """Whether to follow the paper to the letter."""
         return self.strategy == "fktke-paper"
+
+    @property
+    def pools(self) -> bool:
+        """Whether all traces together name the label, and not the most active one alone."""
+        return self.pooling and not self.as_printed
 
 
 @dataclass(frozen=True)

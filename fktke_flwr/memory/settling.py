@@ -16,9 +16,10 @@ from fktke_flwr.memory.traces import Located, consolidate
 
 def settle(memory: Memory) -> tuple[Memory, Tensor]:
     """Return the memory with its standings and restraint, and the coefficients of its evidence."""
-    if memory.rule.as_printed:
+    if not memory.rule.as_printed:
+        memory = screened(memory)
+    if not memory.rule.pools:
         return memory, torch.empty(0)
-    memory = screened(memory)
     traces = consolidate(memory)
     regression = Regression(memory, traces)
     restraint = _restraint(memory, traces, regression)

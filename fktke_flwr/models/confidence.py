@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fktke_flwr.settings import Confidence
+
 _NEIGHBOURS = 6
 _FEWEST_AVERAGED = 3
 _SOFTMAX_WEIGHT = 0.05
@@ -19,9 +21,15 @@ def softmax_confidence(scores: Tensor) -> Tensor:
     return scores.softmax(dim=1).amax(dim=1)
 
 
-def sureness(scores: Tensor, public: Tensor, own_embeddings: Tensor, own_labels: Tensor) -> Tensor:
-    """Return the default confidence in each public text's predicted label, in [0, 1]."""
+def sureness(
+    kind: Confidence, scores: Tensor, public: Tensor, own_embeddings: Tensor, own_labels: Tensor
+) -> Tensor:
+    """Return the confidence in each public text's predicted label, in [0, 1]."""
+    if kind == "softmax":
+        return softmax_confidence(scores)
     familiar = familiarity(scores, public, own_embeddings, own_labels)
+    if kind == "familiarity":
+        return familiar
     share = class_share(scores.argmax(dim=1), public, own_embeddings, own_labels)
     return (_FAMILIARITY_WEIGHT * familiar + _SHARE_WEIGHT * share).clamp(0, 1)
 

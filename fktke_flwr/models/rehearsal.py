@@ -11,6 +11,7 @@ from fktke_flwr.models.confidence import sureness
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.head import Head
+from fktke_flwr.settings import Confidence
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,11 @@ class Rehearsal:
         """Train the head, and return its logits for the texts."""
         return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
 
-    def claims(self) -> tuple[Tensor, Tensor]:
+    def claims(self, kind: Confidence = "full") -> tuple[Tensor, Tensor]:
         """Return the label and the confidence for each public text."""
         scores, own = self.scores(self.public), self.examples.embeddings
-        return scores.argmax(dim=1), sureness(scores, self.public.embeddings, own, self.labels)
+        confidences = sureness(kind, scores, self.public.embeddings, own, self.labels)
+        return scores.argmax(dim=1), confidences
 
     def held_out_answers(self, folds: Tensor) -> Tensor:
         """Return the label that each example gets from a head that never saw its fold."""

@@ -13,7 +13,6 @@ from fktke_flwr.clients.preparation import rehearse, untrained_models
 from fktke_flwr.clients.site import Site
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.membership import FEWEST_EXAMPLES, Claimer, Leak, audit_membership
-from fktke_flwr.models.confidence import softmax_confidence
 from fktke_flwr.models.private import private_claims
 from fktke_flwr.models.rehearsal import Rehearsal
 from fktke_flwr.phrases import name_some
@@ -46,21 +45,16 @@ def audit(
     return leaks
 
 
-def claimer(settings: SharedSettings) -> Claimer:
+def claimer(settings: Settings) -> Claimer:
     """Return what makes a rehearsal's claims as a run with these settings would."""
     if settings.epsilon is not None:
         return partial(_private_claims, noise=noise_for(settings.epsilon, settings.delta))
-    return _softmax_claims if settings.strategy == "fktke-paper" else Rehearsal.claims
+    return partial(Rehearsal.claims, kind=settings.sent_confidence)
 
 
 def _private_claims(client: Rehearsal, noise: float) -> tuple[Tensor, Tensor]:
     public, examples = client.public.embeddings, client.examples.embeddings
     return private_claims(public, examples, client.labels, client.label_count, noise)
-
-
-def _softmax_claims(client: Rehearsal) -> tuple[Tensor, Tensor]:
-    scores = client.scores(client.public)
-    return scores.argmax(dim=1), softmax_confidence(scores)
 
 
 def _audit_site(site: Site) -> tuple[Leak, Leak]:

@@ -34,24 +34,31 @@ def compare(
     out = out.resolve()
     folders = {name: _folders(out / quote(name, safe=":="), seeds) for name in entries}
     plans = _plans(federation.resolve(), entries, folders, progress)
+    failure = carry_out(plans, out, progress)
+    results = {
+        name: list(map(read_results, places.values()))
+        for name, places in folders.items()
+        if all(run_folder.is_done(at, plans[at]) for at in places.values())
+    }
+    return Comparison(results, failure)
+
+
+def carry_out(
+    plans: Mapping[Path, Plan], out: Path, progress: Callable[[str], None]
+) -> FktkeError | None:
+    """Run the plans that are not done, each in its folder below `out`. Return what stopped any."""
     with ExitStack() as locks:
         for folder in [out, *plans]:
             locks.enter_context(run_folder.sole_use_of(folder))
         pending = {at: plan for at, plan in plans.items() if not run_folder.is_done(at, plan)}
         if len(pending) < len(plans):
             progress(f"{len(plans) - len(pending)} of {len(plans)} runs are done already")
-        failure = None
         try:
             if pending:
                 simulate(pending, out, progress)
         except FktkeError as error:
-            failure = error
-        results = {
-            name: list(map(read_results, places.values()))
-            for name, places in folders.items()
-            if all(run_folder.is_done(at, plans[at]) for at in places.values())
-        }
-    return Comparison(results, failure)
+            return error
+    return None
 
 
 def _folders(top: Path, seeds: Sequence[int]) -> dict[int, Path]:

@@ -11,6 +11,7 @@ from fktke_flwr.runtime.actors import Machine, cluster_config, federation_config
 from fktke_flwr.runtime.budgets import require_budgets
 from fktke_flwr.runtime.plan import Plan, draw_up_plan
 from fktke_flwr.runtime.ray_cluster import nodes_of
+from fktke_flwr.runtime.reporting import report
 from fktke_flwr.runtime.superlink import private_superlink, write_app
 from fktke_flwr.settings import Settings, parse
 
@@ -36,6 +37,7 @@ def run(
         for warning in warnings:
             progress(f"warning: {warning}")
         simulate({out: plan}, out, progress)
+        report(out)
         return read_results(out)
 
 

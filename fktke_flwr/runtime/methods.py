@@ -119,7 +119,7 @@ _FEDBOOST = Method(
 
 METHODS = {
     "fktke": _FKTKE,
-    "fktke-paper": _variant(_FKTKE, "fktke:PaperClient", "FKT-KE exactly as its paper prints it"),
+    "fktke-paper": replace(_FKTKE, summary="FKT-KE exactly as its paper prints it"),
     "local": _LOCAL,
     "label-names": replace(
         _variant(_LOCAL, "references:LabelNameClient", "match texts to the labels' names"),
@@ -237,6 +237,7 @@ METHODS = {
         options=lambda plan: {"penalty": plan.settings.ridge_penalty},
     ),
 }
+SENDS = {name: method.sends for name, method in METHODS.items()}
 
 
 def find_method(name: str) -> Method:

@@ -1,6 +1,5 @@
 """run.json: what a run is to do, worked out and checked before any model loads."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ from fktke_flwr.data.labels import class_count_errors
 from fktke_flwr.data.queries import draw_query
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE
-from fktke_flwr.files import digest
+from fktke_flwr.files import digest, read_json
 from fktke_flwr.runtime.faulty_peers import faulty_specs
 from fktke_flwr.runtime.fitness import check_federation
 from fktke_flwr.runtime.methods import find_method
@@ -118,13 +117,9 @@ def draw_up_plan(
 
 def read_plan(run_folder: Path, kind: type[_Kind]) -> _Kind:
     """Read the plan of the run in `run_folder`."""
-    path = run_folder / PLAN_FILE
     try:
-        content = json.loads(path.read_bytes())
-        if content["version"] > _VERSION:
-            raise FktkeError(f"{path} has a newer format than this program reads; upgrade fktke")
-        return kind.model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        return kind.model_validate(read_json(run_folder / PLAN_FILE, _VERSION))
+    except (FktkeError, ValueError) as error:
         raise FktkeError(f"{run_folder} holds no readable run: {error}") from error
 
 
@@ -137,7 +132,7 @@ def _continued_labels(
     earlier = read_plan(earlier_run, Plan)
     if not (earlier_run / RESULTS_FILE).exists():
         raise FktkeError(f"{earlier_run} did not finish; run it again before continuing from it")
-    for key in ("strategy", "encoder"):
+    for key in ("strategy", "encoder", "confidence"):
         if (value := getattr(earlier.settings, key)) != getattr(settings, key):
             raise FktkeError(
                 f"{earlier_run} ran with {key}={value}; keep that, or its confidences cannot be"

@@ -8,7 +8,8 @@ from tempfile import TemporaryDirectory
 
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import RESULTS_FILE, read_results
+from fktke_flwr.evaluation.details import DETAILS_FILE
+from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, read_results
 from fktke_flwr.files import write_json
 from fktke_flwr.runtime.audit_log import AUDIT_FILE
 from fktke_flwr.runtime.locks import lock_or_refuse
@@ -19,7 +20,10 @@ FLOWER_LOG_FILE = "flower.log"
 
 _EARLIER = "earlier"
 # The plan comes last: while it is there, the folder is known to be a run's.
-_CONTENTS = (RESULTS_FILE, "clients", AUDIT_FILE, PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE)
+_CONTENTS = (
+    *(RESULTS_FILE, DETAILS_FILE, REPORT_FILE, "clients", AUDIT_FILE),
+    *(PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE),
+)
 
 
 def client_folder(run_folder: Path, name: str) -> Path:

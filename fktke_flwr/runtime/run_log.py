@@ -12,8 +12,9 @@ from fktke_flwr.evaluation.results import results_table, write_results
 from fktke_flwr.phrases import counted
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.audit_log import AuditLog
+from fktke_flwr.runtime.gathering import gather_details
 from fktke_flwr.runtime.methods import find_method
-from fktke_flwr.runtime.plan import AnyPlan
+from fktke_flwr.runtime.plan import AnyPlan, Plan
 from strategies.broadcast import Broadcast
 from strategies.roster import Roster
 
@@ -75,5 +76,7 @@ class RunLog:
             if name not in self._plan.faulty
         }
         peers = self.audit.standings(self._plan.public_size) if self._plan.is_screened else {}
+        if isinstance(self._plan, Plan):
+            gather_details(self._folder, self._plan).write(self._folder)
         results = write_results(self._folder, self._settings, clients, self._left_out, peers)
         rich.print(results_table(results))

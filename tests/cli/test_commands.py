@@ -116,3 +116,17 @@ def test_a_bad_setting_stops_the_run_before_it_writes(fktke, federation, tmp_pat
     code, _, _ = fktke("run", federation, "--out", tmp_path / "run", *TINY_OPTIONS, *options)
     assert cause in code
     assert not (tmp_path / "run").exists()
+
+
+def test_help_explains_the_arguments_and_keeps_its_brackets(fktke):
+    _, out, _ = fktke("split", "--help")
+    assert "Labelled texts" in out
+    assert "NAME[:CONFIG][@SPLIT]" in out
+    assert "\\" not in out
+
+
+def test_report_prints_the_path_or_names_what_is_missing(fktke, run, tmp_path):
+    assert "holds no finished run" in fktke("report", tmp_path)[0]
+    assert "is no folder" in fktke("report", run / "results.json")[0]
+    (tmp_path / "results.json").write_bytes((run / "results.json").read_bytes())
+    assert fktke("report", tmp_path)[:2] == (0, f"{tmp_path / 'report.html'}\n")

@@ -166,3 +166,32 @@ def test_a_client_that_judges_its_peers_itself_asks_for_the_full_relay(
     (federation / "clients" / "east.toml").write_text(own)
     client = client_for(make_site(tmp_path, federation, "east", **settings))
     assert client.fit([], {"round": 1, "deliveries": "[]"})[2]["sparse"] is sparse
+
+
+def test_with_no_prompt_tokens_the_memorys_label_is_the_answer(shared_federation, tmp_path):
+    for tokens in (0, 4):
+        teach(make_site(tmp_path / str(tokens), shared_federation, "east", prompt_tokens=tokens))
+    bare, prompted = fktke_flwr.load(tmp_path / "0"), fktke_flwr.load(tmp_path / "4", prompts=False)
+    assert bare.predict(held_out().texts) == prompted.predict(held_out().texts)
+    assert read_scores(tmp_path / "0")["edit_success"] == 1
+
+
+def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
+    def client(name, **settings):
+        site = make_site(tmp_path / name, shared_federation, "east", prompt_tokens=0, **settings)
+        return FktkeClient(site)
+
+    def levels(name, **settings):
+        return tuple(client(name, **settings).fit([], {"round": 1, "deliveries": "[]"})[0][1])
+
+    kinds = {kind: levels(kind, confidence=kind) for kind in ("softmax", "familiarity", "full")}
+    assert len(set(kinds.values())) == 3
+    assert levels("paper", strategy="fktke-paper") == kinds["softmax"]
+
+    client("bare", anchors=False, pooling=False).evaluate(*delivery())
+    bare = fktke_flwr.load(tmp_path / "bare")
+    assert {trace.origin for trace in bare.traces()} == {"public"}
+    assert len(MemoryStore(tmp_path / "bare").read()[1]) == 0
+    edited = [one for one in bare.explain(held_out().texts) if one.trace]
+    assert edited
+    assert all(one.label == one.trace.label != one.own_label for one in edited)

@@ -6,6 +6,7 @@ import pytest
 import fktke_flwr
 from fktke_flwr.data.images import encode
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.runtime.comparison import compare
 from fktke_flwr.runtime.methods import METHODS
@@ -92,13 +93,22 @@ def test_probing_first_teaches_the_same_as_qkt(texts):
 
 def test_the_table_has_a_row_for_each_and_a_second_call_runs_nothing(texts):
     out, command, table = texts
-    rows = {line.split()[0]: line for line in table.splitlines()[3:]}
+    rows = {line.split()[0]: line for line in table.splitlines()[3:-1]}
     assert list(rows) == [*RIVALS, *REPEATED.values()]
     assert f"{read_results(out / 'ridge')['summary']['accuracy_after']:.1%}" in rows["ridge"]
     assert "Gram matrix" in rows["ridge"]
     again = fktke(*command)
     assert again.stdout == table
     assert "starting Flower" not in again.stderr
+
+
+def test_the_report_has_every_method_and_whom_qkt_learnt_from(texts):
+    out, _, printed = texts
+    assert printed.splitlines()[-1] == f"Report: {out / 'report.html'}"
+    page = (out / "report.html").read_text()
+    assert all(f"<summary><bdi>{name}</bdi>" in page for name in RIVALS)
+    teachers = {name: Details.read(out / name).clients["east"].teachers for name in ("kd", "ridge")}
+    assert teachers == {"kd": {"north": 1, "west": 1}, "ridge": None}
 
 
 def test_more_seeds_and_other_methods_settings_leave_finished_runs_alone(

@@ -41,6 +41,7 @@ def test_the_scores_are_those_of_the_saved_classifier(run):
 def test_the_table_is_the_result_and_flowers_log_goes_to_a_file(finished):
     out, printed = finished
     assert f"{read_results(out)['summary']['accuracy_after']:.1%}" in printed.stdout
+    assert printed.stdout.endswith(f"Report: {out / 'report.html'}\n")
     assert "east: labelled 160 public texts" in printed.stderr
     assert "[ROUND 1]" not in printed.stdout + printed.stderr
     assert "[ROUND 1]" in (out / "flower.log").read_text()

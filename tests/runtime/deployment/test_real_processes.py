@@ -18,7 +18,9 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.environment import free_port
-from tests.support import HOLDINGS, ROOT, TINY
+from tests.support import HOLDINGS, ROOT, TINY, needs
+
+pytestmark = needs("nginx")
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +104,7 @@ def test_after_restarts_the_site_catches_up_to_the_simulations_result(
     results = read_results(deployment.folder / "run")
     assert results["left_out"] == {}
     assert results["summary"]["accuracy_after"] is None  # No site chose to share it.
+    assert "the sites keep those" in (deployment.folder / "run" / "report.html").read_text()
     require_equal_predictions(deployment, run, shared_federation)
     deployed, simulated = (
         pyarrow.parquet.read_table(out / "broadcasts.parquet")

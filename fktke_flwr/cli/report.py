@@ -1,0 +1,17 @@
+"""`fktke report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="RUN_OR_DIR", help="What `run` or `compare` got as --out.")
+    ],
+) -> None:
+    """Write report.html, one self-contained page, into the folder, and print its path."""
+    from fktke_flwr.runtime import reporting
+
+    print(reporting.report(folder))

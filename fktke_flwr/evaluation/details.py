@@ -1,0 +1,81 @@
+"""details.json: what the report shows beyond each client's scores."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel, ValidationError
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import read_json, write_json
+
+DETAILS_FILE = "details.json"
+VERDICTS = ("made right", "made wrong", "still wrong", "kept right")
+
+_VERSION = 1
+
+
+class Change(NamedTuple):
+    """The accuracy on one class."""
+
+    before: float
+    after: float
+
+
+class Edit(BaseModel):
+    """A test row that recalled a trace."""
+
+    row: int
+    text: str = ""
+    """Left out in a client's own folder, since a site's test set is private."""
+    truth: str
+    before: str
+    after: str
+    source_text: str
+    """The public text of the trace. It is empty if the trace is the client's own."""
+    source_label: str
+    peers: list[str]
+
+
+class ClientDetails(BaseModel):
+    """What one client learnt, and from whom."""
+
+    own_classes: list[str]
+    by_class: dict[str, Change]
+    teachers: dict[str, int] | None
+    """Each peer's number of traces, or 1 for a model that was distilled. `None` if untraceable."""
+    edits: list[Edit]
+    """A sample, which favours the wrong ones."""
+    verdicts: dict[str, int]
+    """How many of all its edits had each `verdict`."""
+
+
+class Details(BaseModel):
+    """The details of all clients of a simulation."""
+
+    version: int = _VERSION
+    labels: list[str]
+    public_size: int
+    test_size: int
+    data_digest: str
+    """Equal for the runs of one federation."""
+    clients: dict[str, ClientDetails]
+
+    def write(self, run_folder: Path) -> None:
+        """Write the file."""
+        write_json(run_folder / DETAILS_FILE, self.model_dump())
+
+    @classmethod
+    def read(cls, run_folder: Path) -> Self | None:
+        """Return what the folder holds. A deployment's has none, since the sites keep theirs."""
+        path = run_folder / DETAILS_FILE
+        try:
+            return cls.model_validate(read_json(path, _VERSION)) if path.exists() else None
+        except ValidationError as error:
+            raise FktkeError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
+
+
+def verdict(truth: str, before: str, after: str) -> str:
+    """Say what an edit did to an answer."""
+    if after == truth:
+        return "kept right" if before == truth else "made right"
+    return "made wrong" if before == truth else "still wrong"

@@ -1,0 +1,1 @@
+"""report.html: one self-contained page about a run or a comparison."""
