@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXPERIMENTS := $(addprefix experiments-,main ablations sweeps cifar quick)
 
-.PHONY: install demo deploy-local deploy-namespaces test lint bench bench-gpu results constraints
+.PHONY: install demo deploy-local deploy-namespaces test lint bench bench-gpu
+.PHONY: experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
 
@@ -25,6 +27,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
@@ -37,9 +40,22 @@ bench: install
 bench-gpu: install
 	@$(BIN)/python -m experiments.bench.gpu $(if $(FEDERATION),"$(FEDERATION)")
 
-# make results FEDERATIONS=folder [CASES="trec-dirichlet ..."]; see docs/results.md.
-results: install
-	@$(BIN)/python -m experiments.results "$(FEDERATIONS)" runs/bench $(CASES)
+# make experiments [DATA=folder], or make experiments-NAME [TABLES="headline ..."];
+# see docs/experiments.md.
+experiments: $(filter-out experiments-quick,$(EXPERIMENTS))
+
+$(EXPERIMENTS): experiments-%: install
+	@$(BIN)/python -m experiments $* $(if $(DATA),--data "$(DATA)") $(addprefix --only ,$(TABLES))
+	@$(if $(filter quick,$*),,$(BIN)/python -m experiments.publishing)
+
+# Write the generated parts of the README and docs/.
+docs: install
+	@$(BIN)/python -m experiments.publishing
+
+# The wheel and the Flower app bundle.
+dist: install
+	$(BIN)/hatchling build --target wheel
+	cd dist && FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 ../$(BIN)/flwr build --app ..
 
 # Pin what is installed. A build's tag, such as torch's +cpu, depends on the machine.
 constraints:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
+from experiments.harness.versions import code_version
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.files import CACHE_VARIABLE, digest, write_json
@@ -20,7 +21,6 @@ from fktke_flwr.runtime.comparison import compare
 
 COMMAND = str(Path(sys.executable).with_name("fktke"))
 
-_ROOT = Path(__file__).parents[1]
 _SECONDS_BETWEEN_LOOKS = 2
 
 
@@ -48,9 +48,7 @@ class Runs:
     """A folder for the runs of this version of the code."""
 
     def __init__(self, out: Path):
-        packages = ("fktke_flwr", "strategies")
-        sources = sorted(path for name in packages for path in (_ROOT / name).rglob("*.py"))
-        self.folder = out.resolve() / digest([path.read_text() for path in sources])[:8]
+        self.folder = out.resolve() / code_version()
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def derived(self, source: Path, name: str, derive: Callable[[Path, Path], None]) -> Path:

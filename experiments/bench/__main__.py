@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.bench import accuracy, scale, speed
+from experiments.bench import accuracy, models, scale, speed
 from experiments.bench.figures import print_figures
 from experiments.runs import Runs
 from fktke_flwr.runtime.run_folder import demo_federation
@@ -18,6 +18,7 @@ PARTS = {
     "clients": scale.more_clients,
     "texts": scale.more_texts,
     "solver": scale.solver,
+    "models": models.other_models,
 }
 NAMES = [f"{data}-{kind}" for kind in ("pathological", "dirichlet") for data in accuracy.TARGETS]
 

@@ -1,0 +1,63 @@
+"""What each part of FKT-KE is worth: `make experiments-ablations`."""
+
+from itertools import accumulate
+from operator import or_
+
+from experiments.harness.tables import Choices, Table, varying
+
+NO_PROMPTS: Choices = {"prompt_tokens": 0}
+"""The memory's label is the answer. The table `prompts` shows what that changes."""
+
+_PAPER: Choices = {"strategy": "fktke-paper"}
+_BARE: Choices = {
+    "strategy": "fktke",
+    "confidence": "softmax",
+    "anchors": False,
+    "pooling": False,
+    "screening": False,
+    "harm_tolerance": 1,
+    "relay": "full",
+}
+_STEPS: dict[str, Choices] = {
+    "the paper": _PAPER,
+    "+ weigh all claims, and edit only to change an answer": _BARE,
+    "+ own examples as anchors": {"anchors": True},
+    "+ familiarity as confidence": {"confidence": "familiarity"},
+    "+ pooling": {"pooling": True},
+    "+ class share": {"confidence": "full"},
+    "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
+    "+ the sparse relay: the default": {"relay": "sparse"},
+}
+_OWN: Choices = {"show": "own_accuracy_after"}
+_TERMS: dict[str, Choices] = {
+    "all three": {},
+    **{f"no {term}": {f"lambda_{term}": 0} for term in ("similarity", "strength", "resonance")},
+}
+
+TABLES = [
+    Table(
+        "steps",
+        "step",
+        dict(zip(_STEPS, accumulate(_STEPS.values(), or_), strict=True)),
+        {
+            "Banking77": {},
+            "Banking77, own classes": _OWN,
+            "TREC": {"data": "trec"},
+            "TREC, own classes": {"data": "trec", **_OWN},
+        },
+        NO_PROMPTS,
+    ),
+    Table(
+        "terms",
+        "terms of equation 4",
+        _TERMS,
+        {"`fktke-paper`": _PAPER, "`fktke`, no pooling": {"pooling": False}, "`fktke`": {}},
+        NO_PROMPTS,
+    ),
+    Table(
+        "prompts",
+        "`prompt_tokens`",
+        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [1, 2, 4, 8])},
+        {"accuracy": {}, "own classes": _OWN, "edit success": {"show": "edit_success"}},
+    ),
+]

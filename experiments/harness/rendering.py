@@ -1,0 +1,36 @@
+"""A table's measurements as Markdown."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean, stdev
+
+from rich.filesize import decimal
+
+from experiments.harness.measurements import Measurements
+from experiments.harness.tables import Table
+
+NOT_RUN = "·"
+
+
+def render(table: Table, kept: Measurements) -> str:
+    """Return the table. A place of which any run is missing is left empty."""
+    rows = [[row, *(_place(table, row, at, kept) for at in table.columns)] for row in table.rows]
+    return markdown([table.corner, *table.columns], rows, align="---:")
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---") -> str:
+    """Return a Markdown table. `align` is for every column but the first."""
+    lines = [headings, ["---", *[align] * (len(headings) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _place(table: Table, row: str, column: str, kept: Measurements) -> str:
+    metric, cells = table.choices(row, column)["show"], table.cells(row, column)
+    values = [value for cell in cells if (value := kept.figure(cell, metric)) is not None]
+    if len(values) < len(cells):
+        return NOT_RUN
+    if metric == "bytes":
+        return decimal(round(fmean(values))) if any(values) else "0"
+    if metric == "rounds":
+        return f"{fmean(values):g}"
+    spread = f" ± {100 * stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{100 * fmean(values):.1f}{spread}"

@@ -1,0 +1,87 @@
+"""An experiment is some tables. A table's row and column together say what to run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from experiments.harness.cuts import Cut
+from fktke_flwr.files import digest
+from fktke_flwr.runtime.methods import METHODS
+from fktke_flwr.settings import AUTO_SETTINGS, Settings
+
+Choices = Mapping[str, Any]
+"""Settings, fields of a `Cut`, and under `show` the metric."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run."""
+
+    cut: Cut
+    settings: Choices
+    seed: int
+
+    @classmethod
+    def of(cls, choices: Choices, seed: int) -> "Cell":
+        """Sort the choices. A default is left out, so that tables share their equal runs."""
+        in_cut = {one.name for one in fields(Cut)}
+        defaults = Settings().model_dump(exclude=set(AUTO_SETTINGS))
+        settings = {
+            key: value
+            for key, value in sorted(choices.items())
+            if key not in {*in_cut, "show"} and (key, value) not in defaults.items()
+        }
+        return cls(Cut(**{key: choices[key] for key in in_cut & set(choices)}), settings, seed)
+
+    @property
+    def key(self) -> str:
+        """A name for all that it was given."""
+        return digest(asdict(self))[:12]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Its name marks its place in the docs. A column's choices go before a row's."""
+
+    name: str
+    corner: str
+    rows: Mapping[str, Choices]
+    columns: Mapping[str, Choices]
+    common: Choices = field(default_factory=dict)
+    seeds: Sequence[int] = (0,)
+
+    def choices(self, row: str, column: str) -> Choices:
+        """Return all that is chosen for one place."""
+        return {"show": "accuracy_after", **self.common, **self.rows[row], **self.columns[column]}
+
+    def cells(self, row: str, column: str) -> list[Cell]:
+        """Return the runs behind one place."""
+        return [Cell.of(self.choices(row, column), seed) for seed in self.seeds]
+
+
+def cells_of(tables: Iterable[Table]) -> dict[str, Cell]:
+    """Return each run once, by its key. A table gets its first seed before any gets a second."""
+    cells = [
+        cell
+        for table in tables
+        for column in table.columns
+        for row in table.rows
+        for cell in table.cells(row, column)
+    ]
+    return {cell.key: cell for cell in sorted(cells, key=lambda cell: cell.seed)}
+
+
+def varying(key: str, values: Iterable[object]) -> dict[str, Choices]:
+    """Return a row or a column for each value of one choice."""
+    return {
+        f"{value:,}" if isinstance(value, int) else str(value): {key: value} for value in values
+    }
+
+
+def strategies(names: Iterable[str], **rounds: int) -> dict[str, Choices]:
+    """Return a row or a column for each strategy. `rounds` are by the start of its name."""
+    chosen: dict[str, Choices] = {}
+    for name in names:
+        count = rounds.get(name.partition("-")[0]) if METHODS[name].exchanges is None else None
+        chosen[f"`{name}`"] = {"strategy": name, **({"rounds": count} if count else {})}
+    return chosen

@@ -1,0 +1,7 @@
+"""`make docs`."""
+
+from experiments.publishing.figures import figures
+from experiments.publishing.pages import filled_pages
+
+for path, content in (filled_pages() | figures()).items():
+    path.write_text(content, encoding="utf-8")

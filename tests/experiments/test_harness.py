@@ -1,0 +1,121 @@
+"""Cells, their federations, and resuming."""
+
+import shutil
+
+import pytest
+
+from experiments.catalogue import EXPERIMENTS
+from experiments.harness import cuts, running
+from experiments.harness.cuts import Cut, Hub
+from experiments.harness.measurements import Measurements
+from experiments.harness.quick import shrunk
+from experiments.harness.rendering import NOT_RUN, render
+from experiments.harness.running import Runner
+from experiments.harness.tables import Cell, Table, cells_of
+from experiments.harness.versions import code_version
+from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.settings import Settings, parse
+from tests.support import LABELS, TINY_SETTINGS, diagnoses, held_out
+
+TABLES = [table for tables in EXPERIMENTS.values() for table in tables]
+SMALL = Table(
+    "small",
+    "strategy",
+    {"ours": {}, "theirs": {"strategy": "ridge"}},
+    {"accuracy": {}, "bytes": {"show": "bytes"}},
+    {"data": "trec", "clients": 2, **TINY_SETTINGS},
+    seeds=(0, 1),
+)
+
+
+@pytest.fixture
+def source(tmp_path):
+    for name, train in [
+        ("trec", diagnoses(LABELS, 100, 150)),
+        ("sst2", diagnoses(["accident"], 0, 99)),
+    ]:
+        (tmp_path / "data" / name).mkdir(parents=True)
+        write_examples(tmp_path / "data" / name / "train.csv", train)
+        write_examples(tmp_path / "data" / name / "test.csv", held_out())
+    return tmp_path / "data"
+
+
+def surveyed(cut, folder, source):
+    cut.write(folder, 0, source)
+    return survey_federation(folder, Settings())
+
+
+@pytest.mark.parametrize("table", TABLES + list(map(shrunk, TABLES)), ids=lambda table: table.name)
+def test_every_cell_has_valid_settings_and_a_known_data_set(table):
+    for cell in cells_of([table]).values():
+        parse(Settings, cell.settings)
+        assert {cell.cut.data, cell.cut.public_from} <= {*cuts.DATA_SETS, None}
+
+
+def test_a_cell_is_keyed_by_its_data_settings_and_seed_and_not_by_what_is_shown():
+    same = [{}, {"strategy": "fktke", "clients": 10}, {"show": "bytes"}]
+    assert len({Cell.of(choices, 0).key for choices in same}) == 1
+    others = [({}, 0), ({}, 1), ({"clients": 5}, 0), ({"pooling": False}, 0), ({"rounds": 1}, 0)]
+    assert len({Cell.of(*one).key for one in others}) == len(others)
+
+
+def test_only_code_that_decides_a_result_changes_the_version(tmp_path):
+    versions = []
+    for name in ("memory/traces.py", "cli/run.py", "memory/store.py"):
+        (tmp_path / "fktke_flwr" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "fktke_flwr" / name).write_text("pass")
+        versions.append(code_version(tmp_path))
+    assert versions[0] == versions[1] != versions[2]
+
+
+def test_a_smaller_or_foreign_public_set_leaves_the_clients_as_they_were(source, tmp_path):
+    plain, small, foreign = (
+        surveyed(Cut("trec", clients=2, test_rows=40, **change), tmp_path / str(at), source)
+        for at, change in enumerate([{}, {"public_rows": 10}, {"public_from": "sst2"}])
+    )
+    assert plain.clients == small.clients == foreign.clients
+    assert [plain.test.labels.count(label) for label in LABELS] == [10] * 4
+    assert small.public.texts == plain.public.texts[:10]
+    assert len(foreign.public) == len(plain.public)
+    assert set(foreign.public.texts) <= set(diagnoses(["accident"], 0, 99).texts)
+
+
+def test_a_data_set_by_name_loses_its_out_of_scope_rows(source, tmp_path, monkeypatch):
+    train = diagnoses(LABELS, 100, 120)
+    with_strays = Examples([*train.texts, "what time is it"], [*train.labels, "oos"])
+    write_examples(source / "trec" / "train.csv", with_strays)
+    monkeypatch.setitem(cuts.DATA_SETS, "named", Hub(str(source / "trec")))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    survey = surveyed(Cut("named", clients=2), tmp_path / "fed", None)
+    assert (list(survey.labels), len(survey.test)) == (LABELS, len(held_out()))
+
+
+def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch):
+    """Flower is left out here: test_comparison.py runs `carry_out` itself."""
+    asked = []
+
+    def finish_three(plans, out, progress):
+        asked.append(len(plans))
+        for folder in list(plans)[:3]:
+            folder.mkdir()
+            shutil.copy(run / "results.json", folder)
+        return FktkeError("one failed") if len(plans) > 3 else None
+
+    def measure():
+        Runner(Measurements(path), tmp_path, source, print).run(cells_of([SMALL]).values())
+
+    path = tmp_path / "small.jsonl"
+    monkeypatch.setattr(running, "carry_out", finish_three)
+    with pytest.raises(FktkeError, match="one failed"):
+        measure()
+    ours, theirs = render(SMALL, Measurements(path)).splitlines()[2:]
+    assert ("± 0.0" in ours, theirs) == (True, f"| theirs | {NOT_RUN} | {NOT_RUN} |")
+    measure()
+    measure()
+    assert NOT_RUN not in render(SMALL, Measurements(path))
+    monkeypatch.setattr(running, "code_version", lambda: "changed")
+    with pytest.raises(FktkeError):
+        measure()
+    assert asked == [4, 1, 4]
