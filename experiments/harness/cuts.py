@@ -12,6 +12,7 @@ from fktke_flwr.data.federation import find_table
 from fktke_flwr.data.partitions import hold_out
 from fktke_flwr.data.splitting import Split, split_into_federation
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import digest
 
 
 class Hub(NamedTuple):
@@ -49,6 +50,10 @@ class Cut:
     public_from: str | None = None
     """Another data set, whose texts stand in for the public set."""
 
+    def data_version(self, source: Path | None) -> str:
+        """Return a digest of the data sets that it is cut from."""
+        return digest([_digest(one, source) for one in (self.data, self.public_from) if one])[:8]
+
     def write(self, folder: Path, seed: int, source: Path | None) -> None:
         """Write it, from the data sets in the folder `source`, or else from the hub."""
         train = _sample(_read(self.data, "train", source), self.train_rows, seed)
@@ -68,6 +73,12 @@ class Cut:
             if self.public_from:
                 public = _sample(_read(self.public_from, "train", source), rows, seed)
             write_examples(folder / "public.csv", Examples(public.texts[:rows]))
+
+
+@cache
+def _digest(data: str, source: Path | None) -> str:
+    tables = [_read(data, part, source) for part in ("train", "test")]
+    return digest([(table.texts, table.labels) for table in tables])
 
 
 @cache

@@ -26,7 +26,7 @@ class Measurements:
             raise FktkeError(f"{path} has a newer format than this program reads")
 
     def is_current(self, cell: Cell, origin: dict[str, str]) -> bool:
-        """Tell whether the cell was measured with this code and source of data."""
+        """Tell whether the cell was measured with these versions of the code and the data."""
         return bool(self.lines.get(cell.key, {}).get("origin") == origin)
 
     def figure(self, cell: Cell, metric: str) -> float | None:

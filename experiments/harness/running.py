@@ -20,26 +20,31 @@ _CELLS_PER_START = 100  # Of Flower. Each cell holds two files open.
 
 
 class Runner:
-    """Works in a folder of its own for this version of the code and source of data."""
+    """Works in a folder of its own for this version of the code."""
 
     def __init__(
         self, kept: Measurements, out: Path, source: Path | None, progress: Callable[[str], None]
     ):
         self._kept, self._source, self._progress = kept, source, progress
-        self._origin = {"code": code_version(), "data": "folder" if source else "hub"}
-        self._folder = out.resolve() / "-".join(self._origin.values())
+        self._code = code_version()
+        self._folder = out.resolve() / self._code
         self._running: dict[Path, Cell] = {}
 
     def run(self, cells: Iterable[Cell]) -> None:
         """Measure each cell. One that fails does not stop the rest."""
-        wanted = [cell for cell in cells if not self._kept.is_current(cell, self._origin)]
+        wanted = [cell for cell in cells if not self._kept.is_current(cell, self._origin(cell))]
         self._progress(f"{len(wanted)} cells to run, in {self._folder}")
         batches = [wanted[at:][:_CELLS_PER_START] for at in range(0, len(wanted), _CELLS_PER_START)]
         if failures := [failure for batch in batches if (failure := self._run_batch(batch))]:
             raise FktkeError("\n".join(map(str, failures)))
 
+    def _origin(self, cell: Cell) -> dict[str, str]:
+        return {"code": self._code, "data": cell.cut.data_version(self._source)}
+
     def _run_batch(self, cells: Sequence[Cell]) -> FktkeError | None:
-        self._running = {self._folder / cell.key: cell for cell in cells}
+        self._running = {
+            self._folder / f"{cell.key}-{self._origin(cell)['data']}": cell for cell in cells
+        }
         plans = {folder: self._plan(cell) for folder, cell in self._running.items()}
         try:
             return carry_out(plans, self._folder, self._follow)
@@ -47,7 +52,8 @@ class Runner:
             self._keep_finished()
 
     def _plan(self, cell: Cell) -> Plan:
-        federation = self._folder / "federations" / digest(asdict(cell.cut), cell.seed)[:12]
+        name = digest(asdict(cell.cut), cell.seed, self._origin(cell))[:12]
+        federation = self._folder / "federations" / name
         if not federation.exists():
             federation.parent.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=federation.parent) as drafts:
@@ -66,7 +72,7 @@ class Runner:
     def _keep_finished(self) -> None:
         for folder in [folder for folder in self._running if (folder / RESULTS_FILE).exists()]:
             cell, results = self._running.pop(folder), read_results(folder)
-            self._kept.add(cell, self._origin, results)
+            self._kept.add(cell, self._origin(cell), results)
             shutil.rmtree(folder / "clients", ignore_errors=True)  # They are most of its size.
             what = f"{cell.cut.data} {cell.cut.partition} {dict(cell.settings)} seed {cell.seed}"
             self._progress(f"{cell.key} took {results['summary']['seconds']:.0f} s: {what}")

@@ -42,8 +42,8 @@ def _coverage() -> str:
     for name, tables in EXPERIMENTS.items():
         cells, lines = cells_of(tables), measurements(name).lines
         origins = [lines[key]["origin"] for key in cells if key in lines]
-        versions = sorted({f"`{one['code']}`, {one['data']}" for one in origins})
+        versions = sorted({f"`{one['code']}`" for one in origins})
         tables_named = ", ".join(f"`{table.name}`" for table in tables)
         done = f"{len(origins)} of {len(cells)}"
-        rows.append([f"`make experiments-{name}`", tables_named, done, "; ".join(versions)])
-    return markdown(["target", "tables", "cells measured", "code version, data"], rows)
+        rows.append([f"`make experiments-{name}`", tables_named, done, ", ".join(versions)])
+    return markdown(["target", "tables", "cells measured", "code version"], rows)

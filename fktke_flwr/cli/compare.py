@@ -46,6 +46,7 @@ def compare(
         print_table(comparison_table(results, SENDS))
         remark_if_unscored(next(iter(results.values()))[0])
         remark(f"The runs are in {out}. Bytes are one client's, up and down.")
+        remark("Work that methods share is charged to the time of the first.")
         print(f"Report: {reporting.report(out)}")
     if failure:
         raise failure

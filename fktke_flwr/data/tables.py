@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _HEADER_WITHIN_ROWS = 20
 _FENCE = "```"
+_OTHER_NAMES = "Name yours with --text-column or --set text_column=NAME, and so for labels"
 
 
 class Row(NamedTuple):
@@ -227,7 +228,7 @@ def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
 def _missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError:
     missing = " or ".join(repr(name) for name in columns if not names_all(header, [name]))
     found = ", ".join(repr(name[:40]) for name in header[:10] if name) or "nothing"
-    return ValueError(f"no column named {missing}; found {found}")
+    return ValueError(f"no column named {missing}; found {found}. {_OTHER_NAMES}")
 
 
 _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {

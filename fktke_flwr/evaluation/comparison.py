@@ -24,7 +24,7 @@ def comparison_row(name: str, runs: Sequence[Results], sends: str) -> list[str]:
     """Return the cells under `HEADINGS`: means over the seeds, and for shares their spread."""
 
     def values(key: str) -> list[float]:
-        return [value for run in runs if (value := run["summary"][key]) is not None]
+        return [value for run in runs if (value := run["summary"].get(key)) is not None]
 
     traffic = fmean(values("bytes_up")) + fmean(values("bytes_down"))
     costs = [

@@ -44,7 +44,7 @@ class ClientDetails(BaseModel):
     teachers: dict[str, int] | None
     """Each peer's number of traces, or 1 for a model that was distilled. `None` if untraceable."""
     edits: list[Edit]
-    """A sample, which favours the wrong ones."""
+    """A few of each `verdict`."""
     verdicts: dict[str, int]
     """How many of all its edits had each `verdict`."""
 
@@ -56,6 +56,7 @@ class Details(BaseModel):
     labels: list[str]
     public_size: int
     test_size: int
+    test_rows_in_training: int
     data_digest: str
     """Equal for the runs of one federation."""
     clients: dict[str, ClientDetails]
@@ -71,7 +72,13 @@ class Details(BaseModel):
         try:
             return cls.model_validate(read_json(path, _VERSION)) if path.exists() else None
         except ValidationError as error:
-            raise FktkeError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
+            raise damaged(path, error) from error
+
+
+def damaged(path: Path, error: ValidationError) -> FktkeError:
+    """Return the error that names a file's first wrong value."""
+    problem = error.errors()[0]
+    return FktkeError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}")
 
 
 def verdict(truth: str, before: str, after: str) -> str:

@@ -32,7 +32,7 @@ def audit(
     sites = list((_real_site if is_site else _simulated_sites)(folder, settings, report))
     if client is not None and client not in (names := [site.spec.name for site in sites]):
         raise FktkeError(f"{folder} has no client {client!r}; it has {name_some(names, most=50)}")
-    if not find_method(strategy := sites[0].settings.strategy).keeps_memory:
+    if not find_method(strategy := sites[0].settings.strategy).is_fktke:
         raise FktkeError(f"an audit is of fktke's or fktke-paper's broadcast, not of {strategy}")
     leaks = {}
     for site in [site for site in sites if client in (None, site.spec.name)]:

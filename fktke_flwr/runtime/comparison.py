@@ -12,7 +12,7 @@ from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.phrases import name_some
 from fktke_flwr.runtime import run_folder
 from fktke_flwr.runtime.launcher import simulate
-from fktke_flwr.runtime.plan import Plan, draw_up_plan, read_plan
+from fktke_flwr.runtime.plan import PLAN_FILE, Plan, draw_up_plan, read_plan
 from fktke_flwr.settings import Settings, parse
 
 
@@ -32,6 +32,8 @@ def compare(
 ) -> Comparison:
     """Run each named set of settings with each seed, but none that `out` holds finished."""
     out = out.resolve()
+    if (out / PLAN_FILE).exists():
+        raise FktkeError(f"{out} holds a single run; name another folder for the comparison")
     folders = {name: _folders(out / quote(name, safe=":="), seeds) for name in entries}
     plans = _plans(federation.resolve(), entries, folders, progress)
     failure = carry_out(plans, out, progress)

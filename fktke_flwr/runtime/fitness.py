@@ -29,11 +29,11 @@ def check_federation(
             "with no labels.txt the label set is read from the clients' tables, and epsilon does"
             " not hide it"
         )
-    if method.keeps_memory and survey.public:
+    if method.is_fktke and survey.public:
         with survey.noting_errors():
             require_a_text_per_round(settings.rounds, len(survey.public))
     if not images:
-        check_models(survey, settings.encoder if method.keeps_memory else None)
+        check_models(survey, settings.encoder if method.is_fktke else None)
     return survey, settings
 
 
@@ -69,7 +69,7 @@ def _misfits(survey: Survey, strategy: str, images: bool) -> Iterator[str]:
     if method.needs_one_model and len(models) > 1:
         yield f"{strategy} needs the same backbone at every client, and has {name_some(models)}"
     changed = [spec.name for spec in specs if spec.brought or spec.finetune_epochs]
-    if changed and not method.keeps_memory:
+    if changed and not method.is_fktke:
         yield (
             f"client {', '.join(changed)}: only fktke and fktke-paper take `model` or"
             f" `finetune_epochs`; {strategy} trains a network of its own"
@@ -79,10 +79,10 @@ def _misfits(survey: Survey, strategy: str, images: bool) -> Iterator[str]:
 def _misplaced_trust(survey: Survey, settings: Settings) -> Iterator[str]:
     """Find the safeguards that are asked for, and that the run would not give."""
     method, faulty = find_method(settings.strategy), faulty_names(settings)
-    is_unguarded = not method.keeps_memory and method.exchanges != 0
+    is_unguarded = not method.is_fktke and method.exchanges != 0
     if is_unguarded and settings.epsilon is not None:
         yield f"{settings.strategy} sends {method.sends}, which epsilon cannot protect"
-    if faulty and not method.keeps_memory:
+    if faulty and not method.is_fktke:
         yield "only fktke and fktke-paper take faulty_peers"
     if faulty and settings.epsilon is not None:
         yield "a faulty peer speaks from a client's examples with no noise, which voids epsilon"

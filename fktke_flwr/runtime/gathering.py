@@ -1,13 +1,13 @@
 """Collect a simulation's details from its clients' folders, and leave out any private text."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from pathlib import Path
 
-from fktke_flwr.data.examples import read_examples, scan_examples
-from fktke_flwr.evaluation.details import ClientDetails, Details
+from fktke_flwr.data.examples import Examples, scan_examples
+from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.results import read_client_details
 from fktke_flwr.files import digest
-from fktke_flwr.runtime.plan import Plan
+from fktke_flwr.runtime.plan import Plan, digest_of_clients
 from fktke_flwr.runtime.run_folder import client_folder
 
 _SHORTEST_QUOTATION = 12  # Shorter texts, such as "no", lie inside many others by chance.
@@ -15,46 +15,59 @@ _SHORTEST_QUOTATION = 12  # Shorter texts, such as "no", lie inside many others 
 
 def gather_details(run_folder: Path, plan: Plan) -> Details:
     """Return every scored client's details, with the test texts of its edits."""
-    clients = {
-        name: read_client_details(client_folder(run_folder, name))
-        for name in plan.clients
-        if name not in plan.faulty
-    }
-    test: list[str] = []
-    if plan.test_table and any(one.by_class for one in clients.values()):
-        columns = plan.settings.text_column, plan.settings.label_column
-        test = scan_examples(plan.test_table, *columns, part="test")[0].texts
-    if any(one.edits for one in clients.values()):
-        private = {
-            _folded(text)
-            for spec in plan.clients.values()
-            for text in read_examples(spec.data, spec.text_column, spec.label_column).texts
-        }
-        for one in clients.values():
-            show_texts(one, test, private)
+    honest = [name for name in plan.clients if name not in plan.faulty]
+    clients = {name: read_client_details(client_folder(run_folder, name)) for name in honest}
+    test, training = _tables_as_planned(plan, honest)
+    private = _PrivateTexts(text for table in training for text in table.texts)
+    for one in clients.values():
+        one.edits = [
+            edit.model_copy(update={"text": test[edit.row]})
+            for edit in one.edits
+            if test and not any(map(private.overlap, (test[edit.row], edit.source_text)))
+        ]
     return Details(
         labels=list(plan.labels),
         public_size=plan.public_size,
         test_size=len(test),
+        test_rows_in_training=sum(map(private.hold, test)),
         data_digest=digest(plan.fingerprint, plan.private_digest, plan.test_digest),
         clients=clients,
     )
 
 
-def show_texts(details: ClientDetails, test: list[str], private: Collection[str]) -> None:
-    """Give each edit its test text. Drop it if either text repeats one of the `private` ones."""
-    edits = [edit for edit in details.edits if edit.row < len(test)]
-    details.edits = [
-        edit.model_copy(update={"text": test[edit.row]})
-        for edit in edits
-        if not any(_repeats(text, private) for text in (test[edit.row], edit.source_text))
-    ]
+def _tables_as_planned(plan: Plan, clients: list[str]) -> tuple[list[str], list[Examples]]:
+    """Return the test texts and the clients' tables, or nothing if any changed during the run."""
+    if plan.test_table is None:
+        return [], []
+    columns = plan.settings.text_column, plan.settings.label_column
+    test, _ = scan_examples(plan.test_table, *columns, part="test")
+    specs = [plan.clients[name] for name in clients]
+    training = [scan_examples(one.data, one.text_column, one.label_column)[0] for one in specs]
+    found = digest(test.texts, test.labels), digest_of_clients(training)
+    return (test.texts, training) if found == (plan.test_digest, plan.private_digest) else ([], [])
 
 
-def _repeats(text: str, private: Collection[str]) -> bool:
-    text = _folded(text)
-    return text in private or any(one in text for one in private if len(one) >= _SHORTEST_QUOTATION)
+class _PrivateTexts:
+    """It compares texts by their letters and digits alone."""
+
+    def __init__(self, texts: Iterable[str]):
+        self._texts = set(map(_folded, texts))
+
+    def hold(self, text: str) -> bool:
+        return _folded(text) in self._texts
+
+    def overlap(self, text: str) -> bool:
+        """Tell whether the text is one of them, quotes one, or is a part of one."""
+        folded = _folded(text)
+        return folded in self._texts or (
+            len(folded) >= _SHORTEST_QUOTATION
+            and any(
+                one in folded or folded in one
+                for one in self._texts
+                if len(one) >= _SHORTEST_QUOTATION
+            )
+        )
 
 
 def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return "".join(filter(str.isalnum, text.casefold())) or text

@@ -36,12 +36,12 @@ class Method:
     """Gives the strategy's keyword arguments."""
     needs_text: bool = False
     needs_one_model: bool = True
-    keeps_memory: bool = False
-    """Whether it is FKT-KE, which alone has an encoder, takes brought models and is deployed."""
+    is_fktke: bool = False
+    """FKT-KE alone has a memory and an encoder, takes brought models and is deployed."""
 
     def unused(self, keys: Iterable[str]) -> list[str]:
         """Return those of the settings that are other methods', and change nothing in this one."""
-        common = () if self.keeps_memory else _COMMON_TO_RIVALS
+        common = () if self.is_fktke else _COMMON_TO_RIVALS
         return [
             key
             for key in keys
@@ -67,7 +67,7 @@ _FKTKE = Method(
     options=server_options.relay,
     needs_text=True,
     needs_one_model=False,
-    keeps_memory=True,
+    is_fktke=True,
 )
 _LOCAL = Method(
     "references:LocalClient",
@@ -249,7 +249,7 @@ def find_method(name: str) -> Method:
 
 def require_deployable(name: str) -> None:
     """Refuse a method that real sites cannot run."""
-    if not find_method(name).keeps_memory:
+    if not find_method(name).is_fktke:
         raise FktkeError(f"{name} runs only in simulation; sites run fktke and fktke-paper")
 
 

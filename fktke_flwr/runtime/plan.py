@@ -1,5 +1,6 @@
 """run.json: what a run is to do, worked out and checked before any model loads."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -109,10 +110,15 @@ def draw_up_plan(
         clients=clients | faulty_specs(list(clients.values()), settings),
         public_size=len(survey.public),
         fingerprint=exchange_fingerprint(survey.public.texts, labels),
-        private_digest=digest([(one.texts, one.labels) for one in survey.clients.values()]),
+        private_digest=digest_of_clients(survey.clients.values()),
         test_digest=digest(survey.test.texts, survey.test.labels),
     )
     return plan, survey.warnings
+
+
+def digest_of_clients(tables: Iterable[Examples]) -> str:
+    """Return a plan's `private_digest`."""
+    return digest([(one.texts, one.labels) for one in tables])
 
 
 def read_plan(run_folder: Path, kind: type[_Kind]) -> _Kind:
@@ -127,7 +133,7 @@ def _continued_labels(
     labels: dict[str, str], settings: Settings, earlier_run: Path
 ) -> dict[str, str]:
     """Keep the earlier labels, in their order, since memories still speak of them."""
-    if not find_method(settings.strategy).keeps_memory:
+    if not find_method(settings.strategy).is_fktke:
         raise FktkeError(f"{settings.strategy} keeps no memory, so it cannot continue from a run")
     earlier = read_plan(earlier_run, Plan)
     if not (earlier_run / RESULTS_FILE).exists():

@@ -125,6 +125,11 @@ def test_help_explains_the_arguments_and_keeps_its_brackets(fktke):
     assert "\\" not in out
 
 
+def test_compare_refuses_the_folder_of_a_single_run(fktke, run, shared_federation):
+    code, _, _ = fktke("compare", shared_federation, "--out", run, "--strategies", "local")
+    assert "holds a single run" in code
+
+
 def test_report_prints_the_path_or_names_what_is_missing(fktke, run, tmp_path):
     assert "holds no finished run" in fktke("report", tmp_path)[0]
     assert "is no folder" in fktke("report", run / "results.json")[0]

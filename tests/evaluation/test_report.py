@@ -140,21 +140,37 @@ def test_150_classes_and_50_clients_fit_the_page(browser, copy, width, media):
     assert set(texts(".heat td:not([class*='s-'])")) == {""}
 
 
-def test_a_comparison_averages_the_seeds_that_have_the_same_settings(copy):
-    for name, seed, accuracy in [("a", 0, 0.5), ("a/seed-1", 1, 0.7), ("a/seed-2", 2, 0.1)]:
-        settings = {"seed": seed, "rounds": 9 if seed == 2 else 1}
+def test_a_comparison_averages_the_seeds_that_match_its_newest(copy, tmp_path):
+    def finish(name, accuracy, data=None, **settings):
         folder = copy(f"all/{name}")
-        change_results(folder, lambda results, s=settings: results["settings"].update(s))
-        change_results(
-            folder, lambda results, a=accuracy: results["summary"].update(accuracy_after=a)
-        )
-    page = fktke_flwr.report(folder.parents[1]).read_text()
-    assert "60.0% ±14.1" in page
-    assert "different data" not in page
+        change_results(folder, lambda results: results["settings"].update(settings))
+        change_results(folder, lambda results: results["summary"].update(accuracy_after=accuracy))
+        if data:
+            Details.read(folder).model_copy(update={"data_digest": data}).write(folder)
+        os.utime(folder / "results.json", (accuracy, 100 * accuracy))
 
-    other = Details.read(copy("all/b")).model_copy(update={"data_digest": "other"})
-    other.write(folder.parents[1] / "b")
-    assert "different data" in fktke_flwr.report(folder.parents[1]).read_text()
+    finish("a", 0.1, rounds=9)
+    finish("a/seed-1", 0.2, data="earlier", seed=1)
+    finish("a/seed-2", 0.5, seed=2, actors=7)
+    finish("a/seed-3", 0.7, seed=3)
+    page = fktke_flwr.report(tmp_path / "all").read_text()
+    assert "60.0% ±14.1" in page
+    assert "2 seeds" in page
+    assert 'class="notice"' not in page
+
+    finish("b", 0.5, data="other")
+    change_results(tmp_path / "all/b", lambda results: results.update(strategy="not installed"))
+    (tmp_path / "all" / "unfinished").mkdir()
+    page = fktke_flwr.report(tmp_path / "all").read_text()
+    assert "different data" in page
+    assert "left out: unfinished" in page
+
+
+def test_a_wrong_value_is_named(copy):
+    folder = copy("wrong")
+    change_results(folder, lambda results: results["clients"]["east"].update(bytes_up="many"))
+    with pytest.raises(FktkeError, match=r"results.json is damaged: clients\.east\.bytes_up"):
+        fktke_flwr.report(folder)
 
 
 def test_a_run_with_no_scores_or_details_still_has_a_page(copy):

@@ -119,3 +119,10 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
     with pytest.raises(FktkeError):
         measure()
     assert asked == [4, 1, 4]
+
+
+def test_other_data_has_another_version(source, tmp_path):
+    same, other = (shutil.copytree(source, tmp_path / name) for name in ("same", "other"))
+    write_examples(other / "trec" / "test.csv", diagnoses(LABELS, 0, 5))
+    versions = [Cut("trec").data_version(folder) for folder in (source, same, other)]
+    assert versions[0] == versions[1] != versions[2]

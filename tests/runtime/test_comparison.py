@@ -13,7 +13,7 @@ from fktke_flwr.runtime.methods import METHODS
 from tests import support
 from tests.support import HOLDINGS, IMAGE_SETTINGS, TINY_OPTIONS, csv_rows, fktke, held_out
 
-RIVALS = [name for name, method in METHODS.items() if not method.keeps_memory]
+RIVALS = [name for name, method in METHODS.items() if not method.is_fktke]
 # The same work under another name, after all the others have run and filled the cache.
 REPEATED = {name: f"{name}:actors=0" for name in ("moon", "qkt", "fedboost-weighted", "local")}
 ON_IMAGES = ["qkt", "moon", "pfnm", "clue-style", "perada", "selective-fd", "ridge", "pooled"]

@@ -1,5 +1,6 @@
 """Put the page together. Jinja escapes every value, and the page has no script."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import jinja2
 from rich.filesize import decimal
 
-from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation import comparison
 from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
@@ -20,34 +20,32 @@ from fktke_flwr.phrases import counted
 
 def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     """Write the page into `folder`. `sends` says, by strategy, what leaves a client."""
-    is_comparison = not (folder / RESULTS_FILE).exists()
-    try:
-        entries = find_entries(folder)
-        points = _points(entries)
-        page = _template().render(
-            title=folder.resolve().name,
-            entries=entries,
-            is_comparison=is_comparison,
-            is_mixed=len({one.details.data_digest for one in entries if one.details}) > 1,
-            first=next((one for one in entries if one.results["strategy"] == "fktke"), entries[0]),
-            chart=points and accuracy_against_bytes(points),
-            sends=sends,
-        )
-    except (AttributeError, KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
-        raise FktkeError(f"a {RESULTS_FILE} in {folder} is damaged: {error}") from error
+    entries, skipped = find_entries(folder)
+    first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
+    points = _points(entries, first)
+    page = _template().render(
+        title=folder.resolve().name,
+        is_comparison=not (folder / RESULTS_FILE).exists(),
+        entries=entries,
+        first=first,
+        skipped=skipped,
+        is_mixed=len({one.details.data_digest for one in entries if one.details}) > 1,
+        chart=points and accuracy_against_bytes(points),
+        sends=defaultdict(lambda: "unknown", sends),
+    )
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
     return folder / REPORT_FILE
 
 
-def _points(entries: Sequence[Entry]) -> list[Point]:
+def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
     points = [
         Point(one.name, one.traffic, accuracy, one.results["strategy"] == "fktke")
         for one in entries
         if (accuracy := one.mean("accuracy_after")) is not None
     ]
     has_local = any(one.results["strategy"] == "local" for one in entries)
-    if points and not has_local:
-        points.append(Point("each client alone", 0, entries[0].mean("accuracy_before") or 0))
+    if not has_local and (alone := first.mean("accuracy_before")) is not None:
+        points.append(Point("each client alone", 0, alone))
     return points
 
 

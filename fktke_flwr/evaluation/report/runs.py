@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from pydantic import BaseModel, Field, ValidationError
+
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.details import Details
+from fktke_flwr.evaluation.details import Details, damaged
 from fktke_flwr.evaluation.metrics import mean
 from fktke_flwr.evaluation.results import RESULTS_FILE, Results, read_results
+
+_NOT_DECIDING = {"seed", "actors", "ray_address"}
 
 
 @dataclass(frozen=True)
@@ -31,30 +35,72 @@ class Entry:
 
     def mean(self, metric: str) -> float | None:
         """Return a metric's mean over clients and seeds."""
-        return mean(results["summary"].get(metric) for results in self.seeds)
+        return mean(results["summary"][metric] for results in self.seeds)
 
 
-def find_entries(folder: Path) -> list[Entry]:
-    """Return the folder's own run, or else those in it, the most accurate first."""
+def find_entries(folder: Path) -> tuple[list[Entry], list[str]]:
+    """Return the folder's own run, or else those in it and the names of its other folders."""
+    advice = "name what `run` or `compare` got as --out"
     if not folder.is_dir():
-        raise FktkeError(f"{folder} is no folder; name what `run` or `compare` got as --out")
+        raise FktkeError(f"{folder} is no folder; {advice}")
     if (folder / RESULTS_FILE).exists():
-        results = read_results(folder)
-        return [Entry(results["strategy"], [results], Details.read(folder))]
-    entries = [_entry(path.parent) for path in sorted(folder.glob(f"*/{RESULTS_FILE}"))]
-    if not entries:
+        results = _read(folder)
+        return [Entry(results["strategy"], [results], Details.read(folder))], []
+    found = {path: _entry(path) for path in sorted(folder.glob("[!.]*")) if path.is_dir()}
+    if not (entries := [entry for entry in found.values() if entry]):
         raise FktkeError(
-            f"{folder} holds no finished run; name what `run` or `compare` got as --out, and if"
-            " that was interrupted, repeat it first"
+            f"{folder} holds no finished run; {advice}, and if that was interrupted, repeat it"
         )
-    return sorted(entries, key=lambda entry: -(entry.mean("accuracy_after") or 0))
+    entries.sort(key=lambda entry: -(entry.mean("accuracy_after") or 0))
+    return entries, [unquote(path.name) for path, entry in found.items() if not entry]
 
 
-def _entry(folder: Path) -> Entry:
-    first = read_results(folder)
-    others = [read_results(path.parent) for path in sorted(folder.glob(f"seed-*/{RESULTS_FILE}"))]
-    # A seed that was left out when the settings changed belongs to another experiment.
-    alike = [
-        one for one in others if one["settings"] | {"seed": 0} == first["settings"] | {"seed": 0}
-    ]
-    return Entry(unquote(folder.name), [first, *alike], Details.read(folder))
+def _entry(folder: Path) -> Entry | None:
+    """Take the seeds that have the data and settings of the newest. Others are left from before."""
+    files = [*folder.glob(RESULTS_FILE), *sorted(folder.glob(f"seed-*/{RESULTS_FILE}"))]
+    if not files:
+        return None
+    runs = {file: (_read(file.parent), Details.read(file.parent)) for file in files}
+    newest = _work(*runs[max(files, key=lambda file: file.stat().st_mtime)])
+    alike = [run for run in runs.values() if _work(*run) == newest]
+    return Entry(unquote(folder.name), [results for results, _ in alike], alike[0][1])
+
+
+def _work(results: Results, details: Details | None) -> object:
+    settings = {key: one for key, one in results["settings"].items() if key not in _NOT_DECIDING}
+    return settings, details and details.data_digest
+
+
+class _Figures(BaseModel, strict=True):
+    accuracy_before: float | None
+    accuracy_after: float | None
+    own_accuracy_before: float | None
+    own_accuracy_after: float | None
+    average_accuracy_after: float | None = None
+    query_gain: float | None
+    forgetting: float | None
+    epsilon_spent: float | None = None
+    bytes_up: float
+    bytes_down: float
+    rounds: float
+    seconds: float
+
+
+class _Shown(BaseModel):
+    """What the page reads of results.json."""
+
+    strategy: str
+    settings: dict[str, object]
+    summary: _Figures
+    clients: dict[str, _Figures] = Field(min_length=1)
+    left_out: dict[str, list[str]]
+    peers: dict[str, dict[str, object]]
+
+
+def _read(run_folder: Path) -> Results:
+    results = read_results(run_folder)
+    try:
+        _Shown.model_validate(results)
+    except ValidationError as error:
+        raise damaged(run_folder / RESULTS_FILE, error) from error
+    return results

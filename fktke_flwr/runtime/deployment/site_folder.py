@@ -45,7 +45,7 @@ class SiteConfig(ClientSettings):
     store: str = Field(default="store", min_length=1)
     device: Device = "auto"
     precision: Precision = "auto"
-    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.keeps_memory)
+    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.is_fktke)
     share_scores: bool = False
     accept_public_sets: bool = False
 
