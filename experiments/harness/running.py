@@ -63,10 +63,10 @@ class Runner:
         return draw_up_plan(federation, settings, None)[0]
 
     def _follow(self, line: str) -> None:
-        """Show Flower's lines and the warnings, but not each client's steps."""
+        """Show Flower's lines. A cell's own are in its progress.log."""
         self._keep_finished()
         key, _, message = line.partition(": ")
-        if "warning:" in message or not (message and (self._folder / key).is_dir()):
+        if not (message and (self._folder / key).is_dir()):
             self._progress(line)
 
     def _keep_finished(self) -> None:
