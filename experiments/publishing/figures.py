@@ -27,4 +27,4 @@ def _banking77(strategies: Iterable[str]) -> str:
         traffic, accuracy = kept.figure(cell, "bytes"), kept.figure(cell, "accuracy_after")
         if traffic is not None and accuracy is not None:
             points.append(Point(name, traffic, accuracy, is_ours=name == "fktke"))
-    return accuracy_against_bytes(points, "Banking77: ten clients with 30% of the classes each")
+    return accuracy_against_bytes(points, "Banking77 among ten clients, with one seed")

@@ -43,7 +43,8 @@ def accuracy_against_bytes(points: Sequence[Point], title: str = "") -> str:
             axes.hlines(accuracy, traffic, axes.get_xlim()[1], _FAINT, "dotted", lw=0.7, zorder=0)
             ends = (1, accuracy), (0.1, height), axes.get_yaxis_transform(), names.transAxes
             figure.add_artist(ConnectionPatch(*ends, color=_FAINT, linewidth=0.7))
-            label, weight = f"{accuracy:.1%}  {_cut(name)}", "bold" if is_ours else "normal"
+            size = f", {decimal(round(traffic))}" if traffic else ""
+            label, weight = f"{accuracy:.1%} {_cut(name)}{size}", "bold" if is_ours else "normal"
             names.text(0.12, height, label, va="center", size=9, color=colour, weight=weight)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata=_NO_METADATA)
