@@ -11,11 +11,13 @@ from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runtime.collector import collect_less_often
 from tests import support
 from tests.support import TINY, TINY_OPTIONS, copy_client, fktke, write_small_federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+collect_less_often()
 # Workers that each spread over all cores would only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)

@@ -24,6 +24,9 @@ PROGRAMS = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
+# A second actor takes seconds to start, and most tests do not depend on it.
+QUICK_SETTINGS = TINY_SETTINGS | {"actors": 1}
+QUICK_OPTIONS = [*TINY_OPTIONS, "--set=actors=1"]
 IMAGE_SETTINGS = {
     "backbone": "cnn",
     "image_size": 12,

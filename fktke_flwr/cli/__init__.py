@@ -27,6 +27,7 @@ from fktke_flwr.cli import (
     vouch,
 )
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.runtime.collector import collect_less_often
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -74,6 +75,7 @@ def _options(
 
 def main() -> None:
     """Run the command line. A failure that the user can mend gets a message and no traceback."""
+    collect_less_often()
     try:
         app(prog_name="fktke")
     except (FktkeError, OSError) as error:

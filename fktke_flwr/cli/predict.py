@@ -83,6 +83,10 @@ def predict(
     else:
         for warning in vet_texts(texts, text_column):
             remark(f"warning: {warning}")
+    if ray and ray != _OWN_RAY:
+        from fktke_flwr.runtime.ray_cluster import require_listening
+
+        require_listening(ray)  # Before the models load.
 
     from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Question
     from fktke_flwr.predictor import load

@@ -6,8 +6,11 @@ from flwr.app import Context
 from flwr.client import Client
 from flwr.clientapp import ClientApp
 
+from fktke_flwr.runtime.collector import collect_less_often
+
 
 def _seat(context: Context) -> Client:
+    collect_less_often()
     # Only a SuperNode's operator can set its node config.
     if folder := context.node_config.get("site"):
         from fktke_flwr.runtime.deployment.site_folder import SiteFolder

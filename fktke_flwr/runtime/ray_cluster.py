@@ -22,7 +22,7 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
     Meanwhile `sys.stdout` leads to stderr, since Ray prints its notices there at any moment.
     """
     if cluster:
-        _require_listening(cluster)
+        require_listening(cluster)
     with private_home(cluster) as (_, environment), redirect_stdout(sys.stderr):
         # Without this choice Ray prints a warning that its default will change.
         os.environ.update(environment, RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
@@ -53,7 +53,7 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
 
 def nodes_of(cluster: str) -> list[Machine]:
     """Ask a cluster for its nodes, in a process of its own so that this one stays as it is."""
-    _require_listening(cluster)
+    require_listening(cluster)
     command = [sys.executable, "-P", "-m", __name__, cluster]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -62,8 +62,8 @@ def nodes_of(cluster: str) -> list[Machine]:
     return [Machine(**node) for node in json.loads(done.stdout.splitlines()[-1])]
 
 
-def _require_listening(cluster: str) -> None:
-    """Ray itself would go on trying for minutes."""
+def require_listening(cluster: str) -> None:
+    """Refuse an address with no cluster. Ray itself would go on trying for minutes."""
     if not (match := re.fullmatch(r"([\w.-]+):([0-9]{1,5})", cluster)) or int(match[2]) >= 2**16:
         raise FktkeError(f"give the Ray cluster's head as HOST:PORT, not as {cluster!r}")
     if not is_listening(int(match[2]), match[1]):

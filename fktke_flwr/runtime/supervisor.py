@@ -42,8 +42,11 @@ def _supervise(grace: float, command: Sequence[str]) -> None:
     child = psutil.Popen(command, stdin=subprocess.DEVNULL)
     # Noted as they appear, because an orphan can no longer be traced to us.
     family: set[psutil.Process] = {child}
+    traced: list[int] = []
     while child.poll() is None and not select.select([sys.stdin], [], [], _LOOK_EVERY_SECONDS)[0]:
-        family.update(psutil.Process().children(recursive=True))
+        if (alive := psutil.pids()) != traced:  # Tracing reads a file of every process.
+            family.update(psutil.Process().children(recursive=True))
+            traced = alive
 
     if grace:
         with suppress(psutil.Error):

@@ -31,7 +31,8 @@ def texts(shared_federation, tmp_path_factory):
 @pytest.fixture(scope="module")
 def images(image_federation, tmp_path_factory):
     """A comparison in which one strategy's clients fail, and another's server."""
-    out, common = tmp_path_factory.mktemp("images"), IMAGE_SETTINGS | {"rounds": 2, "epochs": 3}
+    out = tmp_path_factory.mktemp("images")
+    common = IMAGE_SETTINGS | {"rounds": 2, "epochs": 3, "actors": 1}
     entries = {name: common | {"strategy": name} for name in ["local", "fedavg", *ON_IMAGES]}
     entries["fedavg"]["learning_rate"] = 1e30
     entries["broken server"] = common | {"strategy": "pfnm", "pfnm_variance": 1e-310}

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import subprocess
+from functools import partial
 
 import numpy as np
 import psutil
@@ -13,7 +14,7 @@ import fktke_flwr
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.evaluation.results import read_results
 from tests import support
-from tests.support import FKTKE, HOLDINGS, LABELS, TINY_OPTIONS, fktke, held_out
+from tests.support import FKTKE, HOLDINGS, LABELS, QUICK_OPTIONS, fktke, held_out
 
 
 def test_every_client_learns_the_classes_that_it_lacked(run):
@@ -71,7 +72,7 @@ def test_a_failing_client_is_named_with_its_cause(federation, tmp_path):
     support.save_untrained("bert", tmp_path / "broken")
     (tmp_path / "broken" / "model.safetensors").write_bytes(b"not a model")
     (federation / "clients" / "north.toml").write_text(f'backbone = "{tmp_path / "broken"}"')
-    failed = fktke("run", federation, "--out", tmp_path / "run", *TINY_OPTIONS, check=False)
+    failed = fktke("run", federation, "--out", tmp_path / "run", *QUICK_OPTIONS, check=False)
     assert failed.returncode == 1
     assert f"error: client north: cannot load the model {tmp_path / 'broken'}" in failed.stderr
     assert not (tmp_path / "run" / "results.json").exists()
@@ -80,8 +81,10 @@ def test_a_failing_client_is_named_with_its_cause(federation, tmp_path):
 def test_ctrl_c_leaves_no_process_and_the_run_resumes_to_the_same_result(
     shared_federation, run, tmp_path
 ):
-    arguments = ["run", str(shared_federation), "--out", str(tmp_path), *TINY_OPTIONS]
-    launcher = psutil.Popen([FKTKE, *arguments], stderr=subprocess.PIPE, text=True)
+    arguments = ["run", str(shared_federation), "--out", str(tmp_path), *QUICK_OPTIONS]
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    launcher = psutil.Popen([FKTKE, *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=heed)
     first = next(line for line in launcher.stderr if "labelled" in line).split()[1]
     family = launcher.children(recursive=True)
     assert len(family) > 8
@@ -113,7 +116,7 @@ def test_a_later_run_continues_with_a_new_peer_texts_and_class(run, federation, 
     write_examples(federation / "public.csv", Examples(public))
 
     later = tmp_path / "later"
-    fktke_flwr.run(federation, later, settings=support.TINY_SETTINGS, continue_from=earlier)
+    fktke_flwr.run(federation, later, settings=support.QUICK_SETTINGS, continue_from=earlier)
 
     east = fktke_flwr.load(later / "clients" / "east")
     assert east.labels == [*LABELS, "accident"]

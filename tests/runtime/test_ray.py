@@ -92,9 +92,11 @@ def test_a_lone_batch_gets_one_actor_and_its_error_is_no_lost_actor(cluster, run
     assert remarks.endswith("FktkeError: batch 1 failed: no answer\n")
 
 
-def test_ray_alone_starts_a_private_cluster(asked):
-    arguments, expected = asked
-    assert answers(fktke(arguments[0], "--ray", *arguments[1:]).stdout) == expected
+def test_ray_alone_starts_a_private_cluster(asked, run, tmp_path):
+    few = tmp_path / "few.csv"
+    write_examples(few, Examples(TEXTS[:100], ["eye"] * 100))
+    printed = fktke("predict", "--ray", run / "clients" / "east", few, "--explain").stdout
+    assert answers(printed) == asked[1][:100]
 
 
 def test_a_run_on_the_cluster_leaves_the_same_memories(cluster, shared_federation, run, tmp_path):

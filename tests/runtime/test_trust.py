@@ -15,15 +15,15 @@ from fktke_flwr.runtime.seat import client_for
 from fktke_flwr.runtime.simulated_site import simulated_site
 from fktke_flwr.settings import Settings
 from strategies.broadcast import Broadcast
-from tests.support import HOLDINGS, TINY_SETTINGS, make_site
+from tests.support import HOLDINGS, QUICK_SETTINGS, TINY_SETTINGS, make_site
 
 
 @pytest.fixture(scope="module")
 def runs(shared_federation, tmp_path_factory):
     out = tmp_path_factory.mktemp("trust")
     entries = {
-        "faulty": TINY_SETTINGS | {"faulty_peers": 2, "fault": "max-confidence"},
-        "private": TINY_SETTINGS | {"epsilon": 8, "rounds": 2},
+        "faulty": QUICK_SETTINGS | {"faulty_peers": 2, "fault": "max-confidence"},
+        "private": QUICK_SETTINGS | {"epsilon": 8, "rounds": 2},
     }
     results, failure = compare(shared_federation, out, entries, [0], lambda line: None)
     assert failure is None

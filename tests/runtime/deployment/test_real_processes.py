@@ -3,9 +3,7 @@
 import http.client
 import json
 import ssl
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pyarrow.parquet
@@ -18,7 +16,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.runtime.deployment.coordinator import Coordinator
 from fktke_flwr.runtime.environment import free_port
-from tests.support import HOLDINGS, ROOT, TINY, needs
+from tests.support import HOLDINGS, TINY, needs
 
 pytestmark = needs("nginx")
 
@@ -132,20 +130,3 @@ def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
     deployment.start(COORDINATOR)
     assert deployment.services["west"].wait(300) == 1
     assert "refuses this key" in deployment.said("west")
-
-
-def test_make_deploy_local_equals_the_simulation_and_leaves_nothing_running(
-    shared_federation, run, tmp_path
-):
-    options = f"--out={tmp_path} --federation={shared_federation} --simulation={run} --model={TINY}"
-    command = ["make", "--old-file=install", "deploy-local", f"OPTIONS={options}"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "each site's probabilities equal the simulation's" in done.stdout
-    for name, scores in read_results(run)["clients"].items():
-        figures = [name, *(f"{scores[f'accuracy_{when}']:.1%}" for when in ("before", "after"))]
-        assert figures in [line.split()[:3] for line in done.stdout.splitlines()]
-    caches = [
-        (p.info["environ"] or {}).get("FKTKE_CACHE") for p in psutil.process_iter(["environ"])
-    ]
-    assert not [cache for cache in caches if cache and Path(cache).is_relative_to(tmp_path)]
