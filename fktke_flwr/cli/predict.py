@@ -83,10 +83,11 @@ def predict(
     else:
         for warning in vet_texts(texts, text_column):
             remark(f"warning: {warning}")
-    if ray and ray != _OWN_RAY:
+    cluster = None if ray == _OWN_RAY else ray
+    if cluster:
         from fktke_flwr.runtime.ray_cluster import require_listening
 
-        require_listening(ray)  # Before the models load.
+        require_listening(cluster)  # Before the models load.
 
     from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Question
     from fktke_flwr.predictor import load
@@ -108,7 +109,7 @@ def predict(
     from fktke_flwr.runtime.ray_cluster import connected
 
     stdout = sys.stdout  # While connected, that name is left to Ray.
-    with connected(None if ray == _OWN_RAY else ray) as nodes:
+    with connected(cluster) as nodes:
         from fktke_flwr.runtime.spreading import spread
 
         print_rows(columns, spread(client, question, batches, nodes, remark), form, stdout)
