@@ -26,7 +26,7 @@ TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
 # A second actor takes seconds to start, and most tests do not depend on it.
 QUICK_SETTINGS = TINY_SETTINGS | {"actors": 1}
-QUICK_OPTIONS = [*TINY_OPTIONS, "--set=actors=1"]
+QUICK_OPTIONS = [f"--set={key}={value}" for key, value in QUICK_SETTINGS.items()]
 IMAGE_SETTINGS = {
     "backbone": "cnn",
     "image_size": 12,
