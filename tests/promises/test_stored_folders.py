@@ -1,0 +1,237 @@
+"""What users stored with a release opens, whole, in every later one.
+
+write_fixtures.py made the folders. If a test here fails, mend the program, not the folders.
+"""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+from fktke_flwr.runtime.deployment.site_seat import SiteSeat
+from tests.promises.write_fixtures import (
+    CORRECTED_LABEL,
+    CORRECTED_TEXT,
+    MICRO,
+    MICRO_OPTIONS,
+    answers_of,
+)
+
+STORED = Path(__file__).with_name("stored")
+FIRST_FORMAT = "96ed830"
+RELEASES = sorted(path.parent.name for path in STORED.glob("*/answers.json"))
+PRIVATE = MICRO | {"epsilon": 4, "prompt_tokens": 0}
+
+every_release = pytest.mark.parametrize("release", RELEASES)
+since_f1d1689 = pytest.mark.parametrize("release", sorted({*RELEASES} - {FIRST_FORMAT}))
+pytestmark = pytest.mark.usefixtures("stored")
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def contents(folder):
+    files = [path for path in Path(folder).rglob("[!.]*") if path.is_file()]
+    return {path: path.read_bytes() for path in files}
+
+
+def assert_holds(now, then, where=""):
+    """A later release may add fields, and another processor moves the last digits."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value, f"{where}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), where
+        for at, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{where}/{at}")
+    else:
+        assert now == (pytest.approx(then, abs=1e-3) if isinstance(then, float) else then), where
+
+
+def assert_keeps_the_operators_changes(north):
+    assert north.predict([CORRECTED_TEXT]) == [CORRECTED_LABEL]
+    assert read("answers.json")["deleted_trace"] not in {trace.id for trace in north.traces()}
+    assert "west" not in north.peers
+    assert north.standings()["west"]["standing"] == "blocked"
+
+
+def add_an_example():
+    with Path("federation/clients/north.csv").open("a") as table:
+        table.write("my login again,password\n")
+
+
+@pytest.mark.parametrize(
+    ("release", "folder"),
+    [(one, name) for one in RELEASES for name in read(STORED / one / "answers.json")["clients"]],
+)
+def test_a_client_answers_as_it_did_wherever_it_is_moved(folder, stored, tmp_path):
+    then = read("answers.json")
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    shutil.rmtree(stored / "micro")
+    assert_holds(answers_of(moved, then["texts"]), then["clients"][folder])
+
+
+@every_release
+def test_a_memory_takes_new_changes_and_keeps_the_old_ones():
+    def reopened():
+        return fktke_flwr.load("run/clients/north")
+
+    taught = [trace.id for trace in reopened().traces(label="card", peer="east")]
+    reopened().correct("my visa voucher", "parcel")
+    reopened().delete_trace(taught[0])
+    reopened().vouch("east", trusted=False)
+    assert reopened().standings()["east"]["standing"] != "vouched for"
+    reopened().vouch("east")
+    north = reopened()
+    assert north.standings()["east"]["standing"] == "vouched for"
+    assert [trace.id for trace in north.traces(label="card", peer="east")] == taught[1:]
+    assert north.predict(["my visa voucher", "my debit went wrong"]) == ["parcel", "card"]
+
+    north.forget("east")
+    assert reopened().peers == []
+    assert reopened().predict(["my debit went wrong"]) != ["card"]
+    assert_keeps_the_operators_changes(reopened())
+
+
+@every_release
+def test_a_run_is_continued_with_its_claims_and_its_operators_changes(fktke, release):
+    # Without the old public texts, only the stored memory can still know them.
+    public = Path("federation/public.csv")
+    header, *texts = public.read_text().splitlines()
+    before = fktke_flwr.load("run/clients/north").traces(label="card", peer="east")
+    kept = [text for text in texts if text != before[0].text]
+    public.write_text("\n".join([header, *kept, "my chip trouble"]))
+    untouched = contents("run")
+
+    options = ["--out", "next", "--continue-from", "run", "--strategy", "fktke", "--seed", 0]
+    printed = fktke("run", "federation", *options, *MICRO_OPTIONS).out
+
+    north = fktke_flwr.load("next/clients/north")
+    assert_keeps_the_operators_changes(north)
+    taught = {trace.text for trace in north.traces(label="card", peer="east")}
+    assert {before[0].text, "my chip trouble"} <= taught
+    assert (north.standings()["east"]["standing"] == "vouched for") == (release != FIRST_FORMAT)
+    ledger = Path("run/clients/north/privacy.json")
+    if release != FIRST_FORMAT:
+        noted = read("next/clients/north/privacy.json")["unprotected"]
+        assert {*read(ledger)["unprotected"]} < {*noted}
+    assert contents("run") == untouched
+    assert "next/report.html" in printed
+
+
+@since_f1d1689
+def test_a_stored_private_release_is_sent_again_at_no_cost():
+    Path("federation/clients/north.toml").write_text("max_epsilon = 5\n")
+    results = fktke_flwr.run("federation", "next", settings=PRIVATE, continue_from="private")
+    assert results["clients"]["north"]["epsilon_spent"] == pytest.approx(4)
+    ledgers = [read(f"{run}/clients/north/privacy.json") for run in ("next", "private")]
+    assert_holds(ledgers[0]["releases"], ledgers[1]["releases"])
+    now, then = (
+        pyarrow.parquet.read_table(f"{run}/broadcasts.parquet").to_pydict()
+        for run in ("next", "private")
+    )
+    assert_holds(now, then)
+
+
+@since_f1d1689
+@pytest.mark.parametrize("where", [{"out": "private"}, {"out": "new", "continue_from": "private"}])
+def test_a_stored_ledger_still_counts_towards_the_ceiling(where):
+    # One release at epsilon=4 fits under this ceiling, and two do not.
+    Path("federation/clients/north.toml").write_text("max_epsilon = 5\n")
+    add_an_example()
+    untouched = contents("private")
+    with pytest.raises(fktke_flwr.FktkeError, match="max_epsilon"):
+        fktke_flwr.run("federation", settings=PRIVATE, **where)
+    assert contents("private") == untouched
+
+
+@since_f1d1689
+@pytest.mark.parametrize("folder", ["run", "private", "deployed", "comparison", "comparison/qkt"])
+def test_a_report_is_written_from_stored_results(folder):
+    page = fktke_flwr.report(folder).read_text()
+    for results in map(read, Path(folder).glob("**/results.json")):
+        accuracy = results["summary"]["accuracy_after"]
+        assert all(name in page for name in results["clients"])
+        assert accuracy is None or f"{100 * accuracy:.1f}" in page
+
+
+@since_f1d1689
+def test_a_comparison_takes_its_stored_runs_as_done(fktke):
+    untouched = contents("comparison")
+    options = ["--out", "comparison", "--strategies", "ridge,qkt", *MICRO_OPTIONS]
+    printed = fktke("compare", "federation", *options).out
+    for name in ("ridge", "qkt"):
+        accuracy = read(f"comparison/{name}/results.json")["summary"]["accuracy_after"]
+        assert any(name in row and f"{100 * accuracy:.1f}" in row for row in printed.splitlines())
+    Path("comparison/report.html").unlink()
+    assert contents("comparison") == untouched
+
+
+def seat():
+    return SiteSeat(SiteFolder.open(Path("site")), 2)
+
+
+def message(peers=()):
+    """What the stored coordinator tells its site. Each peer calls every text a refund."""
+    invitation = read("coordinator/invitation.json")
+    shape = len(peers), len(invitation["public_set"]["texts"])
+    return [np.full(shape, 3, np.uint8), np.full(shape, 200, np.uint8)] if peers else [], {
+        "client": "north",
+        "round": 1,
+        "ticket": "ticket",
+        "terms": json.dumps(invitation["terms"]),
+        "deliveries": json.dumps([[1, peers]] if peers else []),
+    }
+
+
+@since_f1d1689
+def test_a_site_answers_a_new_run_with_its_stored_release_and_keeps_its_correction():
+    ledger, log = read("site/store/privacy.json"), Path("site/store/sent.jsonl").read_text()
+    [paid_for] = ledger["releases"]
+
+    arrays, _, reply = seat().fit(*message())
+    assert "failure" not in reply
+    sent = [base64.urlsafe_b64decode(paid_for[part]) for part in ("labels", "confidences")]
+    assert [array.tobytes() for array in arrays] == sent
+    assert "failure" not in seat().evaluate(*message(["south"]))[2]
+
+    assert_holds(read("site/store/privacy.json")["releases"], [paid_for])
+    longer_log = Path("site/store/sent.jsonl").read_text()
+    assert longer_log.startswith(log)
+    assert longer_log.count("\n") == log.count("\n") + 2
+    north = fktke_flwr.load("site/store/current")
+    assert north.peers == ["east", "south"]
+    assert north.predict([CORRECTED_TEXT]) == [CORRECTED_LABEL]
+
+
+@since_f1d1689
+def test_a_sites_stored_ledger_still_counts_towards_its_ceiling():
+    add_an_example()
+    arrays, _, reply = seat().fit(*message())
+    assert arrays == []
+    assert "max_epsilon" in reply["failure"]
+    assert len(read("site/store/privacy.json")["releases"]) == 1
+
+
+@since_f1d1689
+def test_a_coordinator_keeps_its_invitation_and_its_register(fktke):
+    invitation, register = read("coordinator/invitation.json"), read("coordinator/sites.json")
+    Path("coordinator/invitation.json").unlink()
+    fktke("coordinator", "invite", "coordinator")
+    assert_holds(read("coordinator/invitation.json"), invitation)
+    fktke("coordinator", "revoke", "coordinator", "east")
+    assert read("coordinator/sites.json")["sites"] == {"north": register["sites"]["north"]}
+
+
+@since_f1d1689
+def test_a_stored_invitation_admits_a_new_site(fktke):
+    options = ["--name", "west", "--data", "federation/clients/west.csv"]
+    fktke("site", "init", "west", "--invitation", "coordinator/invitation.json", *options)
+    assert_holds(read("west/invitation.json"), read("coordinator/invitation.json"))
