@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := $(addprefix experiments-,main ablations sweeps cifar quick)
+EXPERIMENTS := $(addprefix experiments-,main ablations sweeps trust cifar quick)
 
-.PHONY: install demo deploy-local deploy-namespaces test lint bench bench-gpu
+.PHONY: install demo deploy-local deploy-namespaces test soak lint bench bench-gpu
 .PHONY: experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
@@ -19,7 +19,7 @@ demo: install
 deploy-local: install
 	@$(BIN)/python -m experiments.deploy_local $(OPTIONS)
 
-# Needs root too; see docs/deployment.md.
+# Needs root too; see docs/performance.md.
 deploy-namespaces: install
 	@$(BIN)/python -m experiments.namespaces
 
@@ -31,6 +31,9 @@ lint: install
 
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+
+soak: install
+	$(BIN)/pytest -m soak
 
 # make bench [FEDERATIONS=folder] [PARTS="bytes prediction ..."]; see docs/performance.md.
 bench: install

@@ -10,7 +10,7 @@ from experiments.catalogue import EXPERIMENTS, measurements
 from experiments.harness.measurements import Measurements
 from experiments.harness.quick import shrunk
 from experiments.harness.rendering import render
-from experiments.harness.running import Runner
+from experiments.harness.running import run_cells
 from experiments.harness.tables import cells_of
 from fktke_flwr.cli.progress import running
 from fktke_flwr.errors import FktkeError
@@ -36,7 +36,7 @@ def main(
     kept.keep_only(cells_of(tables))
     chosen = [table for table in tables if not only or table.name in only]
     with running() as progress:
-        Runner(kept, out / name, data and data.resolve(), progress).run(cells_of(chosen).values())
+        run_cells(cells_of(chosen).values(), kept, out / name, data and data.resolve(), progress)
     for table in chosen:
         print(f"{table.name}\n\n{render(table, kept)}\n")
 

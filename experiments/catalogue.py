@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from experiments import ablations, cifar, main_table, sweeps
+from experiments import ablations, cifar, main_table, sweeps, trust
 from experiments.harness.measurements import Measurements
 
 EXPERIMENTS = {
     "main": main_table.TABLES,
     "ablations": ablations.TABLES,
     "sweeps": sweeps.TABLES,
+    "trust": trust.TABLES,
     "cifar": cifar.TABLES,
 }
 RESULTS = Path(__file__).with_name("results")

@@ -30,7 +30,7 @@ _PARTS: dict[str, Choices] = {
     "no mask": {"qkt_mask": False},
     "no second phase": {"qkt_second_phase": False},
     "a mask with `qkt_lambda` 1": {"qkt_lambda": 1},
-    "probing before the weights travel": {"strategy": "qkt-probe-first"},
+    "teachers chosen before the weights travel": {"strategy": "qkt-probe-first"},
 }
 
 TABLES = [

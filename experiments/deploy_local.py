@@ -14,7 +14,7 @@ from experiments.local_deployment import COORDINATOR, LocalDeployment
 from fktke_flwr.cli.progress import stopwatch
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.data.examples import read_examples
-from fktke_flwr.runtime.environment import free_port
+from fktke_flwr.processes.environment import free_port
 from fktke_flwr.settings import DEFAULT_MODEL
 
 

@@ -9,7 +9,7 @@ import tomli_w
 import torch
 import transformers
 
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.federation import write_federation
 from fktke_flwr.data.partitions import deal_pathological, hold_out
@@ -20,62 +20,64 @@ _BATCH = 16
 
 def with_coded_labels(source: Path, target: Path) -> None:
     """Copy a federation, with each label replaced by a number that says nothing."""
-    survey = survey_federation(source, Settings())
-    numbers = np.random.default_rng(0).permutation(len(survey.labels))
-    codes = {label: f"{number:03}" for label, number in zip(survey.labels, numbers, strict=True)}
+    checked = check_tables(source, Settings())
+    numbers = np.random.default_rng(0).permutation(len(checked.labels))
+    codes = {label: f"{number:03}" for label, number in zip(checked.labels, numbers, strict=True)}
 
     def coded(examples: Examples) -> Examples:
         return Examples(examples.texts, [codes[label] for label in examples.labels])
 
-    clients = {name: coded(examples) for name, examples in survey.clients.items()}
-    write_federation(target, survey.public, clients, coded(survey.test), sorted(codes.values()))
+    clients = {name: coded(examples) for name, examples in checked.clients.items()}
+    write_federation(target, checked.public, clients, coded(checked.test), sorted(codes.values()))
 
 
 def with_validation_as_test(source: Path, target: Path) -> None:
     """Copy a federation, with a fifth of each client's examples in place of its test set."""
-    survey = survey_federation(source, Settings())
-    clients, held = _holding_out(survey.clients, 0.2)
-    write_federation(target, survey.public, clients, held, list(survey.labels))
+    checked = check_tables(source, Settings())
+    clients, held = _holding_out(checked.clients, 0.2)
+    write_federation(target, checked.public, clients, held, list(checked.labels))
 
 
 def without_test(source: Path, target: Path) -> None:
     """Copy a federation, but not its test set."""
-    survey = survey_federation(source, Settings())
-    write_federation(target, survey.public, survey.clients, None, list(survey.labels))
+    checked = check_tables(source, Settings())
+    write_federation(target, checked.public, checked.clients, None, list(checked.labels))
 
 
 def with_next_to_no_data(source: Path, target: Path) -> None:
     """Copy a federation's clients and labels, with a few rows of each table."""
-    survey = survey_federation(source, Settings())
-    clients = {name: table.take(range(len(table))[:8]) for name, table in survey.clients.items()}
-    write_federation(target, Examples(survey.public.texts[:8]), clients, None, list(survey.labels))
+    checked = check_tables(source, Settings())
+    clients = {name: table.take(range(len(table))[:8]) for name, table in checked.clients.items()}
+    write_federation(
+        target, Examples(checked.public.texts[:8]), clients, None, list(checked.labels)
+    )
 
 
 def dealt_anew(source: Path, target: Path, clients: int) -> None:
     """Deal a federation's examples to so many clients, pathologically. No test set."""
-    survey = survey_federation(source, Settings())
-    pooled = _joined(survey.clients.values())
+    checked = check_tables(source, Settings())
+    pooled = _joined(checked.clients.values())
     hands = deal_pathological(pooled.labels, clients, None, np.random.default_rng(0))
     dealt = {f"client-{number:03}": pooled.take(rows) for number, rows in enumerate(hands)}
-    write_federation(target, survey.public, dealt, None, list(survey.labels))
+    write_federation(target, checked.public, dealt, None, list(checked.labels))
 
 
 def with_spliced_public_texts(source: Path, target: Path, times: int) -> None:
     """Grow the public set by joining one text's start to another's end. No test set."""
-    survey, rng = survey_federation(source, Settings()), np.random.default_rng(0)
-    texts, real = dict.fromkeys(survey.public.texts), [one.split() for one in survey.public.texts]
+    checked, rng = check_tables(source, Settings()), np.random.default_rng(0)
+    texts, real = dict.fromkeys(checked.public.texts), [one.split() for one in checked.public.texts]
     while len(texts) < times * len(real):
         start, end = (real[row] for row in rng.integers(len(real), size=2))
         texts[" ".join(start[: len(start) // 2] + end[len(end) // 2 :])] = None
-    write_federation(target, Examples(list(texts)), survey.clients, None, list(survey.labels))
+    write_federation(target, Examples(list(texts)), checked.clients, None, list(checked.labels))
 
 
 def with_half_the_examples_public(source: Path, target: Path) -> None:
     """Move half of each client's examples to the public set, without their labels."""
-    survey = survey_federation(source, Settings())
-    clients, moved = _holding_out(survey.clients, 0.5)
-    public = Examples(survey.public.texts + moved.texts)
-    write_federation(target, public, clients, survey.test, list(survey.labels))
+    checked = check_tables(source, Settings())
+    clients, moved = _holding_out(checked.clients, 0.5)
+    public = Examples(checked.public.texts + moved.texts)
+    write_federation(target, public, clients, checked.test, list(checked.labels))
 
 
 def with_a_brought_classifier(source: Path, target: Path) -> None:
@@ -83,7 +85,7 @@ def with_a_brought_classifier(source: Path, target: Path) -> None:
     shutil.copytree(source, target, copy_function=shutil.copyfile)
     for folder in (target, target / "clients"):
         folder.chmod(0o755)  # The source may be read-only.
-    name, examples = next(iter(survey_federation(source, Settings()).clients.items()))
+    name, examples = next(iter(check_tables(source, Settings()).clients.items()))
     labels = sorted(set(examples.labels), reverse=True)
     train_classifier("distilbert/distilbert-base-uncased", examples, labels, target / "brought")
     (target / "clients" / f"{name}.toml").write_text(tomli_w.dumps({"model": "../brought"}))

@@ -12,7 +12,7 @@ from typing import Self
 from fktke_flwr.data.federation import client_names
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import CACHE_VARIABLE
-from fktke_flwr.runtime.environment import free_port
+from fktke_flwr.processes.environment import free_port
 
 COORDINATOR = "coordinator"
 
@@ -24,9 +24,17 @@ class LocalDeployment:
     """Each party has a folder and a cache of its own. Leaving a `with` block stops them all."""
 
     def __init__(
-        self, folder: Path, federation: Path, wrapper: Callable[[str], list[str]] = lambda _: []
+        self,
+        folder: Path,
+        federation: Path,
+        wrapper: Callable[[str], list[str]] = lambda _: [],
+        cache: Path | None = None,
     ):
-        """`wrapper` gives what goes before a party's commands, such as `ip netns exec`."""
+        """`wrapper` gives what goes before a party's commands, such as `ip netns exec`.
+
+        With `cache`, all parties share that one, which saves time.
+        """
+        self._cache = cache
         self.folder, self.names = folder.resolve(), client_names(federation)
         self._federation, self._wrapper = federation.resolve(), wrapper
         self.services: dict[str, subprocess.Popen[bytes]] = {}
@@ -131,4 +139,4 @@ class LocalDeployment:
         return self.folder / f"{party}.log"
 
     def _environment(self, party: str) -> dict[str, str]:
-        return {**os.environ, CACHE_VARIABLE: str(self.folder / f"{party}-cache")}
+        return {**os.environ, CACHE_VARIABLE: str(self._cache or self.folder / f"{party}-cache")}

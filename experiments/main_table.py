@@ -1,7 +1,7 @@
 """Every method on every text data set: `make experiments-main`."""
 
 from experiments.harness.tables import Choices, Table, strategies
-from fktke_flwr.runtime.methods import METHODS
+from fktke_flwr.runs.registry import METHODS
 
 ROUNDS = {"fedavg": 20, "fedprox": 20, "moon": 20, "perada": 10}
 DATA: dict[str, Choices] = {

@@ -6,7 +6,7 @@ from experiments.main_table import ROUNDS
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _OWN: Choices = {"show": "own_accuracy_after"}
-_RIVALS: dict[str, Choices] = {
+_BASELINES: dict[str, Choices] = {
     **strategies(["local"]),
     "`fktke`": NO_PROMPTS,
     **strategies(["ridge", "fedavg"], **ROUNDS),
@@ -32,9 +32,9 @@ _ARCHITECTURES: dict[str, Choices] = {
 _LIARS = {fault: {"fault": fault} for fault in ("random", "colluding", "inflated")}
 
 TABLES = [
-    Table("classes", "M", varying("classes_per_client", range(2, 7)), _RIVALS, {"data": "trec"}),
+    Table("classes", "M", varying("classes_per_client", range(2, 7)), _BASELINES, {"data": "trec"}),
     Table(
-        "alpha", "alpha", varying("alpha", [0.03, 0.1, 1.0]), _RIVALS, {"partition": "dirichlet"}
+        "alpha", "alpha", varying("alpha", [0.03, 0.1, 1.0]), _BASELINES, {"partition": "dirichlet"}
     ),
     Table(
         "public-size",
@@ -44,8 +44,10 @@ TABLES = [
         NO_PROMPTS,
     ),
     Table("public-domain", "public texts", _DOMAINS, _OURS, NO_PROMPTS),
-    Table("clients", "clients", varying("clients", [5, 10, 20, 50]), _RIVALS),
-    Table("participation", "`participation`", varying("participation", [0.2, 0.5, 1.0]), _RIVALS),
+    Table("clients", "clients", varying("clients", [5, 10, 20, 50]), _BASELINES),
+    Table(
+        "participation", "`participation`", varying("participation", [0.2, 0.5, 1.0]), _BASELINES
+    ),
     Table(
         "faults",
         "`faulty_peers`",

@@ -1,4 +1,4 @@
-"""The sweeps behind the rivals' defaults: `python -m experiments.tuning OUT FED... [--only NAME]`.
+"""The search for the baselines' defaults: `python -m experiments.tuning OUT FED... [--only NAME]`.
 
 They are scored on a fifth of the clients' own examples. No test table has a part in them.
 """
@@ -14,7 +14,8 @@ import typer
 from experiments import derived
 from fktke_flwr.cli.progress import stopwatch
 from fktke_flwr.data.federation import holds_images
-from fktke_flwr.runtime.comparison import compare
+from fktke_flwr.simulation.comparison import compare
+from fktke_flwr.simulation.in_process import simulate_in_process
 
 Grid = dict[str, Sequence[object]]
 
@@ -92,7 +93,7 @@ def _sweep(
     validation = folder / "federation"
     if not validation.exists():
         derived.with_validation_as_test(federation, validation)
-    results, failure = compare(validation, folder, entries, [0], stopwatch())
+    results, failure = compare(validation, folder, entries, [0], stopwatch(), simulate_in_process)
     if failure:
         raise failure
     scores = {}

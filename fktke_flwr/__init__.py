@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from fktke_flwr.memory.screening import Standing
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.predictor import Explanation, Predictor, load
-    from fktke_flwr.runtime.launcher import run
-    from fktke_flwr.runtime.reporting import report
+    from fktke_flwr.simulation.launcher import report, run
 
 __all__ = [
     "Explanation",
@@ -41,8 +40,8 @@ _HOMES = {
     "Standing": "memory.screening",
     "Trace": "memory.traces",
     "load": "predictor",
-    "report": "runtime.reporting",
-    "run": "runtime.launcher",
+    "report": "simulation.launcher",
+    "run": "simulation.launcher",
 }
 
 if not TYPE_CHECKING:

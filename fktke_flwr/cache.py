@@ -11,11 +11,11 @@ from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import cache_folder
-from fktke_flwr.records import RecordFormat
+from fktke_flwr.tensor_files import TensorFormat
 
 Entry = dict[str, Tensor]
 
-_FORMAT = RecordFormat("fktke cache entry", version=1)
+_FORMAT = TensorFormat("fktke cache entry", version=1)
 
 
 def cached(key: str, compute: Callable[[], Entry], *, wait: bool = True) -> Entry:

@@ -1,12 +1,16 @@
-"""Atomic writes, content digests and the cache's location."""
+"""Atomic writes, locks, content digests and the cache's location."""
 
 import hashlib
 import json
 import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import platformdirs
+from filelock import FileLock, Timeout
 
 from fktke_flwr.errors import FktkeError
 
@@ -24,6 +28,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def written_once(folder: Path, write: Callable[[Path], None]) -> Path:
+    """Return `folder`, which `write` fills on first use. The folder is whole or absent."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.parent) as drafts:
+            write(Path(drafts, folder.name))
+            Path(drafts, folder.name).rename(folder)
+    return folder
 
 
 def write_secret(path: Path, content: bytes) -> None:
@@ -75,3 +89,11 @@ def cache_folder() -> Path:
     folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fktke"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder.resolve()
+
+
+def lock_or_refuse(path: Path, refusal: str, seconds: float = 0) -> AbstractContextManager[object]:
+    """Take a lock until a `with` block ends, or raise `refusal` after waiting so many seconds."""
+    try:
+        return FileLock(path).acquire(timeout=seconds)
+    except Timeout:
+        raise FktkeError(refusal) from None

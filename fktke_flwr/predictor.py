@@ -1,4 +1,4 @@
-"""A client's task model, editor and memory as one object, or what a rival method left it."""
+"""A client's task model, editor and memory as one object, or what a baseline left it."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -13,20 +13,20 @@ from torch import Tensor
 
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.inputs import Input, check_images, check_texts
-from fktke_flwr.editing.bundle import Bundle
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory import changes
 from fktke_flwr.memory.activation import NO_TRACE, Activation
-from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.answering import Answers, answer
+from fktke_flwr.memory.claims import Anchors
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.memory.traces import Trace
-from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.classifier import Classifier
-from fktke_flwr.models.features import FeatureSource, cached_features
+from fktke_flwr.memory.traces import Trace, search_traces
+from fktke_flwr.models.backbone import Backbone, FeatureSource, cached_features
+from fktke_flwr.models.baselines.classifier import Classifier
+from fktke_flwr.models.baselines.featurizers import ImageFeaturizer
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.models.readers import ImageReader
-from fktke_flwr.records import CLASSIFIER_FILE
+from fktke_flwr.tensor_files import CLASSIFIER_FILE
 
 _TEXTS_AT_ONCE = 8192
 _INPUTS_AT_ONCE = 1024
@@ -55,6 +55,11 @@ class Predictor(ABC):
     Threads may share it. It sees changes to the memory at once, whichever process made them.
     """
 
+    has_memory = False
+    """This is true if FKT-KE made the classifier, which only then has traces and standings."""
+    takes_images = False
+    """This is true if the classifier takes images in place of texts."""
+
     def __init__(self, folder: Path):
         self._store = MemoryStore(folder)
 
@@ -73,16 +78,6 @@ class Predictor(ABC):
         """The peers whose claims the memory holds."""
         return []
 
-    @property
-    def has_memory(self) -> bool:
-        """Whether FKT-KE made it. Otherwise it has no traces, standings or typicality."""
-        return False
-
-    @property
-    def takes_images(self) -> bool:
-        """Whether it classifies images in place of texts."""
-        return False
-
     def predict(self, texts: Iterable[Input], *, memory: bool = True) -> list[str]:
         """Return a label for each text. With `memory=False` the task model answers alone."""
         return [answer.label for answer in self.explain(texts, memory=memory)]
@@ -100,29 +95,29 @@ class Predictor(ABC):
         self, words: str = "", *, label: str | None = None, peer: str | None = None
     ) -> list[Trace]:
         """Return the traces, or only those with these words, this label or from this peer."""
-        return self._store.traces(words, label, peer)
+        return search_traces(self._store.read().memory, words, label, peer)
 
     def forget(self, peer: str, *, block: bool = True) -> None:
         """Take back all that `peer` contributed. With `block`, later runs ignore it too."""
-        self._store.forget(peer, block=block)
+        changes.forget(self._store, peer, block=block)
 
     def standings(self) -> dict[str, Standing]:
         """Return for each peer whether it is heard, and why not."""
-        return self._store.read()[0].peer_standings
+        return self._store.read().memory.peer_standings
 
     def vouch(self, peer: str, *, trusted: bool = True) -> None:
         """Hear `peer` whatever screening finds. With `trusted=False` it is screened again."""
-        self._store.vouch(peer, trusted=trusted)
+        changes.vouch(self._store, peer, trusted=trusted)
 
     def delete_trace(self, trace_id: str) -> None:
         """Delete one trace, on disk too."""
-        self._store.delete_trace(trace_id)
+        changes.delete_trace(self._store, trace_id)
 
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
         [text] = check_texts([text])
         correction = Anchors.of("correction", [text], [label], self._embed(text))
-        self._store.update(lambda memory: memory.corrected(correction))
+        changes.correct(self._store, correction)
         return next(trace for trace in self.traces() if trace.id == correction.items[0].id)
 
     def _embed(self, text: str) -> Tensor:
@@ -131,11 +126,13 @@ class Predictor(ABC):
 
 class _Snapshot(NamedTuple):
     stamp: object
-    bundle: Bundle
+    model: ClientModel
     activation: Activation
 
 
 class _MemoryPredictor(Predictor):
+    has_memory = True
+
     def __init__(
         self, folder: Path, hardware: Hardware, *, cache: bool, prompts: bool, watch: bool
     ):
@@ -151,50 +148,47 @@ class _MemoryPredictor(Predictor):
 
     @property
     def labels(self) -> list[str]:
-        return list(self._current().bundle.labels)
+        return list(self._current().model.labels)
 
     @property
     def peers(self) -> list[str]:
         return self._current().activation.memory.peers
 
-    @property
-    def has_memory(self) -> bool:
-        return True
-
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         checked = check_texts(texts)
-        _, bundle, activation = self._current()
+        _, model, activation = self._current()
         recalling, explanations = activation if memory else None, []
         for start in range(0, len(checked), _TEXTS_AT_ONCE):
             some = checked[start : start + _TEXTS_AT_ONCE]
-            answers = answer(some, bundle, recalling, self._features, prompts=self._prompts)
-            explanations += _explanations(answers, bundle.labels, activation.traces)
+            answers = answer(some, model, recalling, self._features, prompts=self._prompts)
+            explanations += _explanations(answers, model.labels, activation.traces)
         return explanations
 
     def _embed(self, text: str) -> Tensor:
-        encoder = self._current().bundle.encoder
+        encoder = self._current().model.encoder
         return encoder.embed(encoder.backbone.features([text]))
 
     def _current(self) -> _Snapshot:
         with self._refreshing:
             if self._watch and self._snapshot.stamp != self._store.stamp():
-                self._snapshot = self._read(self._snapshot.bundle)
+                self._snapshot = self._read(self._snapshot.model)
             return self._snapshot
 
-    def _read(self, bundle: Bundle | None) -> _Snapshot:
+    def _read(self, model: ClientModel | None) -> _Snapshot:
         stamp = self._store.stamp()
         memory, coefficients = self._store.read()
-        if bundle is None or bundle.id != memory.model_id:
-            bundle = Bundle.load(self._folder, self._hardware)
-        if bundle.id != memory.model_id:
+        if model is None or model.id != memory.model_id:
+            model = ClientModel.load(self._folder, self._hardware)
+        if model.id != memory.model_id:
             raise FktkeError(f"{self._store.path} belongs to another model than the one beside it")
-        return _Snapshot(stamp, bundle, Activation(memory, coefficients, bundle.editor))
+        return _Snapshot(stamp, model, Activation(memory, coefficients, model.editor))
 
 
-class _RivalPredictor(Predictor):
+class _BaselinePredictor(Predictor):
     def __init__(self, folder: Path, hardware: Hardware, *, cache: bool):
         super().__init__(folder)
         self._classifier, self._cache = Classifier.load(folder, hardware), cache
+        self.takes_images = isinstance(self._classifier.featurizer, ImageFeaturizer)
 
     @property
     def name(self) -> str:
@@ -204,15 +198,11 @@ class _RivalPredictor(Predictor):
     def labels(self) -> list[str]:
         return list(self._classifier.labels)
 
-    @property
-    def takes_images(self) -> bool:
-        return isinstance(self._classifier.reader, ImageReader)
-
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         examples = check_images(texts) if self.takes_images else Examples(check_texts(texts))
         classifier, labels, answers = self._classifier, self.labels, []
         for some in examples.in_blocks(_INPUTS_AT_ONCE):
-            inputs = classifier.reader.read(some, cache=self._cache)
+            inputs = classifier.featurizer.transform(some, cache=self._cache)
             before = classifier.local.logits(inputs).softmax(dim=1)
             after = classifier.learnt.probabilities(inputs) if memory else before
             answers += [
@@ -249,7 +239,7 @@ def open_predictor(
         return _MemoryPredictor(folder, hardware, cache=cache, prompts=prompts, watch=watch)
     if not prompts:
         raise MemoryStore(folder).absence()
-    return _RivalPredictor(folder, hardware, cache=cache)
+    return _BaselinePredictor(folder, hardware, cache=cache)
 
 
 def _explanations(

@@ -6,7 +6,8 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from types import SimpleNamespace
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -15,13 +16,13 @@ from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
-AUTO_SETTINGS = ("rounds", "optimiser", "learning_rate", "epochs", "mu", "distillation_weight")
-"""Their defaults depend on the method. `auto` asks for that default."""
+
+Options: TypeAlias = SimpleNamespace
+"""The values of the options that a method's registry entry declares, as attributes."""
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
 Relay = Literal["sparse", "full"]
-Optimiser = Literal["adam", "sgd"]
 Confidence = Literal["softmax", "familiarity", "full"]
 Queries = Literal["all", "single", "multi"]
 Fault = Literal[
@@ -74,57 +75,11 @@ class SharedSettings(Strict):
         return None if str(epsilon).lower() in ("off", "none") else epsilon
 
 
-class RivalSettings(Strict):
-    """What only the methods other than FKT-KE use."""
+class Settings(SharedSettings, extra="allow"):
+    """The settings of a simulation. The baselines' options are its extra keys.
 
-    optimiser: Optimiser = "adam"
-    """Of the training that follows a message."""
-    learning_rate: float = Field(default=1e-3, gt=0)
-    """That optimiser's rate; for FedBoost, the step of the shares."""
-    epochs: int = Field(default=2, ge=1, le=1000)
-    """In each round, or at most in each phase."""
-    batch_size: int = Field(default=32, ge=2)
-    """Of all training."""
-    local_learning_rate: float = Field(default=3e-4, gt=0)
-    """Of the local model for images."""
-    local_epochs: int = Field(default=100, ge=1, le=1000)
-    """The most that the local model for images gets."""
-    image_size: int = Field(default=32, ge=8, le=256)
-    """The side of the square that images are scaled to."""
-    mu: float = Field(default=0.0, ge=0)
-    """The weight of the added term in FedProx, MOON and PerAda."""
-    distillation_weight: float = Field(default=1.0, ge=0)
-    """The weight of each teacher in `kd` and QKT."""
-    qkt_lambda: float = Field(default=1.7, ge=0)
-    """The mask's weight on queried classes."""
-    qkt_filter: bool = True
-    """Whether noise picks the teachers."""
-    qkt_mask: bool = True
-    """Whether only own and queried classes are distilled."""
-    qkt_second_phase: bool = True
-    """Whether the local head is put back and trained again."""
-    qkt_noise: Literal["public", "white"] = "public"
-    """Whether the noise has the public set's mean and covariance."""
-    qkt_probes: int = Field(default=20, ge=1, le=1000)
-    """The number of noise inputs."""
-    qkt_threshold: float = Field(default=0.1, ge=0)
-    """τ, as a share of chance."""
-    clue_share: float = Field(default=0.2, ge=0, le=1)
-    """Of an expert's weights, sent for each class."""
-    fedboost_budget: int = Field(default=5, ge=1)
-    """Models sent out in a round, on average."""
-    fedct_agreement: float = Field(default=0.0, ge=0, le=1)
-    """The share of votes below which an example is dropped."""
-    pfnm_variance: float = Field(default=0.01, gt=0)
-    """Smaller keeps more hidden units apart."""
-    ridge_penalty: float = Field(default=0.01, gt=0)
-    """Added to the Gram matrix's diagonal."""
-    selective_ambiguity: float = Field(default=2.0, ge=0, le=2)
-    """The server drops an example if 2 (1 - its top probability) is higher; 2 drops none."""
-
-
-class Settings(RivalSettings, SharedSettings):
-    """What `--set` and `--run-config` can change in a simulation."""
+    The registry declares those, and `runs.options.resolve_settings` validates them.
+    """
 
     backbone: str = DEFAULT_MODEL
     """The task model; for images `cnn` or `resnet18`. Several, with commas, are dealt in turn."""
@@ -161,11 +116,6 @@ class Settings(RivalSettings, SharedSettings):
     fault: Fault = "random"
     """How they misbehave."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _leaves_auto_unset(cls, values: Mapping[str, object]) -> dict[str, object]:
-        return {k: v for k, v in values.items() if not (k in AUTO_SETTINGS and v == "auto")}
-
     @field_validator("backbone")
     @classmethod
     def _names_models(cls, backbone: str) -> str:
@@ -183,6 +133,11 @@ class Settings(RivalSettings, SharedSettings):
     def sent_confidence(self) -> Confidence:
         """The kind of confidence that a client broadcasts, unless it is private."""
         return "softmax" if self.is_as_printed else self.confidence
+
+    @property
+    def faulty_names(self) -> list[str]:
+        """The names of the faulty peers that are added to the simulation."""
+        return [f"faulty-{number}" for number in range(1, self.faulty_peers + 1)]
 
     @property
     def backbones(self) -> list[str]:
@@ -289,7 +244,7 @@ def _describe(problem: ErrorDetails, kind: type[Strict]) -> str:
         table: Any = kind
         for name in problem["loc"][:-1]:
             table = table.model_fields[name].annotation
-        if table is Settings and key in ClientSettings.model_fields:
+        if issubclass(table, Settings) and key in ClientSettings.model_fields:
             return f"{key} is a client's own setting; put it in clients/NAME.toml"
         return f"unknown setting {key!r}; the settings are {', '.join(table.model_fields)}"
     if problem["type"] == "missing":

@@ -1,47 +1,45 @@
 """The CLUE-style server: for each queried class, find the peer with the most examples of it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from flwr.common import NDArrays
 
-from strategies.roster import Roster
-from strategies.rounds import Exchange, Log, Message, Replies, Rounds, arrays_of
+from strategies.base import BaseStrategy, Message, Replies, arrays_of
 
-SURVEY_STEP = 1
+COUNTS_STEP = 1
 
 
-class Clue(Rounds):
+@dataclass
+class Clue(BaseStrategy):
     """First every client sends its class counts and its query, then the experts their weights."""
 
-    def __init__(self, roster: Roster, exchange: Exchange, log: Log):
-        super().__init__(roster, exchange, log)
-        self._experts: dict[str, dict[int, str]] = {}
-        """For each client, the expert on each class that it asked for."""
-        self._excerpts: dict[tuple[str, int], NDArrays] = {}
+    _experts: dict[str, dict[int, str]] = field(default_factory=dict, init=False)
+    """For each client, this names the expert on each class that the client asked for."""
+    _excerpts: dict[tuple[str, int], NDArrays] = field(default_factory=dict, init=False)
 
     @property
     def steps(self) -> int:
-        """How many rounds Flower has to run."""
-        return SURVEY_STEP + 1
+        return COUNTS_STEP + 1
 
-    def _asked(self, number: int) -> Sequence[str]:
-        return [name for name in self._roster.names if number == SURVEY_STEP or self._owed(name)]
+    def select_clients(self, number: int) -> Sequence[str]:
+        return [name for name in self.roster.names if number == COUNTS_STEP or self._owed(name)]
 
-    def _message(self, name: str, number: int) -> Message:
-        return [] if number == SURVEY_STEP else [np.array(self._owed(name), np.uint16)], {}
+    def instruction(self, name: str, number: int) -> Message:
+        return [] if number == COUNTS_STEP else [np.array(self._owed(name), np.uint16)], {}
 
-    def _take(self, number: int, replies: Replies) -> None:
+    def aggregate(self, number: int, replies: Replies) -> None:
         sent = arrays_of(replies)
-        if number == SURVEY_STEP:
-            counts = {name: sent[name][0] for name in self._roster.participants(number)}
+        if number == COUNTS_STEP:
+            counts = {name: sent[name][0] for name in self.roster.participants(number)}
             self._experts = {name: _experts(name, sent[name][1], counts) for name in sent}
             return
         for name, (indices, values) in sent.items():
             for row, label in enumerate(self._owed(name)):
                 self._excerpts[name, label] = [indices[row], values[row]]
 
-    def _delivery(self, name: str) -> Message:
+    def delivery(self, name: str) -> Message:
         experts = self._experts[name]
         parts = [part for label, peer in experts.items() for part in self._excerpts[peer, label]]
         return [np.array(list(experts), np.uint16), *parts], {}

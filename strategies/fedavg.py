@@ -6,15 +6,15 @@ from flwr.common import NDArrays, parameters_to_ndarrays
 from flwr.server import strategy
 from flwr.server.client_proxy import ClientProxy
 
-from strategies.rounds import Central, Replies
+from strategies.base import CentralStrategy, Replies
 
 
-class FedAvg(Central):
+class FedAvg(CentralStrategy):
     """Flower's own FedAvg averages. The roster samples, since Flower's sampling has no seed."""
 
     _flower = strategy.FedAvg(fit_metrics_aggregation_fn=lambda _: {})
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         # Flower wants each reply beside its node, and never looks at the node.
         results = [(cast(ClientProxy, None), reply) for reply in replies.values()]
         average, _ = self._flower.aggregate_fit(0, results, [])

@@ -1,59 +1,52 @@
 """FedBoost (Hamer et al., 2020): learn only the shares of frozen models in their mixture."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from flwr.common import NDArray, NDArrays
 
-from strategies.roster import Roster
-from strategies.rounds import Exchange, Log, Message, Replies, Rounds, by_position
+from strategies.base import BaseStrategy, Message, Replies, by_position
 
 UPLOAD_STEP = 1
 
 _LARGEST_GRADIENT = 10.0
 
 
-class FedBoost(Rounds):
+@dataclass
+class FedBoost(BaseStrategy):
     """After every client has uploaded its model, each round sends out about `budget` of them."""
 
-    def __init__(
-        self,
-        roster: Roster,
-        exchange: Exchange,
-        log: Log,
-        *,
-        budget: int,
-        weighted: bool,
-        learning_rate: float,
-        seed: int,
-    ):
-        super().__init__(roster, exchange, log)
-        self._budget, self._weighted, self._learning_rate = budget, weighted, learning_rate
-        self._rng = np.random.default_rng(seed)
+    budget: int
+    weighted: bool
+    learning_rate: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count, self._rng = len(self.roster.names), np.random.default_rng(self.seed)
         self._models: NDArrays = []
-        self._shares = [np.full(len(roster.names), 1 / len(roster.names))]
-        self._logits = np.zeros(len(roster.names))
+        self._shares, self._logits = [np.full(count, 1 / count)], np.zeros(count)
         self._drawn: NDArray = np.empty(0, int)
         self._chances: NDArray = np.empty(0)
 
     @property
     def steps(self) -> int:
-        """How many rounds Flower has to run."""
-        return UPLOAD_STEP + self._exchange.rounds
+        return UPLOAD_STEP + self.exchange.rounds
 
-    def _asked(self, number: int) -> Sequence[str]:
+    def select_clients(self, number: int) -> Sequence[str]:
         if number == UPLOAD_STEP:
-            return self._roster.names
-        self._drawn, self._chances = draw(self._shares[-1], self._budget, self._weighted, self._rng)
-        return super()._asked(number) if len(self._drawn) else []
+            return self.roster.names
+        self._drawn, self._chances = draw(self._shares[-1], self.budget, self.weighted, self._rng)
+        return super().select_clients(number) if len(self._drawn) else []
 
-    def _message(self, name: str, number: int) -> Message:
+    def instruction(self, name: str, number: int) -> Message:
         if number == UPLOAD_STEP:
             return [], {}
         unbiased = self._shares[-1][self._drawn] / self._chances
         return [unbiased, *(self._models[at] for at in self._drawn)], {}
 
-    def _take(self, number: int, replies: Replies) -> None:
+    def aggregate(self, number: int, replies: Replies) -> None:
         [sent] = by_position(replies)
         if number == UPLOAD_STEP:
             self._models = sent
@@ -61,11 +54,11 @@ class FedBoost(Rounds):
         sizes = [reply.num_examples for reply in replies.values()]
         gradient = np.zeros(len(self._models))
         gradient[self._drawn] = np.average(sent, axis=0, weights=sizes) / self._chances
-        self._logits -= self._learning_rate * gradient.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
+        self._logits -= self.learning_rate * gradient.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
         shares = np.exp(self._logits - self._logits.max())
         self._shares.append(shares / shares.sum())
 
-    def _delivery(self, name: str) -> Message:
+    def delivery(self, name: str) -> Message:
         return [np.mean(self._shares, axis=0), *self._models], {}
 
 

@@ -1,22 +1,22 @@
 """FedCT's server (Abourayya et al., 2025)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from flwr.common import NDArray, NDArrays
 
-from strategies.roster import Roster
-from strategies.rounds import Central, Exchange, Log, Replies, by_position
+from strategies.base import CentralStrategy, Replies, by_position
 
 
-class FedCt(Central):
+@dataclass
+class FedCt(CentralStrategy):
     """The consensus on a public example is the label with the most votes."""
 
-    def __init__(self, roster: Roster, exchange: Exchange, log: Log, *, least_agreement: float):
-        super().__init__(roster, exchange, log)
-        self._least_agreement = least_agreement
+    least_agreement: float
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         [votes] = by_position(replies)
-        return vote(np.stack(votes), self._least_agreement)
+        return vote(np.stack(votes), self.least_agreement)
 
 
 def vote(votes: NDArray, least_agreement: float) -> NDArrays:

@@ -3,12 +3,12 @@
 import numpy as np
 from flwr.common import NDArrays
 
-from strategies.rounds import Central, Replies, by_position
+from strategies.base import CentralStrategy, Replies, by_position
 
 
-class FedMd(Central):
+class FedMd(CentralStrategy):
     """The consensus on a public example is the mean of the clients' logits."""
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         [logits] = by_position(replies)
         return [np.mean(logits, axis=0)]

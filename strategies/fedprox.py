@@ -1,28 +1,32 @@
 """FedProx's server (Li et al., 2020)."""
 
-from flwr.common import FitIns, Parameters, Scalar
+from dataclasses import dataclass
+
+from flwr.common import FitIns, Parameters
 from flwr.server import ClientManager, strategy
 from flwr.server.client_proxy import ClientProxy
 
+from strategies.base import Config, Message
 from strategies.fedavg import FedAvg
-from strategies.roster import Roster
-from strategies.rounds import Exchange, Log, Message
 
 
+@dataclass
 class FedProx(FedAvg):
     """Flower's own FedProx tells the clients how near to stay to the global model."""
 
-    def __init__(self, roster: Roster, exchange: Exchange, log: Log, *, mu: float):
-        super().__init__(roster, exchange, log)
+    mu: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._flower = strategy.FedProx(
-            proximal_mu=mu,
+            proximal_mu=self.mu,
             fraction_fit=0,
             min_fit_clients=1,
             min_evaluate_clients=1,
             min_available_clients=1,
             fit_metrics_aggregation_fn=lambda _: {},
         )
-        self._config: dict[str, Scalar] = {}
+        self._config: Config = {}
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -32,5 +36,5 @@ class FedProx(FedAvg):
         self._config = instruction.config
         return super().configure_fit(server_round, parameters, client_manager)
 
-    def _message(self, name: str, number: int) -> Message:
-        return self._result, self._config
+    def instruction(self, name: str, number: int) -> Message:
+        return self.result, self._config

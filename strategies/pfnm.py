@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from flwr.common import NDArray, NDArrays
 
-from strategies.roster import Roster
-from strategies.rounds import Central, Exchange, Log, Replies, by_position
+from strategies.base import CentralStrategy, Replies, by_position
 
 Assign = Callable[[NDArray], tuple[NDArray, NDArray]]
 """Solves a linear assignment problem for the least cost, as SciPy's function does."""
@@ -16,25 +15,17 @@ _PASSES = 5
 _PRIOR_BIAS = 0.1
 
 
-class Pfnm(Central):
+@dataclass
+class Pfnm(CentralStrategy):
     """A unit is one row: its input weights, its bias, then its output weights."""
 
-    def __init__(
-        self,
-        roster: Roster,
-        exchange: Exchange,
-        log: Log,
-        *,
-        assign: Assign,
-        variance: float,
-        seed: int,
-    ):
-        super().__init__(roster, exchange, log)
-        self._assign, self._variance, self._seed = assign, variance, seed
+    assign: Assign
+    variance: float
+    seed: int
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         units, biases, counts = by_position(replies)
-        return fuse(units, biases, counts, self._assign, self._variance, self._seed)
+        return fuse(units, biases, counts, self.assign, self.variance, self.seed)
 
 
 def fuse(

@@ -3,13 +3,13 @@
 import numpy as np
 from flwr.common import NDArrays
 
-from strategies.rounds import Central, Replies, by_position
+from strategies.base import CentralStrategy, Replies, by_position
 
 
-class Prototypes(Central):
+class Prototypes(CentralStrategy):
     """Each client sends the classes that it has, with their feature sums and counts."""
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         labels, sums, counts = (np.concatenate(arrays) for arrays in by_position(replies))
         held = np.unique(labels)
         means = [sums[labels == one].sum(axis=0) / counts[labels == one].sum() for one in held]

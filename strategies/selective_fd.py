@@ -1,22 +1,22 @@
 """Selective-FD's server (Shao et al., 2024)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from flwr.common import NDArrays
 
-from strategies.roster import Roster
-from strategies.rounds import Central, Exchange, Log, Replies, by_position
+from strategies.base import CentralStrategy, Replies, by_position
 
 
-class SelectiveFd(Central):
+@dataclass
+class SelectiveFd(CentralStrategy):
     """The consensus is the mean of those clients that accept an example, if it is clear enough."""
 
-    def __init__(self, roster: Roster, exchange: Exchange, log: Log, *, most_ambiguity: float):
-        super().__init__(roster, exchange, log)
-        self._most_ambiguity = most_ambiguity
+    most_ambiguity: float
 
-    def _combine(self, replies: Replies) -> NDArrays:
+    def combine(self, replies: Replies) -> NDArrays:
         accepted, probabilities = by_position(replies)
-        return select(accepted, probabilities, self._most_ambiguity)
+        return select(accepted, probabilities, self.most_ambiguity)
 
 
 def select(accepted: NDArrays, probabilities: NDArrays, most_ambiguity: float) -> NDArrays:

@@ -3,8 +3,8 @@
 import torch
 from torch.nn.functional import normalize
 
+from fktke_flwr.models.crossval import Encoded, EncodedClient
 from fktke_flwr.models.head import Head, label_codes
-from fktke_flwr.models.rehearsal import Encoded, Rehearsal
 
 CLASSES, WIDTH = 20, 48
 NAMES = [f"class-{label}" for label in range(CLASSES)]
@@ -23,4 +23,4 @@ PUBLIC, TRUTH = points(range(CLASSES), 20, seed=1)
 
 def client(classes, each=20, seed=2):
     untrained = Head.untrained(PUBLIC.features, label_codes(NAMES, WIDTH, seed=0))
-    return Rehearsal(untrained, PUBLIC, *points(classes, each, seed))
+    return EncodedClient(untrained, PUBLIC, *points(classes, each, seed))

@@ -1,19 +1,18 @@
-import json
 import os
-from types import SimpleNamespace
 
 import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
 
+import fktke_flwr
 from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.runtime.collector import collect_less_often
+from fktke_flwr.processes.environment import collect_less_often
 from tests import support
-from tests.support import TINY, TINY_OPTIONS, copy_client, fktke, write_small_federation
+from tests.support import TINY, copy_client, write_small_federation
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -26,8 +25,10 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 def pytest_collection_modifyitems(items):
-    """Start with the tests that mostly wait for Flower, so that the rest fill their time."""
-    items.sort(key=lambda item: "runtime" not in item.path.parts)
+    """Start with the files that wait for real processes, so that the rest fill their time."""
+    first = ["real_processes", "walkthrough", "launcher", "ray_cluster", "flower_app"]
+    rank = {f"test_{name}": at for at, name in enumerate(first)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(first)))
 
 
 def pytest_runtest_setup(item):
@@ -69,19 +70,13 @@ def federation(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def finished(shared_federation, commons):
-    """A real `fktke run` on two actors: its folder, and what it printed."""
-    out, printed = commons / "run", commons / "printed.json"
-    with FileLock(commons / "run.lock"):
-        if not printed.exists():
-            done = fktke("run", shared_federation, "--out", out, *TINY_OPTIONS, "--set=actors=2")
-            printed.write_text(json.dumps({"stdout": done.stdout, "stderr": done.stderr}))
-    return out, SimpleNamespace(**json.loads(printed.read_text()))
-
-
-@pytest.fixture(scope="session")
-def run(finished):
-    return finished[0]
+def run(shared_federation, commons):
+    """A finished run with its report. test_launcher.py shows that Flower leaves the same."""
+    out = commons / "run"
+    with FileLock(commons / "run.lock"), support.without_flower():
+        if not (out / "report.html").exists():
+            fktke_flwr.run(shared_federation, out, settings=support.TINY_SETTINGS)
+    return out
 
 
 @pytest.fixture

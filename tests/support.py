@@ -6,9 +6,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -24,9 +26,6 @@ PROGRAMS = f"{os.environ['PATH']}{os.pathsep}/usr/sbin"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 TINY_SETTINGS = {"backbone": TINY, "encoder": TINY}
 TINY_OPTIONS = [f"--set={key}={value}" for key, value in TINY_SETTINGS.items()]
-# A second actor takes seconds to start, and most tests do not depend on it.
-QUICK_SETTINGS = TINY_SETTINGS | {"actors": 1}
-QUICK_OPTIONS = [f"--set={key}={value}" for key, value in QUICK_SETTINGS.items()]
 IMAGE_SETTINGS = {
     "backbone": "cnn",
     "image_size": 12,
@@ -111,6 +110,29 @@ def fktke(*arguments, check=True):
     return done
 
 
+def without_flower():
+    """Let runs and comparisons take the in-process driver, which starts in no time."""
+    from fktke_flwr.simulation.in_process import simulate_in_process
+
+    driver = partial(simulate_in_process, threads=1)
+    return mock.patch("fktke_flwr.simulation.launcher.simulate_in_flower", driver)
+
+
+def call(*arguments):
+    """Call a command in this process, and return its exit code, output and remarks."""
+    from fktke_flwr.cli import main
+
+    with (
+        mock.patch.object(sys, "argv", ["fktke", *map(str, arguments)]),
+        redirect_stdout(io.StringIO(newline="")) as out,
+        redirect_stderr(io.StringIO()) as err,
+        without_flower(),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return ended.value.code, out.getvalue(), err.getvalue()
+
+
 def needs(*programs):
     """Skip a test on a machine that lacks a program. CI has to have them all."""
     missing = [name for name in programs if not shutil.which(name, path=PROGRAMS)]
@@ -126,22 +148,23 @@ def copy_client(run, name, target):
     return Path(shutil.copytree(run / "clients" / name, target / name))
 
 
-def make_site(folder, federation, name, *, hardware=None, earlier=None, report=print, **settings):
+def make_context(
+    folder, federation, name, *, hardware=None, earlier=None, progress=print, **settings
+):
     """Set a client up as the ClientApp does."""
-    from fktke_flwr.clients.ledger import Ledger
     from fktke_flwr.models.hardware import Hardware
-    from fktke_flwr.runtime.plan import draw_up_plan
-    from fktke_flwr.runtime.simulated_site import simulated_site
-    from fktke_flwr.settings import Settings
+    from fktke_flwr.privacy.ledger import Ledger
+    from fktke_flwr.runs.plan import make_plan
+    from fktke_flwr.simulation.client import simulated_context
 
-    plan, _ = draw_up_plan(federation, Settings(**TINY_SETTINGS | settings), None)
+    plan, _ = make_plan(federation, TINY_SETTINGS | settings)
     return replace(
-        simulated_site(plan, name, folder, 1, report),
+        simulated_context(plan, name, folder, 1, progress),
         folder=folder,
         earlier_folder=earlier,
         ledger=Ledger(folder, [earlier] if earlier else [], plan.clients[name].max_epsilon),
         hardware=hardware or Hardware(),
-        report=report,
+        progress=progress,
     )
 
 

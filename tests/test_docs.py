@@ -3,20 +3,19 @@
 import re
 import sys
 from types import ModuleType
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 
 from experiments.catalogue import EXPERIMENTS, measurements
 from experiments.harness.tables import cells_of
 from experiments.publishing.figures import figures
 from experiments.publishing.pages import PLACE, blocks, filled_pages, pages
-from fktke_flwr.evaluation.results import read_scores
-from fktke_flwr.runtime import methods
-from fktke_flwr.runtime.seat import client_for
-from tests.support import HOLDINGS, ROOT, make_site
+from fktke_flwr.models.baselines.classifier import Classifier
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runs import registry
+from fktke_flwr.simulation.in_process import run_in_process
+from tests.support import HOLDINGS, ROOT, TINY
 
 
 def test_every_generated_place_is_current():
@@ -54,16 +53,15 @@ def test_every_link_leads_somewhere(page):
 def test_the_contributors_example_is_a_working_method(shared_federation, tmp_path, monkeypatch):
     guide = (ROOT / "CONTRIBUTING.md").read_text()
     server, client, entry = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    for name, code in [("strategies.median", server), ("fktke_flwr.clients.median", client)]:
-        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    for name, code in [("strategies", server), ("fktke_flwr.baselines", client)]:
+        monkeypatch.setitem(sys.modules, name := f"{name}.trimmed_mean", ModuleType(name))
         exec(code, vars(sys.modules[name]))
-    monkeypatch.setitem(methods.METHODS, *eval(f"{{{entry}}}", vars(methods)).popitem())
+    monkeypatch.setitem(registry.METHODS, *eval(f"{{{entry}}}", vars(registry)).popitem())
 
-    sites = [make_site(tmp_path / n, shared_federation, n, strategy="median") for n in HOLDINGS]
-    sent = [client_for(site).fit([], {"round": 1})[0] for site in sites]
-    ok = Status(Code.OK, "")
-    replies = {at: FitRes(ok, ndarrays_to_parameters(one), 0, {}) for at, one in enumerate(sent)}
-    combined = sys.modules["strategies.median"].Median(Mock(), Mock(), Mock())._combine(replies)
-    np.testing.assert_array_equal(combined[0], np.sort([one[0] for one in sent], axis=0)[1])
-    client_for(sites[0]).evaluate(combined, {"round": 1})
-    assert read_scores(tmp_path / "east")["query_gain"] > 0
+    settings = {"strategy": "trimmed-mean", "backbone": TINY, "trim_share": 0.4}
+    results = run_in_process(shared_federation, tmp_path, settings)
+
+    stored = [Classifier.load(tmp_path / "clients" / name, Hardware()) for name in HOLDINGS]
+    median = np.median([one.local.vector() for one in stored], axis=0)
+    np.testing.assert_array_equal(stored[0].learnt.members[0].vector(), median)
+    assert results["clients"]["east"]["query_gain"] > 0

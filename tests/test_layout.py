@@ -17,7 +17,7 @@ def test_strategies_import_flwr_and_numpy_only():
     ("module", "heavy"),
     [
         ("fktke_flwr.cli", {"torch", "flwr", "numpy", "pydantic"}),
-        ("fktke_flwr.runtime.server_app", {"torch"}),
+        ("fktke_flwr.app.server_app", {"torch"}),
     ],
 )
 def test_nothing_heavy_is_imported_where_it_is_not_needed(module, heavy):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fktke_flwr.runtime.environment import private_home
+from fktke_flwr.processes.environment import private_home
 from tests.support import ROOT
 
 PACKAGES = ("fktke_flwr", "strategies")

@@ -13,7 +13,7 @@ from fktke_flwr import FktkeError
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.models.hardware import Hardware
-from tests.support import LABELS, held_out, make_site
+from tests.support import LABELS, held_out, make_context
 
 TEXTS = held_out().texts
 
@@ -37,7 +37,7 @@ def test_the_verbs_agree(predictor):
 
 def test_the_answer_comes_from_the_prompt_and_not_from_the_traces_label(predictor, monkeypatch):
     edited = [text for text, one in zip(TEXTS, predictor.explain(TEXTS), strict=True) if one.trace]
-    editor = predictor._current().bundle.editor
+    editor = predictor._current().model.editor
     embedding = torch.nn.functional.normalize(torch.ones(1, 128))
     [prompt] = editor.prompts(editor.keys(embedding, torch.tensor([LABELS.index("eye")])))
     monkeypatch.setattr(Editor, "prompts", lambda _, keys: prompt.expand(len(keys), -1, -1))
@@ -62,12 +62,12 @@ def test_forgetting_equals_a_client_that_never_heard_the_peer(
     north = [one for one in log if one["client"] == "north"]
     labels = [LABELS.index(one["label"]) for one in north]
     levels = [round(255 * one["confidence"]) for one in north]
-    site = make_site(
+    context = make_context(
         tmp_path / "never", shared_federation, "east", hardware=Hardware.detect("auto")
     )
     arrays = [np.array([labels], np.uint8), np.array([levels], np.uint8)]
-    FktkeClient(site).evaluate(arrays, {"round": 1, "deliveries": '[[1, ["north"]]]'})
-    never = fktke_flwr.load(site.folder)
+    FktkeClient(context).evaluate(arrays, {"round": 1, "deliveries": '[[1, ["north"]]]'})
+    never = fktke_flwr.load(context.folder)
     assert "birth" in predictor.predict(TEXTS)
 
     predictor.forget("west")

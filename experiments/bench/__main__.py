@@ -7,8 +7,8 @@ import typer
 
 from experiments.bench import accuracy, models, scale, speed
 from experiments.bench.figures import print_figures
-from experiments.runs import Runs
-from fktke_flwr.runtime.run_folder import demo_federation
+from experiments.harness.runs import Runs
+from fktke_flwr.data.demo import demo_federation
 
 PARTS = {
     "accuracy": accuracy.accuracy,

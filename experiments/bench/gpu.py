@@ -1,9 +1,7 @@
-"""`make bench-gpu`. It needs neither Flower nor Ray."""
+"""`make bench-gpu`. The federation runs in this process, so Ray need not be installed."""
 
 import sys
-import time
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -14,25 +12,24 @@ import typer
 
 from experiments.bench.figures import Figure, print_figures
 from experiments.bench.timing import median_seconds
-from experiments.rehearsed import Rehearsed
-from fktke_flwr.clients.preparation import prepare
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictor import open_predictor
+from fktke_flwr.runs.run_folder import client_folder
+from fktke_flwr.settings import Settings
+from fktke_flwr.simulation.in_process import run_in_process
 
 
-def figures(federation: Path, folder: Path, hardware: Hardware, count: int) -> Iterator[Figure]:
-    """Train the first client into `folder`, and time it on `count` texts that it edits."""
-    rehearsed = Rehearsed(federation, seed=0, every=1)
-    client, started = rehearsed.scored[0], time.perf_counter()
-    bundle = prepare(replace(client.site, folder=folder))
-    yield Figure("seconds to prepare a client", time.perf_counter() - started, "with the cache")
-    memory = replace(client.memory(rehearsed.claims(), rehearsed.plan.settings), model_id=bundle.id)
-    MemoryStore(folder).replace(lambda: memory)
+def figures(federation: Path, out: Path, hardware: Hardware, count: int) -> Iterator[Figure]:
+    """Run the federation into `out`, and time its first client on `count` texts that it edits."""
+    results = run_in_process(federation, out, {})
+    yield Figure("seconds for the whole run", results["summary"]["seconds"] or 0, "with the cache")
 
-    texts, predictor = client.site.test.texts, open_predictor(folder, hardware.for_answering())
+    folder = client_folder(out, next(iter(results["clients"])))
+    texts = check_tables(federation, Settings()).test.texts
+    predictor = open_predictor(folder, hardware.for_answering())
     answers, expected = predictor.explain(texts), open_predictor(folder, Hardware()).predict(texts)
     agreement = fmean(one.label == label for one, label in zip(answers, expected, strict=True))
     yield Figure("answers as on the CPU, %", 100 * agreement, f"of {len(texts):,}", 99.5, digits=2)
@@ -54,7 +51,7 @@ def main(
     with TemporaryDirectory() as scratch:
         if federation is None:
             write_demo_federation(federation := Path(scratch, "demo"))
-        print_figures(figures(federation, Path(scratch, "client"), hardware, texts))
+        print_figures(figures(federation, Path(scratch, "run"), hardware, texts))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from experiments import derived
 from experiments.bench.figures import Figure
-from experiments.runs import Runs, mean
+from experiments.harness.runs import Runs, mean
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

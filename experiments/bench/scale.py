@@ -1,17 +1,23 @@
 """What more clients and more public texts cost, and what the approximate solve does."""
 
+import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import eq
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from experiments import derived
 from experiments.bench.figures import Figure
-from experiments.rehearsed import Rehearsed
-from experiments.runs import Cost, Runs
-from fktke_flwr.memory.regression import Regression
-from fktke_flwr.memory.settling import screened
-from fktke_flwr.memory.traces import consolidate
+from experiments.harness.runs import Cost, Runs
+from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.memory.pooling import refit
+from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.predictor import open_predictor
+from fktke_flwr.runs.run_folder import client_folder
 
 _CLIENTS = (50, 200)
 _PUBLIC_TIMES = (3, 10)
@@ -41,23 +47,29 @@ def solver(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
     """Yield what Nyström's method loses, on real texts that can still be solved exactly."""
     for federation in federations[:2]:
         larger = runs.derived(federation, "half-public", derived.with_half_the_examples_public)
-        rehearsed = Rehearsed(larger, seed=0, every=4)
-        claims = rehearsed.claims()
-        exact: list[float] = []
-        approximate: list[float] = []
-        for client in rehearsed.scored:
-            memory = screened(client.memory(claims, rehearsed.plan.settings))
-            traces = consolidate(memory)
-            for scores, most_exact in ((exact, len(traces)), (approximate, 0)):
-                solved = Regression(memory, traces, most_exact).coefficients
-                scores.append(100 * client.score(memory, solved)["accuracy"])
+        names = list(runs.results(larger, {"fktke": {"prompt_tokens": 0}})["fktke"]["clients"])
+        clients = [client_folder(runs.place(larger, "fktke"), name) for name in names[::4]]
+        test = read_examples(larger / "test.csv")
+        exact, approximate = (
+            fmean(_accuracy(client, test, most_exact) for client in clients)
+            for most_exact in (sys.maxsize, 0)
+        )
         yield Figure(
             f"points lost to Nyström on {federation.name}",
-            fmean(exact) - fmean(approximate),
-            f"exact: {fmean(exact):.1f}% with {rehearsed.plan.public_size:,} public texts",
+            exact - approximate,
+            f"exact: {exact:.1f}%",
             most=0.5,
             digits=2,
         )
+
+
+def _accuracy(client: Path, test: Examples, most_exact: int) -> float:
+    """Score a copy of the client whose memory is solved exactly up to so many texts."""
+    with TemporaryDirectory() as scratch:
+        store = MemoryStore(copy := Path(shutil.copytree(client, Path(scratch, "client"))))
+        store.write(refit(store.read().memory, most_exact))
+        answers = open_predictor(copy, Hardware(), cache=True).predict(test.texts)
+    return 100 * fmean(map(eq, answers, test.labels))
 
 
 def _usual(runs: Runs, federation: Path) -> Cost:

@@ -11,9 +11,9 @@ import fktke_flwr
 from experiments import derived
 from experiments.bench.figures import Figure
 from experiments.bench.timing import BareModel, median_seconds
-from experiments.runs import COMMAND, Runs
-from fktke_flwr.data.checks import survey_federation
-from fktke_flwr.runtime.run_folder import client_folder
+from experiments.harness.runs import COMMAND, Runs
+from fktke_flwr.data.checks import check_tables
+from fktke_flwr.runs.run_folder import client_folder
 from fktke_flwr.settings import Settings
 
 
@@ -22,7 +22,7 @@ def prediction(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
     torch.set_num_threads(joblib.cpu_count())
     name = next(iter(runs.results(federations[0], {"fktke": {}})["fktke"]["clients"]))
     folder = client_folder(runs.place(federations[0], "fktke"), name)
-    texts = survey_federation(federations[0], Settings()).test.texts
+    texts = check_tables(federations[0], Settings()).test.texts
     bare, prompted = BareModel(), fktke_flwr.load(folder)
     unprompted = fktke_flwr.load(folder, prompts=False)
     edited = sum(one.trace is not None for one in prompted.explain(texts)) / len(texts)
@@ -47,8 +47,8 @@ def prediction(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
 def whole_run(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
     """Yield a run's time with no test set, in embeddings of all its texts."""
     torch.set_num_threads(joblib.cpu_count())
-    survey, bare = survey_federation(federations[0], Settings()), BareModel()
-    texts = [text for table in (survey.public, *survey.clients.values()) for text in table.texts]
+    checked, bare = check_tables(federations[0], Settings()), BareModel()
+    texts = [text for table in (checked.public, *checked.clients.values()) for text in table.texts]
     embedding = median_seconds({"bare": lambda: bare.embed(texts)}, times=3)["bare"]
     idle = runs.derived(federations[0], "idle", derived.with_next_to_no_data)
     start = runs.costs(idle, "strategy=local")[0].seconds

@@ -8,7 +8,7 @@ from typing import Any
 
 from experiments.harness.tables import Cell
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import Results
+from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.files import write_atomically
 
 _VERSION = 1
@@ -36,11 +36,11 @@ class Measurements:
             return float(summary["bytes_up"] + summary["bytes_down"])
         return float(summary[metric]) if metric in summary else None
 
-    def add(self, cell: Cell, origin: dict[str, str], results: Results) -> None:
+    def add(self, cell: Cell, origin: dict[str, str], means: Scores) -> None:
         """Keep a run's means, in place of any earlier ones. Times depend on the machine's load."""
         summary = {
             metric: round(value, _DIGITS)
-            for metric, value in results["summary"].items()
+            for metric, value in means.items()
             if value is not None and metric != "seconds"
         }
         line = {"version": _VERSION, "key": cell.key, **asdict(cell), "origin": origin}

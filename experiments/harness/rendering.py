@@ -32,5 +32,7 @@ def _place(table: Table, row: str, column: str, kept: Measurements) -> str:
         return decimal(round(fmean(values))) if any(values) else "0"
     if metric == "rounds":
         return f"{fmean(values):g}"
+    if metric.endswith("_auc"):
+        return f"{fmean(values):.3f}"
     spread = f" ± {100 * stdev(values):.1f}" if len(values) > 1 else ""
     return f"{100 * fmean(values):.1f}{spread}"

@@ -1,78 +1,78 @@
-"""Run the cells that are missing or stale, as `fktke compare` runs its strategies."""
+"""Measure the cells that are missing or stale, each in one process and several at a time."""
 
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import fmean
+
+import joblib
 
 from experiments.harness.measurements import Measurements
-from experiments.harness.tables import Cell
+from experiments.harness.tables import Cell, Choices
 from experiments.harness.versions import code_version
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import RESULTS_FILE, read_results
-from fktke_flwr.files import digest
-from fktke_flwr.runtime.comparison import carry_out
-from fktke_flwr.runtime.plan import Plan, draw_up_plan
-from fktke_flwr.settings import Settings, parse
-
-_CELLS_PER_START = 100  # Of Flower. Each cell holds two files open.
+from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.evaluation.metrics import Scores
+from fktke_flwr.files import digest, written_once
+from fktke_flwr.simulation.audit import audit, federation_contexts
+from fktke_flwr.simulation.in_process import run_in_process
 
 
-class Runner:
-    """Works in a folder of its own for this version of the code."""
+def run_cells(
+    cells: Iterable[Cell],
+    kept: Measurements,
+    out: Path,
+    source: Path | None,
+    progress: Progress,
+    processes: int = -1,
+) -> None:
+    """Keep each cell's figures as soon as it ends. A cell that fails does not stop the rest."""
+    code = code_version()
+    folder = out.resolve() / code
+    origins = [(cell, {"code": code, "data": cell.cut.data_version(source)}) for cell in cells]
+    wanted = [(cell, origin) for cell, origin in origins if not kept.is_current(cell, origin)]
+    progress(f"{len(wanted)} cells to run, in {folder}")
+    jobs = (
+        joblib.delayed(_outcome)(
+            cell, _federation(cell, folder, source), folder / f"{cell.key}-{origin['data']}"
+        )
+        for cell, origin in wanted
+    )
+    outcomes, failures = joblib.Parallel(processes, return_as="generator")(jobs), []
+    for (cell, origin), outcome in zip(wanted, outcomes, strict=True):
+        what = f"{cell.cut.data} {cell.cut.partition} {dict(cell.settings)} seed {cell.seed}"
+        if isinstance(outcome, FktkeError):
+            failures.append(f"{what}: {outcome}")
+        else:
+            kept.add(cell, origin, outcome)
+            progress(f"{cell.key} is done: {what}")
+    if failures:
+        raise FktkeError("\n".join(failures))
 
-    def __init__(
-        self, kept: Measurements, out: Path, source: Path | None, progress: Callable[[str], None]
-    ):
-        self._kept, self._source, self._progress = kept, source, progress
-        self._code = code_version()
-        self._folder = out.resolve() / self._code
-        self._running: dict[Path, Cell] = {}
 
-    def run(self, cells: Iterable[Cell]) -> None:
-        """Measure each cell. One that fails does not stop the rest."""
-        wanted = [cell for cell in cells if not self._kept.is_current(cell, self._origin(cell))]
-        self._progress(f"{len(wanted)} cells to run, in {self._folder}")
-        batches = [wanted[at:][:_CELLS_PER_START] for at in range(0, len(wanted), _CELLS_PER_START)]
-        if failures := [failure for batch in batches if (failure := self._run_batch(batch))]:
-            raise FktkeError("\n".join(map(str, failures)))
+def _federation(cell: Cell, folder: Path, source: Path | None) -> Path:
+    name = digest(asdict(cell.cut), cell.seed, cell.cut.data_version(source))[:12]
+    return written_once(
+        folder / "federations" / name, lambda draft: cell.cut.write(draft, cell.seed, source)
+    )
 
-    def _origin(self, cell: Cell) -> dict[str, str]:
-        return {"code": self._code, "data": cell.cut.data_version(self._source)}
 
-    def _run_batch(self, cells: Sequence[Cell]) -> FktkeError | None:
-        self._running = {
-            self._folder / f"{cell.key}-{self._origin(cell)['data']}": cell for cell in cells
-        }
-        plans = {folder: self._plan(cell) for folder, cell in self._running.items()}
-        try:
-            return carry_out(plans, self._folder, self._follow)
-        finally:
-            self._keep_finished()
+def _outcome(cell: Cell, federation: Path, out: Path) -> Scores | FktkeError:
+    settings = {**cell.settings, "seed": cell.seed}
+    try:
+        if settings.pop("audit", False):
+            return _audited(federation, settings)
+        results = run_in_process(federation, out, settings, threads=1)
+    except FktkeError as error:
+        return error
+    shutil.rmtree(out / "clients")  # They are most of a run's size.
+    return results["summary"]
 
-    def _plan(self, cell: Cell) -> Plan:
-        name = digest(asdict(cell.cut), cell.seed, self._origin(cell))[:12]
-        federation = self._folder / "federations" / name
-        if not federation.exists():
-            federation.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=federation.parent) as drafts:
-                cell.cut.write(Path(drafts, "federation"), cell.seed, self._source)
-                Path(drafts, "federation").rename(federation)
-        settings = parse(Settings, {**cell.settings, "seed": cell.seed})
-        return draw_up_plan(federation, settings, None)[0]
 
-    def _follow(self, line: str) -> None:
-        """Show Flower's lines. A cell's own are in its progress.log."""
-        self._keep_finished()
-        key, _, message = line.partition(": ")
-        if not (message and (self._folder / key).is_dir()):
-            self._progress(line)
-
-    def _keep_finished(self) -> None:
-        for folder in [folder for folder in self._running if (folder / RESULTS_FILE).exists()]:
-            cell, results = self._running.pop(folder), read_results(folder)
-            self._kept.add(cell, self._origin(cell), results)
-            shutil.rmtree(folder / "clients", ignore_errors=True)  # They are most of its size.
-            what = f"{cell.cut.data} {cell.cut.partition} {dict(cell.settings)} seed {cell.seed}"
-            self._progress(f"{cell.key} took {results['summary']['seconds']:.0f} s: {what}")
+def _audited(federation: Path, settings: Choices) -> Scores:
+    leaks = audit(federation_contexts(federation, settings, lambda line: None), None).values()
+    return {
+        "ordinary_auc": fmean(ordinary.auc.value for ordinary, _ in leaks),
+        "worst_auc": fmean(worst.auc.value for _, worst in leaks),
+        "worst_true_positives": fmean(worst.true_positives.value for _, worst in leaks),
+    }

@@ -6,11 +6,11 @@ from typing import Any
 
 from experiments.harness.cuts import Cut
 from fktke_flwr.files import digest
-from fktke_flwr.runtime.methods import METHODS
-from fktke_flwr.settings import AUTO_SETTINGS, Settings
+from fktke_flwr.runs.options import auto_keys, settings_schema
+from fktke_flwr.runs.registry import METHODS
 
 Choices = Mapping[str, Any]
-"""Settings, fields of a `Cut`, and under `show` the metric."""
+"""Settings, fields of a `Cut`, and under `show` the metric. With `audit`, a cell is an audit."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Cell:
     def of(cls, choices: Choices, seed: int) -> "Cell":
         """Sort the choices. A default is left out, so that tables share their equal runs."""
         in_cut = {one.name for one in fields(Cut)}
-        defaults = Settings().model_dump(exclude=set(AUTO_SETTINGS))
+        defaults = settings_schema()().model_dump(exclude=auto_keys())
         settings = {
             key: value
             for key, value in sorted(choices.items())

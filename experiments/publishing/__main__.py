@@ -4,4 +4,5 @@ from experiments.publishing.figures import figures
 from experiments.publishing.pages import filled_pages
 
 for path, content in (filled_pages() | figures()).items():
-    path.write_text(content, encoding="utf-8")
+    if not path.exists() or path.read_text(encoding="utf-8") != content:
+        path.write_text(content, encoding="utf-8")

@@ -6,7 +6,7 @@ from pathlib import Path
 from experiments.catalogue import EXPERIMENTS, measurements
 from experiments.harness.versions import ROOT
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
-from fktke_flwr.runtime.methods import METHODS
+from fktke_flwr.runs.registry import METHODS
 
 _BEST_KNOWN = ["local", "fktke", "pooled", "fedavg", "fedmd", "fedct", "ridge", "ensemble"]
 

@@ -3,13 +3,17 @@
 import re
 from pathlib import Path
 
+import tomli_w
+
 from experiments.catalogue import EXPERIMENTS, measurements
 from experiments.harness.rendering import markdown, render
 from experiments.harness.tables import cells_of
 from experiments.harness.versions import ROOT
 from experiments.publishing.references import references
+from fktke_flwr.runs.options import run_config_defaults
 
 PLACE = re.compile(r"<!-- generated: ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
+_RUN_CONFIG = re.compile(r"(?<=# generated: settings\n).*?(?=# end)", re.DOTALL)
 
 
 def pages() -> list[Path]:
@@ -28,22 +32,22 @@ def blocks() -> dict[str, str]:
 
 
 def filled_pages() -> dict[Path, str]:
-    """Return each page as it should be."""
+    """Return each page as it should be, and pyproject.toml with every setting declared."""
     content = blocks()
 
     def fill(place: re.Match[str]) -> str:
         return f"<!-- generated: {place[1]} -->\n\n{content[place[1]]}\n\n<!-- end -->"
 
-    return {page: PLACE.sub(fill, page.read_text(encoding="utf-8")) for page in pages()}
+    filled = {page: PLACE.sub(fill, page.read_text(encoding="utf-8")) for page in pages()}
+    project = ROOT / "pyproject.toml"
+    declared = tomli_w.dumps(run_config_defaults())
+    return filled | {project: _RUN_CONFIG.sub(declared, project.read_text(encoding="utf-8"))}
 
 
 def _coverage() -> str:
     rows = []
     for name, tables in EXPERIMENTS.items():
-        cells, lines = cells_of(tables), measurements(name).lines
-        origins = [lines[key]["origin"] for key in cells if key in lines]
-        versions = sorted({f"`{one['code']}`" for one in origins})
-        tables_named = ", ".join(f"`{table.name}`" for table in tables)
-        done = f"{len(origins)} of {len(cells)}"
-        rows.append([f"`make experiments-{name}`", tables_named, done, ", ".join(versions)])
-    return markdown(["target", "tables", "cells measured", "code version"], rows)
+        cells = cells_of(tables)
+        done = f"{len(cells.keys() & measurements(name).lines)} of {len(cells)}"
+        rows.append([f"`make experiments-{name}`", ", ".join(f"`{t.name}`" for t in tables), done])
+    return markdown(["target", "tables", "cells measured"], rows)

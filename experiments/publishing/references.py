@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Literal, get_args, get_origin
 
 import typer.main
@@ -11,14 +11,10 @@ from pydantic.fields import FieldInfo
 
 from experiments.harness.rendering import markdown
 from fktke_flwr.cli import app
-from fktke_flwr.settings import (
-    AUTO_SETTINGS,
-    ClientSettings,
-    RivalSettings,
-    Settings,
-    SharedSettings,
-    Strict,
-)
+from fktke_flwr.runs.method import Method
+from fktke_flwr.runs.options import AUTO, auto_keys, ignored_keys, settings_schema
+from fktke_flwr.runs.registry import METHODS
+from fktke_flwr.settings import ClientSettings, Settings, SharedSettings, Strict
 
 _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 _KINDS = {"bool": "`true`, `false`", "int": "whole"}
@@ -26,29 +22,64 @@ _KINDS = {"bool": "`true`, `false`", "int": "whole"}
 
 def references() -> dict[str, str]:
     """Return each reference by the name of its place."""
-    headings = ["key", "default", "values", "meaning"]
-    own = [[key, values, meaning] for key, _, values, meaning in _rows(ClientSettings)]
+    headings = ["key", "default", "values", "used by", "meaning"]
+    general = _docstrings(SharedSettings) | _docstrings(Settings)
+    options = {one.key: one.description for m in METHODS.values() for one in m.all_options}
+    own = [
+        [f"`{key}`", _values(ClientSettings.model_fields[key]), meaning]
+        for key, meaning in _docstrings(ClientSettings).items()
+    ]
     return {
-        "settings": markdown(headings, [*_rows(SharedSettings), *_rows(Settings)]),
-        "rival-settings": markdown(headings, _rows(RivalSettings)),
+        "settings": markdown(headings, starmap(_setting, general.items())),
+        "baseline-settings": markdown(headings, starmap(_setting, options.items())),
         "client-settings": markdown(["key", "values", "meaning"], own),
+        "methods": markdown(
+            ["strategy", "what it does", "what leaves a client", "its own defaults"],
+            [[f"`{name}`", m.summary, m.sends, _defaults(m)] for name, m in METHODS.items()],
+        ),
         "commands": "\n\n".join(_commands(typer.main.get_command(app), "fktke")),
     }
 
 
-def _rows(kind: type[Strict]) -> Iterator[list[str]]:
-    """Yield the fields that the class itself declares, each with the docstring below it."""
-    [declaration] = ast.parse(inspect.getsource(kind)).body
+def _docstrings(kind: type[Strict]) -> dict[str, str]:
+    """Return the fields that the class itself declares, each with the docstring below it."""
+    [declaration], found = ast.parse(inspect.getsource(kind)).body, {}
     for statement, below in pairwise([*ast.iter_child_nodes(declaration), None]):
         if isinstance(statement, ast.AnnAssign):
             key = ast.unparse(statement.target)
             if not isinstance(below, ast.Expr):
                 raise ValueError(f"the setting {key} has no docstring")
-            field = kind.model_fields[key]
-            default = "auto" if key in AUTO_SETTINGS else field.default
-            shown = str(default).lower() if isinstance(default, bool) else default
-            cells = [f"`{key}`", "none" if default is None else f"`{shown}`", _values(field)]
-            yield [*cells, ast.literal_eval(below.value)]
+            found[key] = " ".join(ast.literal_eval(below.value).split())
+    return found
+
+
+def _setting(key: str, meaning: str) -> list[str]:
+    field = settings_schema().model_fields[key]
+    default = AUTO if key in auto_keys() else field.default
+    shown = str(default).lower() if isinstance(default, bool) else default
+    cells = [f"`{key}`", "none" if default is None else f"`{shown}`", _values(field)]
+    return [*cells, _users(key), meaning]
+
+
+def _users(key: str) -> str:
+    users = [name for name, method in METHODS.items() if not ignored_keys(method, [key])]
+    if users == list(METHODS):
+        return "all"
+    if users == [name for name, method in METHODS.items() if not method.is_fktke]:
+        return "all baselines"
+    return ", ".join(f"`{name}`" for name in users)
+
+
+def _defaults(method: Method) -> str:
+    """Spell out what `auto` stands for, on texts and where it differs on images."""
+    keys = ["rounds", *(option.key for option in method.options)]
+    base = {key: field.default for key, field in settings_schema().model_fields.items()}
+    texts = {key: method.defaults.get(key, base[key]) for key in keys if key in auto_keys()}
+    on_texts, on_images = (
+        ", ".join(f"`{key}={value}`" for key, value in values.items() if key in method.keys)
+        for values in (texts, method.image_defaults)
+    )
+    return on_texts + (on_images and f"; on images {on_images}")
 
 
 def _values(field: FieldInfo) -> str:

@@ -1,33 +1,15 @@
 """The `fktke` command. Each command imports what it needs when it runs, so that help is quick."""
 
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli import (
-    audit,
-    check,
-    compare,
-    coordinator,
-    correct,
-    delete,
-    demo,
-    forget,
-    peers,
-    predict,
-    report,
-    run,
-    serve,
-    site,
-    split,
-    strategies,
-    traces,
-    vouch,
-)
+from fktke_flwr.cli import coordinator, predict, site
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.runtime.collector import collect_less_often
+from fktke_flwr.processes.environment import collect_less_often
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -35,25 +17,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
 )
-for _command in (
-    demo.demo,
-    split.split,
-    check.check,
-    audit.audit,
-    run.run,
-    compare.compare,
-    report.report,
-    strategies.strategies,
-    predict.predict,
-    serve.serve,
-    traces.traces,
-    peers.peers,
-    vouch.vouch,
-    forget.forget,
-    delete.delete,
-    correct.correct,
+# Each is a function in the module of the same name. The help lists them in this order.
+for _name in (
+    *("demo", "split", "check", "audit", "run", "compare", "report", "strategies"),
+    *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "correct"),
 ):
-    app.command(cls=predict.PredictCommand if _command is predict.predict else None)(_command)
+    _command = getattr(import_module(f"{__name__}.{_name}"), _name)
+    app.command(cls=predict.PredictCommand if _name == "predict" else None)(_command)
 app.add_typer(coordinator.app, name="coordinator")
 app.add_typer(site.app, name="site")
 

@@ -24,7 +24,13 @@ def audit(
     """
     settings = read_settings(assignments, strategy=strategy)
 
-    from fktke_flwr.evaluation.membership import leak_table
-    from fktke_flwr.runtime import auditing
+    from fktke_flwr.deployment.site_folder import CONFIG_FILE, SiteFolder
+    from fktke_flwr.deployment.site_store import audited_context
+    from fktke_flwr.privacy.attacks import leak_table
+    from fktke_flwr.simulation.audit import audit, federation_contexts
 
-    print_table(leak_table(auditing.audit(folder, client, settings, stopwatch())))
+    if (folder / CONFIG_FILE).exists():
+        contexts = [audited_context(SiteFolder.open(folder), settings, stopwatch())]
+    else:
+        contexts = federation_contexts(folder, settings, stopwatch())
+    print_table(leak_table(audit(contexts, client)))

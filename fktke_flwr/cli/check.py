@@ -12,18 +12,16 @@ def check(
 
     Errors would stop a run, and give a non-zero exit. Warnings would not.
     """
-    from fktke_flwr.runtime.fitness import check_federation
-    from fktke_flwr.settings import Settings, parse
+    from fktke_flwr.runs.preflight import check_federation
 
-    survey, _ = check_federation(
-        federation, parse(Settings, read_settings(assignments, strategy=strategy))
-    )
-    for kind, messages in (("error", survey.errors), ("warning", survey.warnings)):
+    checked, _ = check_federation(federation, read_settings(assignments, strategy=strategy))
+    for kind, messages in (("error", checked.errors), ("warning", checked.warnings)):
         for message in messages:
             print(f"{kind}: {message}")
-    if survey.errors:
+    if checked.errors:
         raise typer.Exit(1)
     print(
-        f"Ready to run: {len(survey.clients)} clients, {len(survey.labels)} labels,"
-        f" {len(survey.public):,} public {survey.public.noun}s and {len(survey.test):,} test rows."
+        f"Ready to run: {len(checked.clients)} clients, {len(checked.labels)} labels,"
+        f" {len(checked.public):,} public {checked.public.noun}s and"
+        f" {len(checked.test):,} test rows."
     )

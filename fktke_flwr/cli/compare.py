@@ -32,8 +32,8 @@ def compare(
     The same command resumes, and runs nothing again that has finished.
     """
     from fktke_flwr.evaluation.comparison import comparison_table
-    from fktke_flwr.runtime import comparison, reporting
-    from fktke_flwr.runtime.methods import SENDS
+    from fktke_flwr.runs.registry import what_leaves
+    from fktke_flwr.simulation import comparison, launcher
 
     common = read_settings(assignments, seed=seeds)
     if "strategy" in common:
@@ -41,13 +41,15 @@ def compare(
     entries = {entry: common | _own_settings(entry) for entry in _listed(strategies, "strategy")}
     numbers = list(map(_seed, _listed(str(common.get("seed", 0)), "seed")))
     with running() as progress:
-        results, failure = comparison.compare(federation, out, entries, numbers, progress)
+        results, failure = comparison.compare(
+            federation, out, entries, numbers, progress, launcher.simulate_in_flower
+        )
     if results:
-        print_table(comparison_table(results, SENDS))
+        print_table(comparison_table(results, what_leaves()))
         remark_if_unscored(next(iter(results.values()))[0])
         remark(f"The runs are in {out}. Bytes are one client's, up and down.")
         remark("Work that methods share is charged to the time of the first.")
-        print(f"Report: {reporting.report(out)}")
+        print(f"Report: {launcher.report(out)}")
     if failure:
         raise failure
 
@@ -60,13 +62,14 @@ def _listed(text: str, noun: str) -> list[str]:
 
 
 def _own_settings(entry: str) -> dict[str, object]:
-    from fktke_flwr.runtime.methods import find_method
+    from fktke_flwr.runs.options import ignored_keys
+    from fktke_flwr.runs.registry import find_method
 
     strategy, *assignments = entry.split(":")
     settings = read_settings(assignments, strategy=strategy)
     if "seed" in settings:
         raise FktkeError(f"{entry}: all strategies get the same seeds; give them with --seeds")
-    if unused := find_method(strategy).unused(settings):
+    if unused := ignored_keys(find_method(strategy), settings):
         raise FktkeError(f"{entry}: {strategy} has no use for {', '.join(unused)}")
     return settings
 

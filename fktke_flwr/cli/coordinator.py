@@ -9,7 +9,7 @@ from fktke_flwr.cli.options import Assignments, RunFolder, TextColumn, read_sett
 from fktke_flwr.cli.progress import remark, running, serving
 
 if TYPE_CHECKING:
-    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+    from fktke_flwr.deployment.coordinator import Coordinator
 
 app = typer.Typer(no_args_is_help=True, help="Host a federation of real sites.")
 
@@ -36,7 +36,7 @@ def init(
     ] = False,
 ) -> None:
     """Create a federation: its certificate authority, public set, labels and settings."""
-    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+    from fktke_flwr.deployment.coordinator import Coordinator
     from fktke_flwr.settings import DeployedSettings, parse
 
     values = {
@@ -58,7 +58,7 @@ def invite(folder: _Folder) -> None:
 @app.command()
 def start(folder: _Folder) -> None:
     """Run the SuperLink behind nginx, until interrupted."""
-    from fktke_flwr.runtime.deployment.link import serve_link
+    from fktke_flwr.deployment.coordinator_service import serve_link
 
     coordinator = _open(folder)
     if not coordinator.config.authentication:
@@ -76,7 +76,7 @@ def register(
     ] = None,
 ) -> None:
     """Admit a site by its public key."""
-    from fktke_flwr.runtime.deployment import control
+    from fktke_flwr.deployment import control
 
     control.register(_open(folder), name, key)
     remark(f"Registered {name}.")
@@ -85,7 +85,7 @@ def register(
 @app.command()
 def revoke(folder: _Folder, name: _Name) -> None:
     """Shut a site out. Its key cannot be used again."""
-    from fktke_flwr.runtime.deployment import control
+    from fktke_flwr.deployment import control
 
     control.revoke(_open(folder), name)
     remark(f"Revoked {name}. The other sites keep what it taught until they forget it.")
@@ -94,7 +94,7 @@ def revoke(folder: _Folder, name: _Name) -> None:
 @app.command()
 def status(folder: _Folder) -> None:
     """List the sites, and whether each is connected."""
-    from fktke_flwr.runtime.deployment import control
+    from fktke_flwr.deployment import control
 
     print("\n".join(control.describe_sites(_open(folder))) or "No site is registered.")
 
@@ -114,9 +114,9 @@ def run(
     """
     import rich
 
+    from fktke_flwr.deployment import control
     from fktke_flwr.evaluation.results import results_table
-    from fktke_flwr.runtime import reporting
-    from fktke_flwr.runtime.deployment import control
+    from fktke_flwr.simulation import launcher
 
     changes = read_settings(assignments)
     with running() as progress:
@@ -128,17 +128,17 @@ def run(
         remark("Only shared scores are shown. Each site has its own in store/current/scores.json.")
     if left_out := ", ".join(results["left_out"]):
         remark(f"Left out: {left_out}. Once they are back, the same command catches them up.")
-    print(f"Report: {reporting.report(out)}")
+    print(f"Report: {launcher.report(out)}")
 
 
 def _open(folder: Path) -> "Coordinator":
-    from fktke_flwr.runtime.deployment.coordinator import Coordinator
+    from fktke_flwr.deployment.coordinator import Coordinator
 
     return Coordinator.open(folder)
 
 
 def _invite(coordinator: "Coordinator") -> None:
-    from fktke_flwr.runtime.deployment.coordinator import INVITATION_FILE
+    from fktke_flwr.deployment.coordinator import INVITATION_FILE
 
     checksum = coordinator.invite().checksum
     print(f"Send {coordinator.folder / INVITATION_FILE} to each site.\nIts checksum is {checksum}.")

@@ -12,7 +12,8 @@ def delete(
     trace: Annotated[str, typer.Option(metavar="ID", help="An id that `fktke traces` shows.")],
 ) -> None:
     """Delete one trace from a client's memory."""
+    from fktke_flwr.memory import changes
     from fktke_flwr.memory.store import MemoryStore
 
-    MemoryStore(client).delete_trace(trace)
+    changes.delete_trace(MemoryStore(client), trace)
     print(f"Deleted trace {trace}.")

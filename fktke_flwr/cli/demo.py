@@ -11,7 +11,7 @@ def demo(out: RunFolder = Path("runs/demo"), assignments: Assignments = None) ->
 
     Each knows 5 of the 21 ICD-10-CM chapters, and learns the rest in one exchange.
     """
-    from fktke_flwr.runtime.run_folder import demo_federation
+    from fktke_flwr.data.demo import demo_federation
 
     settings = read_settings(assignments)
     run_and_show(demo_federation(out), out, settings)

@@ -18,8 +18,9 @@ def forget(
 
     Runs that continue from this memory ignore the peer too.
     """
+    from fktke_flwr.memory import changes
     from fktke_flwr.memory.store import MemoryStore
 
-    MemoryStore(client).forget(peer, block=not no_block)
+    changes.forget(MemoryStore(client), peer, block=not no_block)
     later = "hears it again" if no_block else "ignores it"
     print(f"Forgot {peer}. A run that continues from this memory {later}.")

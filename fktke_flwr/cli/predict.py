@@ -74,26 +74,31 @@ def predict(
 ) -> None:
     """Classify texts or images: one row out for each row in."""
     from fktke_flwr.data.images import open_images
-    from fktke_flwr.data.streams import stream_images, stream_texts, vet_images, vet_texts
+    from fktke_flwr.data.inputs import (
+        check_image_table,
+        check_text_table,
+        stream_images,
+        stream_texts,
+    )
 
     if math.isnan(abstain):
         raise FktkeError("--abstain needs a share from 0 to 1")
     if has_images := open_images(texts, [text_column]) is not None:
-        vet_images(texts, text_column)
+        check_image_table(texts, text_column)
     else:
-        for warning in vet_texts(texts, text_column):
+        for warning in check_text_table(texts, text_column):
             remark(f"warning: {warning}")
     cluster = None if ray == _OWN_RAY else ray
     if cluster:
-        from fktke_flwr.runtime.ray_cluster import require_listening
+        from fktke_flwr.processes.ray_cluster import require_listening
 
         require_listening(cluster)  # Before the models load.
 
-    from fktke_flwr.evaluation.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Question
     from fktke_flwr.predictor import load
+    from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, AnswerOptions
 
-    question = Question(memory=not no_memory, prompts=not no_prompts, abstain=abstain)
-    predictor = load(client, prompts=question.prompts)
+    options = AnswerOptions(memory=not no_memory, prompts=not no_prompts, abstain=abstain)
+    predictor = load(client, prompts=options.prompts)
     if abstain and (no_memory or not predictor.has_memory):
         raise FktkeError("--abstain needs the memory of fktke or fktke-paper, and no --no-memory")
     if predictor.takes_images != has_images:
@@ -103,13 +108,13 @@ def predict(
     batches = (stream_images if has_images else stream_texts)(texts, text_column)
     columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
     if ray is None:
-        print_rows(columns, (row for one in batches for row in question.rows(predictor, one)), form)
+        print_rows(columns, (row for one in batches for row in options.rows(predictor, one)), form)
         return
 
-    from fktke_flwr.runtime.ray_cluster import connected
+    from fktke_flwr.processes.ray_cluster import connected
 
     stdout = sys.stdout  # While connected, that name is left to Ray.
     with connected(cluster) as nodes:
-        from fktke_flwr.runtime.spreading import spread
+        from fktke_flwr.serving.ray_predict import predict_on_ray
 
-        print_rows(columns, spread(client, question, batches, nodes, remark), form, stdout)
+        print_rows(columns, predict_on_ray(client, options, batches, nodes, remark), form, stdout)

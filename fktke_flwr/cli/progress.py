@@ -3,8 +3,10 @@
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from fktke_flwr.errors import Progress
 
 
 def remark(message: str) -> None:
@@ -12,7 +14,7 @@ def remark(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def stopwatch() -> Callable[[str], None]:
+def stopwatch() -> Progress:
     """Return a function that remarks each line with the time since now."""
     started = time.monotonic()
 
@@ -24,7 +26,7 @@ def stopwatch() -> Callable[[str], None]:
 
 
 @contextmanager
-def serving() -> Iterator[Callable[[str], None]]:
+def serving() -> Iterator[Progress]:
     """Yield a function that remarks lines with their date. Ctrl-C and SIGTERM end the block."""
     _interrupt_on_signals()
     with suppress(KeyboardInterrupt):
@@ -32,7 +34,7 @@ def serving() -> Iterator[Callable[[str], None]]:
 
 
 @contextmanager
-def running() -> Iterator[Callable[[str], None]]:
+def running() -> Iterator[Progress]:
     """Yield a stopwatch for a run, and say how to go on if the run is interrupted."""
     _interrupt_on_signals()
     try:

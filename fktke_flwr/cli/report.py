@@ -12,6 +12,6 @@ def report(
     ],
 ) -> None:
     """Write report.html, one self-contained page, into the folder, and print its path."""
-    from fktke_flwr.runtime import reporting
+    from fktke_flwr.simulation import launcher
 
-    print(reporting.report(folder))
+    print(launcher.report(folder))

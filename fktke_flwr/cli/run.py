@@ -41,7 +41,7 @@ def run_and_show(
     import rich
 
     from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, results_table
-    from fktke_flwr.runtime import launcher
+    from fktke_flwr.simulation import launcher
 
     with running() as progress:
         results = launcher.run(

@@ -23,6 +23,6 @@ def serve(
 ) -> None:
     """Serve a client's classifier over HTTP."""
     from fktke_flwr.predictor import load
-    from fktke_flwr.serving import server
+    from fktke_flwr.serving import http
 
-    server.serve(load(client), host, port, token, remark)
+    http.serve(load(client), host, port, token, remark)

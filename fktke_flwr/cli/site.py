@@ -23,42 +23,42 @@ def init(
     assignments: Assignments = None,
 ) -> None:
     """Check the site's files, and make its configuration and its key."""
-    from fktke_flwr.runtime.deployment.protocol import Invitation
-    from fktke_flwr.runtime.deployment.site_folder import PUBLIC_KEY_FILE, SiteFolder
+    from fktke_flwr.deployment.protocol import Invitation
+    from fktke_flwr.deployment.site_folder import PUBLIC_KEY_FILE, SiteFolder
 
     invited = Invitation.read(invitation)
     values = read_settings(assignments, name=name, data=data, test=test)
-    home, warnings = SiteFolder.create(folder, invited, values)
+    site, warnings = SiteFolder.create(folder, invited, values)
     for warning in warnings:
         remark(f"warning: {warning}")
     if not invited.authentication:
         lacks = "authentication" if invited.authority else "TLS and no authentication"
         remark(f"warning: this federation has no {lacks}")
     print(f"The invitation's checksum is {invited.checksum}. Compare it with the coordinator's.")
-    print(f"The site will dial {invited.address} and load {home.config.encoder}.")
-    key = f" and {home.folder / PUBLIC_KEY_FILE}" if invited.authentication else ""
+    print(f"The site will dial {invited.address} and load {site.config.encoder}.")
+    key = f" and {site.folder / PUBLIC_KEY_FILE}" if invited.authentication else ""
     print(f"Send the name {name}{key} to the coordinator.")
 
 
 @app.command()
 def prepare(folder: _Folder) -> None:
     """Train the task model and the editor now, so that a run need not wait for them."""
-    from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+    from fktke_flwr.deployment.site_folder import SiteFolder
 
-    home = SiteFolder.open(folder)
+    site = SiteFolder.open(folder)
 
-    from fktke_flwr.runtime.deployment.site_store import prepare_site
+    from fktke_flwr.deployment.site_store import prepare_site
 
-    prepare_site(home, stopwatch())
-    remark(f"{home.config.name} is prepared.")
+    prepare_site(site, stopwatch())
+    remark(f"{site.config.name} is prepared.")
 
 
 @app.command()
 def start(folder: _Folder) -> None:
     """Run the site's SuperNode, until interrupted."""
-    from fktke_flwr.runtime.deployment.node import serve_node
-    from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+    from fktke_flwr.deployment.site_folder import SiteFolder
+    from fktke_flwr.deployment.site_service import serve_node
 
-    home = SiteFolder.open(folder)
+    site = SiteFolder.open(folder)
     with serving() as progress:
-        serve_node(home, progress)
+        serve_node(site, progress)

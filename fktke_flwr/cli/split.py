@@ -7,7 +7,7 @@ import typer
 
 from fktke_flwr.cli.options import TextColumn
 from fktke_flwr.cli.progress import remark
-from fktke_flwr.phrases import counted
+from fktke_flwr.errors import counted
 
 _TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"
 
@@ -47,7 +47,7 @@ def split(
     from fktke_flwr.data.examples import read_examples
     from fktke_flwr.data.images import test_part_beside
     from fktke_flwr.data.labels import look_alike_warnings
-    from fktke_flwr.data.splitting import Split, split_into_federation
+    from fktke_flwr.data.partitions import Split, split_into_federation
 
     examples = read_examples(train, text_column, label_column)
     if not (test or test_share):

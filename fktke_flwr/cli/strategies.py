@@ -8,7 +8,7 @@ def strategies() -> None:
     from rich import box
     from rich.table import Column, Table
 
-    from fktke_flwr.runtime.methods import METHODS
+    from fktke_flwr.runs.registry import METHODS
 
     name = Column("strategy", no_wrap=True)
     headings = ["data", "rounds", "what leaves a client", "what it does"]

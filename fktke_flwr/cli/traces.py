@@ -21,7 +21,7 @@ def traces(
     from dataclasses import fields
 
     from fktke_flwr.memory.store import MemoryStore
-    from fktke_flwr.memory.traces import Trace
+    from fktke_flwr.memory.traces import Trace, search_traces
 
-    found = MemoryStore(client).traces(search, label, peer)
+    found = search_traces(MemoryStore(client).read().memory, search, label, peer)
     print_rows([field.name for field in fields(Trace)], map(vars, found), form)

@@ -1,1 +1,1 @@
-"""One NumPyClient for each method."""
+"""FKT-KE's NumPyClient, and what the clients of all methods share."""

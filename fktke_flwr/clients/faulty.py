@@ -1,35 +1,79 @@
-"""A simulated peer that lies or is broken. It keeps no memory, and is not scored."""
+"""A simulated peer that lies or is broken. docs/trust.md describes each kind of fault."""
 
+from dataclasses import replace
+
+import torch
 from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
+from flwr.common import NDArrays
+from torch import Tensor
 
-from fktke_flwr.clients.preparation import rehearse, untrained_models
-from fktke_flwr.clients.site import Site
+from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.training import encode_client, untrained_models
 from fktke_flwr.data.federation import exchange_fingerprint
-from fktke_flwr.models.faults import faulty_claims
-from strategies.broadcast import Broadcast, rows_of_round
+from fktke_flwr.files import seed_from
+from fktke_flwr.models.crossval import EncodedClient
+from fktke_flwr.settings import Fault
+from strategies.base import Config
+from strategies.messages import Broadcast, rows_of_round
+
+_INFLATION = 0.2
 
 
 class FaultyClient(NumPyClient):
     """Its broadcasts are well formed, so only screening can tell them from honest ones."""
 
-    def __init__(self, site: Site):
-        self._site = site
+    def __init__(self, context: ClientContext):
+        self.context = context
 
-    def fit(
-        self, parameters: NDArrays, config: dict[str, Scalar]
-    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Make this round's broadcast."""
-        site, spec = self._site, self._site.spec
+        context, spec = self.context, self.context.spec
         assert spec.fault, "only a faulty peer gets this client"
-        honest = rehearse(site, *untrained_models(site))
-        labels, sureness = faulty_claims(spec.fault, honest, spec.name, site.settings.seed)
-        rows = rows_of_round(int(config["round"]), site.settings.rounds, len(site.public))
-        broadcast = Broadcast.encode(labels[rows].numpy(), sureness[rows].numpy(), len(site.labels))
-        return broadcast.arrays, 0, {"fingerprint": exchange_fingerprint(site.public, site.labels)}
+        honest = encode_client(context, *untrained_models(context))
+        labels, confidence = faulty_claims(spec.fault, honest, spec.name, context.settings.seed)
+        rows = rows_of_round(int(config["round"]), context.settings.rounds, len(context.public))
+        broadcast = Broadcast.encode(
+            labels[rows].numpy(), confidence[rows].numpy(), len(context.labels)
+        )
+        return (
+            broadcast.arrays,
+            0,
+            {"fingerprint": exchange_fingerprint(context.public, context.labels)},
+        )
 
-    def evaluate(
-        self, parameters: NDArrays, config: dict[str, Scalar]
-    ) -> tuple[float, int, dict[str, Scalar]]:
+    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
         """Ignore the delivery."""
         return 0.0, 0, {}
+
+
+def faulty_claims(
+    fault: Fault, honest: EncodedClient, name: str, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Return a label and a confidence for each public text, from a peer with these examples."""
+    plotter = "" if fault == "colluding" else name
+    generator = torch.Generator().manual_seed(seed_from("fault", plotter, seed))
+    wrong = _derangement(honest.label_count, generator)
+    labels, confidences = honest.claims()
+    match fault:
+        case "random":
+            drawn = torch.randint(honest.label_count, labels.shape, generator=generator)
+            return drawn, torch.rand(labels.shape, generator=generator)
+        case "permuted":
+            return wrong[labels], confidences
+        case "max-confidence":
+            return labels, torch.ones_like(confidences)
+        case "inflated":
+            return labels, (confidences + _INFLATION).clamp(max=1)
+        case "trained-on-public":
+            return replace(honest, examples=honest.public, labels=wrong[labels]).claims()
+        case "single-class":
+            victims = labels == honest.labels.mode().values
+            return wrong[labels].where(victims, labels), confidences.masked_fill(victims, 1)
+        case "colluding":
+            return wrong[labels], torch.ones_like(confidences)
+
+
+def _derangement(count: int, generator: torch.Generator) -> Tensor:
+    """Map every label to another one."""
+    order = torch.randperm(count, generator=generator)
+    return order.roll(1)[order.argsort()]

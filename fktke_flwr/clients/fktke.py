@@ -1,30 +1,34 @@
 """FKT-KE's client: broadcast labels and confidences, and remember the peers'."""
 
-from collections.abc import Mapping
 from functools import cached_property, reduce
 
 from flwr.client import NumPyClient
-from flwr.common import NDArrays, Scalar
+from flwr.common import NDArrays
 
-from fktke_flwr.clients.foresight import warn_of_poor_coverage
-from fktke_flwr.clients.hearing import relay_standings, shortlisted_claims, whole_claims
-from fktke_flwr.clients.ledger import release_inputs
-from fktke_flwr.clients.preparation import prepare, rehearse
-from fktke_flwr.clients.remembering import lessons_by_peer, own_anchors, remarks_on
+from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.memory_update import (
+    full_relay_claims,
+    relay_standings,
+    remarks_on,
+    sparse_relay_claims,
+    starting_memory,
+    traces_by_peer,
+)
 from fktke_flwr.clients.scoring import score_locally
-from fktke_flwr.clients.site import Site
+from fktke_flwr.clients.training import encode_client, prepare, warn_of_poor_coverage
 from fktke_flwr.data.federation import exchange_fingerprint
-from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.errors import name_some
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.pooling import refit
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.confidence import sureness
-from fktke_flwr.models.features import cached_features
-from fktke_flwr.models.private import private_claims
-from fktke_flwr.models.rehearsal import Rehearsal
-from fktke_flwr.phrases import name_some
-from strategies.broadcast import Broadcast, rows_of_round
-from strategies.delivery import Delivery, unpack
-from strategies.shortlist import Shortlist
+from fktke_flwr.models.backbone import cached_features
+from fktke_flwr.models.confidence import claim_confidence
+from fktke_flwr.models.crossval import EncodedClient
+from fktke_flwr.privacy.ledger import release_inputs
+from fktke_flwr.privacy.release import private_claims
+from strategies.base import Config
+from strategies.messages import Broadcast, Delivery, rows_of_round, unpack
+from strategies.sparse_relay import Shortlist
 
 # Flower has a field for the number of examples. That is private too.
 _UNTOLD = 0
@@ -33,140 +37,122 @@ _UNTOLD = 0
 class FktkeClient(NumPyClient):
     """It serves `fktke`, `fktke-paper`, and the settings that lead from one to the other."""
 
-    def __init__(self, site: Site):
-        self._site, settings = site, site.settings
-        self._fingerprint = exchange_fingerprint(site.public, site.labels)
-        self._inputs = release_inputs(self._fingerprint, settings, site.examples)
+    def __init__(self, context: ClientContext):
+        self.context, settings = context, context.settings
+        self._fingerprint = exchange_fingerprint(context.public, context.labels)
+        self._inputs = release_inputs(self._fingerprint, settings, context.examples)
         # Refusals come before any training, and before anything is sent.
-        site.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
-        spec = site.spec
+        context.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
+        spec = context.spec
         judges_for_itself = not spec.screening or bool(spec.block or spec.vouch)
-        if site.earlier_folder:
-            earlier, _ = MemoryStore(site.earlier_folder).read()
-            earlier.require_continuable(settings.strategy, site.labels, site.public)
+        if context.earlier_folder:
+            earlier, _ = MemoryStore(context.earlier_folder).read()
+            earlier.require_continuable(settings.strategy, context.labels, context.public)
             judges_for_itself |= bool(earlier.forgotten_peers or earlier.vouched_peers)
         # The relay would cut the claims by its own judgement of the peers.
         self._sparse = spec.relay == "sparse" and not (judges_for_itself or settings.is_as_printed)
-        self._bundle = prepare(site)
-        self._embed = self._bundle.encoder.cached_embeddings
+        self._model = prepare(context)
+        self._embed = self._model.encoder.cached_embeddings
 
-    def fit(
-        self, parameters: NDArrays, config: dict[str, Scalar]
-    ) -> tuple[NDArrays, int, dict[str, Scalar]]:
+    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Remember the earlier rounds' broadcasts, and make this round's."""
-        site, number = self._site, int(config["round"])
+        context, number = self.context, int(config["round"])
         self._remember(parameters, config)
         if number == 1:
-            warn_of_poor_coverage(site, self._rehearsal)
+            warn_of_poor_coverage(context, self._encoded)
         rows = self._rows(number)
         broadcast = self._broadcast(rows)
-        site.report(f"labelled {len(rows):,} public texts")
-        if number == 1 and site.settings.epsilon is not None:
-            site.report(site.ledger.statement())
+        context.progress(f"labelled {len(rows):,} public texts")
+        if number == 1 and context.settings.epsilon is not None:
+            context.progress(context.ledger.statement())
         return broadcast.arrays, _UNTOLD, {"fingerprint": self._fingerprint, "sparse": self._sparse}
 
-    def evaluate(
-        self, parameters: NDArrays, config: dict[str, Scalar]
-    ) -> tuple[float, int, dict[str, Scalar]]:
+    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
         """Remember the final round's broadcasts. The scores stay at the site."""
-        site = self._site
+        context = self.context
         self._remember(parameters, config)
-        memory, _ = MemoryStore(site.folder).read()
+        memory, _ = MemoryStore(context.folder).read()
         for remark in remarks_on(memory):
-            site.report(remark)
+            context.progress(remark)
         beside = {
-            "margin": memory.restraint.margin,
-            "held_out_loss": memory.restraint.loss,
-            "epsilon_spent": site.ledger.spent(),
+            "margin": memory.harm_limit.margin,
+            "held_out_loss": memory.harm_limit.loss,
+            "epsilon_spent": context.ledger.spent(),
         }
-        score_locally(site, beside, lessons_by_peer(memory, site.examples))
+        score_locally(context, beside, traces_by_peer(memory, context.examples))
         return 0.0, _UNTOLD, {}
 
     @cached_property
-    def _rehearsal(self) -> Rehearsal:
-        return rehearse(self._site, self._bundle.backbone, self._bundle.encoder)
-
-    def _anchors(self) -> Anchors:
-        site = self._site
-        if site.settings.is_as_printed or not site.settings.anchors:
-            return Anchors([], self._embed([]))
-        own = own_anchors(site.examples, list(site.labels), self._rehearsal)
-        described = {label: text for label, text in site.labels.items() if text}
-        texts = list(described.values())
-        return own + Anchors.of("description", texts, list(described), self._embed(texts))
+    def _encoded(self) -> EncodedClient:
+        return encode_client(self.context, self._model.backbone, self._model.encoder)
 
     def _rows(self, number: int) -> range:
-        return rows_of_round(number, self._site.settings.rounds, len(self._site.public))
+        return rows_of_round(number, self.context.settings.rounds, len(self.context.public))
 
     @cached_property
     def _whole_broadcast(self) -> Broadcast:
         """The claims on all public texts at once, so that the number of rounds changes none."""
-        site, settings = self._site, self._site.settings
+        context, settings = self.context, self.context.settings
         if settings.epsilon is not None:
-            return site.ledger.release(self._inputs, settings.epsilon, settings.delta, self._draw)
-        site.ledger.note_unprotected(self._inputs)
-        scores = self._bundle.head.scores(cached_features(self._bundle.backbone, site.public))
-        public, own = self._embed(site.public), self._embed(site.examples.texts)
-        confidences = sureness(settings.sent_confidence, scores, public, own, site.example_labels)
+            return context.ledger.release(
+                self._inputs, settings.epsilon, settings.delta, self._draw
+            )
+        context.ledger.note_unprotected(self._inputs)
+        scores = self._model.head.scores(cached_features(self._model.backbone, context.public))
+        public, own = self._embed(context.public), self._embed(context.examples.texts)
+        confidences = claim_confidence(
+            settings.sent_confidence, scores, public, own, context.example_labels
+        )
         return Broadcast.encode(scores.argmax(dim=1).numpy(), confidences.numpy(), scores.shape[1])
 
     def _draw(self, noise: float) -> Broadcast:
         """Make private claims. The task model has seen the examples, so it has no part in them."""
-        site, count = self._site, len(self._site.labels)
-        examples = self._bundle.encoder.independent_embeddings(site.examples.texts)
-        said = private_claims(self._embed(site.public), examples, site.example_labels, count, noise)
+        context, count = self.context, len(self.context.labels)
+        examples = self._model.encoder.independent_embeddings(context.examples.texts)
+        said = private_claims(
+            self._embed(context.public), examples, context.example_labels, count, noise
+        )
         return Broadcast.encode(said[0].numpy(), said[1].numpy(), count)
 
     def _broadcast(self, rows: range) -> Broadcast:
         return Broadcast(*(array[rows] for array in self._whole_broadcast.arrays))
 
-    def _remember(self, arrays: NDArrays, config: Mapping[str, Scalar]) -> None:
-        site, store = self._site, MemoryStore(self._site.folder)
-        if config.get("sparse"):
-            shortlist = Shortlist.decode(arrays[0], len(site.public), len(site.labels))
-            store.replace(lambda: self._take_shortlist(self._first_memory(), shortlist))
-            return
-        sizes = site.settings.rounds, len(site.public), len(site.labels)
-        if not (deliveries := unpack(arrays, str(config["deliveries"]), *sizes)):
-            return
-        # The first round starts afresh, so a resumed run repeats the steps of an unbroken one.
-        is_begun = deliveries[0].number > 1 and store.path.exists()
+    def _remember(self, arrays: NDArrays, config: Config) -> None:
+        """Add what the relay sent to the memory, screen the peers, refit it and store it."""
+        context, store = self.context, MemoryStore(self.context.folder)
+        sizes = len(context.public), len(context.labels)
+        with store.lock():
+            if config.get("sparse"):
+                memory = self._with_shortlist(Shortlist.decode(arrays[0], *sizes))
+            elif deliveries := unpack(
+                arrays, str(config["deliveries"]), context.settings.rounds, *sizes
+            ):
+                # The first round starts afresh, so a resumed run repeats an unbroken one's steps.
+                is_begun = deliveries[0].number > 1 and store.path.exists()
+                so_far = store.read().memory if is_begun else self._starting_memory()
+                memory = reduce(self._with_delivery, deliveries, so_far)
+            else:
+                return
+            store.write(refit(memory.screened()))
 
-        def grown() -> Memory:
-            memory = store.read()[0] if is_begun else self._first_memory()
-            return reduce(self._take_in, deliveries, memory)
+    def _starting_memory(self) -> Memory:
+        return starting_memory(self.context, self._model, self._encoded)
 
-        store.replace(grown)
-
-    def _take_in(self, memory: Memory, delivery: Delivery) -> Memory:
-        site, rows = self._site, self._rows(delivery.number)
-        texts = [site.public[row] for row in rows]
-        said = whole_claims(texts, [site.spec.name], Broadcast.stack([self._broadcast(rows)]))
-        claims = whole_claims(texts, delivery.peers, delivery.broadcasts).merged(said)
-        if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
-            site.report(f"ignores the blocked {name_some(ignored)}")
-        row_of = {text: row for row, text in enumerate(site.public)}
-        return memory.told(claims, self._embed(site.public)[[row_of[t] for t in claims.texts]])
-
-    def _take_shortlist(self, memory: Memory, shortlist: Shortlist) -> Memory:
-        site = self._site
-        claims = shortlisted_claims(site.public, site.spec.name, self._whole_broadcast, shortlist)
-        return memory.told(claims, self._embed(site.public), relay_standings(shortlist))
-
-    def _first_memory(self) -> Memory:
-        site, spec, settings = self._site, self._site.spec, self._site.settings
-        rule = Rule(
-            settings.strategy,
-            settings.lambda_similarity,
-            settings.lambda_strength,
-            settings.lambda_resonance,
-            spec.query,
-            spec.screening,
-            spec.harm_tolerance,
-            pooling=settings.pooling,
+    def _with_delivery(self, memory: Memory, delivery: Delivery) -> Memory:
+        context, rows = self.context, self._rows(delivery.number)
+        texts = [context.public[row] for row in rows]
+        own = full_relay_claims(
+            texts, [context.spec.name], Broadcast.stack([self._broadcast(rows)])
         )
-        bundle = self._bundle
-        memory = Memory.blank(spec.name, bundle.id, rule, bundle.labels, self._anchors())
-        if site.earlier_folder:
-            memory = memory.inheriting(MemoryStore(site.earlier_folder).read()[0], self._embed)
-        return memory.presuming(spec.block, spec.vouch)
+        claims = full_relay_claims(texts, delivery.peers, delivery.broadcasts).merged(own)
+        if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
+            context.progress(f"ignores the blocked {name_some(ignored)}")
+        row_of = {text: row for row, text in enumerate(context.public)}
+        embeddings = self._embed(context.public)[[row_of[text] for text in claims.texts]]
+        return memory.with_claims(claims, embeddings)
+
+    def _with_shortlist(self, shortlist: Shortlist) -> Memory:
+        public, name = self.context.public, self.context.spec.name
+        claims = sparse_relay_claims(public, name, self._whole_broadcast, shortlist)
+        memory = self._starting_memory()
+        return memory.with_claims(claims, self._embed(public), relay_standings(shortlist))

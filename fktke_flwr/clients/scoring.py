@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from fktke_flwr.clients.site import Site
+from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.evaluation.details import Change, ClientDetails, Edit, verdict
 from fktke_flwr.evaluation.metrics import Outcome, Scores, accuracy_by_class, score
@@ -15,12 +15,12 @@ _EDITS_PER_VERDICT = 4
 
 
 def score_locally(
-    site: Site, beside: Scores | None = None, teachers: dict[str, int] | None = None
+    context: ClientContext, beside: Scores | None = None, teachers: dict[str, int] | None = None
 ) -> None:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
-    test, answers = site.test, []
+    test, answers = context.test, []
     if len(test):
-        predictor = open_predictor(site.folder, site.hardware.for_answering(), cache=True)
+        predictor = open_predictor(context.folder, context.hardware.for_answering(), cache=True)
         answers = predictor.explain(test.images or test.texts)
     outcomes = [
         Outcome(
@@ -28,24 +28,26 @@ def score_locally(
         )
         for truth, one in zip(test.labels, answers, strict=True)
     ]
-    scores = score(outcomes, site.examples.labels, site.spec.query)
-    if (distilled := read_teachers(site.folder)) is not None:
+    scores = score(outcomes, context.examples.labels, context.spec.query)
+    if (distilled := read_teachers(context.folder)) is not None:
         teachers = dict.fromkeys(distilled, 1)
-    write_scores(site.folder, scores | (beside or {}), _details(site, answers, teachers))
+    write_scores(context.folder, scores | (beside or {}), _details(context, answers, teachers))
     if outcomes:
-        site.report(f"accuracy {scores['accuracy_before']:.1%} -> {scores['accuracy_after']:.1%}")
+        context.progress(
+            f"accuracy {scores['accuracy_before']:.1%} -> {scores['accuracy_after']:.1%}"
+        )
 
 
 def _details(
-    site: Site, answers: Sequence[Explanation], teachers: dict[str, int] | None
+    context: ClientContext, answers: Sequence[Explanation], teachers: dict[str, int] | None
 ) -> ClientDetails:
-    truths = site.test.labels
+    truths = context.test.labels
     before = accuracy_by_class(truths, [one.own_label for one in answers])
     after = accuracy_by_class(truths, [one.label for one in answers])
     edits = _edits_by_verdict(truths, answers)
-    draw = random.Random(site.spec.name).sample
+    draw = random.Random(context.spec.name).sample
     return ClientDetails(
-        own_classes=sorted(own_classes(site.examples.labels)),
+        own_classes=sorted(own_classes(context.examples.labels)),
         by_class={label: Change(before[label], after[label]) for label in after},
         teachers=teachers,
         edits=[

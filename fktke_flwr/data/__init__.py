@@ -1,1 +1,1 @@
-"""Tables in, federation folders, the label set and partitions. Private."""
+"""Tables, federation folders, the label set and partitions."""

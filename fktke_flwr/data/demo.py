@@ -10,11 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.data.partitions import hold_out
-from fktke_flwr.data.splitting import Split, split_into_federation
+from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
+from fktke_flwr.files import written_once
 
 _SPECIAL_PURPOSES = "22"  # A handful of provisional codes, and no field of medicine.
 _TEST_SHARE = 0.2
+
+
+def demo_federation(run_folder: Path) -> Path:
+    """Return the demo's federation, which is written into the run's folder on first use."""
+    return written_once(run_folder / "federation", write_demo_federation)
 
 
 def read_diagnoses() -> tuple[Examples, list[str]]:

@@ -13,9 +13,8 @@ from fktke_flwr import limits
 from fktke_flwr.data.images import decode, open_images
 from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import Row, read_rows
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, name_rows
 from fktke_flwr.files import write_atomically
-from fktke_flwr.phrases import name_rows
 
 
 @dataclass(frozen=True)

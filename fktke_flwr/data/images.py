@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from fktke_flwr import limits
-from fktke_flwr.data import image_folders, tables
-from fktke_flwr.data.typed import TypedTable, open_data_set, open_parquet
+from fktke_flwr.data import tables
+from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
 # Not all that Pillow reads, since for some formats it starts another program.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
+
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+_PARTS = {"train", "val", "valid", "validation", "test"}
 
 
 class ImageRow(NamedTuple):
@@ -41,7 +44,7 @@ def open_images(
     suffix, labelled = path.suffix.lower(), len(columns) > 1
     if suffix == tables.ARRAYS:
         return _read_arrays(path, parts, labelled=labelled)
-    if files := image_folders.find_images(path, parts):
+    if files := _find_images(path, parts):
         return _read_files(source, files, labelled=labelled)
     if suffix != ".parquet" and (tables.is_table(path) or path.is_file()):
         return None
@@ -159,3 +162,25 @@ def _as_labels(array: NDArray[np.uint8], count: int) -> list[str]:
             f"{count:,} images need one label each, and the labels are {list(array.shape)}"
         )
     return [tables.as_text(label) for label in array.reshape(-1).tolist()]
+
+
+def _find_images(path: Path, parts: Sequence[str]) -> dict[PurePath, Path]:
+    """Return one image, or a folder's, by their paths below it. A folder of tables has none.
+
+    `datasets` would guess splits from words in file names, and drop most images for one
+    `night_train`.
+    Of a folder that holds nothing but `train`, `test` and the like, the first of `parts` is taken.
+    """
+    if not path.is_dir():
+        return {PurePath(path.name): path} if path.suffix.lower() in _SUFFIXES else {}
+    names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
+    visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    images = [name for name in visible if name.suffix.lower() in _SUFFIXES]
+    others = [name for name in visible if tables.is_table(name) and name.suffix != ".txt"]
+    if len(images) <= len(others) or any(name.stem == "metadata" for name in others):
+        return {}
+    if not (tops := {name.parts[0] for name in images}) <= _PARTS:
+        return {PurePath(name): path / name for name in images}
+    if not (part := next((part for part in parts if part in tops), None)):
+        raise FktkeError(f"{path} has no part {parts[0]}; found {', '.join(sorted(tops))}")
+    return {name.relative_to(part): path / name for name in images if name.parts[0] == part}

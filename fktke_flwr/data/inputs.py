@@ -1,6 +1,7 @@
-"""Check the texts or images that a caller hands to a predictor."""
+"""The texts or images to classify, from a caller's list or from a table of any size."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +9,14 @@ from PIL.Image import Image
 
 from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.data.images import decode, encode
+from fktke_flwr.data.images import ImageRow, decode, encode, open_images
+from fktke_flwr.data.tables import read_rows
 from fktke_flwr.errors import FktkeError
 
 Input = str | bytes | Image | NDArray[np.uint8]
 """A text, or an image as a file's bytes, as Pillow's, or as an array."""
+
+_PER_BATCH = 1024
 
 
 def check_texts(texts: Iterable[Input]) -> list[str]:
@@ -52,3 +56,45 @@ def _as_file(image: Input) -> bytes:
     file = image if isinstance(image, bytes) else encode(image)
     decode(file)
     return file
+
+
+def check_text_table(source: str, column: str) -> list[str]:
+    """Read the whole table once, so that a fault stops the work before it starts.
+
+    Return the warnings.
+    """
+    empty_count, first_empty = 0, None
+    for number, (text,) in read_rows(source, [column]):
+        if len(text) > limits.TEXT_CHARACTERS:
+            raise FktkeError(
+                f"{source}: the text in row {number} is over {limits.TEXT_CHARACTERS:,} characters"
+            )
+        if not text.strip():
+            empty_count, first_empty = empty_count + 1, first_empty or number
+    warning = f"rows with no text get no label: {empty_count:,}, the first being row {first_empty}"
+    return [warning] if empty_count else []
+
+
+def check_image_table(source: str, column: str) -> None:
+    """Decode every image once, so that a fault stops the work before it starts."""
+    for batch in stream_images(source, column):
+        for row in batch:
+            try:
+                decode(row.file)
+            except ValueError as error:
+                which = row.path or f"the image in row {row.number}"
+                raise FktkeError(f"{source}: {which} {error}") from error
+
+
+def stream_images(source: str, column: str) -> Iterator[list[ImageRow]]:
+    """Yield the images in batches. Of an .npz file with several parts, the test part's."""
+    rows = open_images(source, [column], part="test")
+    while rows and (batch := list(islice(rows, _PER_BATCH))):
+        yield batch
+
+
+def stream_texts(source: str, column: str) -> Iterator[list[str]]:
+    """Yield the texts as they are written, in batches."""
+    texts = (text for _, (text,) in read_rows(source, [column]))
+    while batch := list(islice(texts, _PER_BATCH)):
+        yield batch

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from fktke_flwr import limits
 from fktke_flwr.data.tables import read_rows
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.phrases import name_some
+from fktke_flwr.errors import FktkeError, name_some
 
 
 def read_label_file(path: Path) -> dict[str, str]:

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fktke_flwr.data.typed import TypedTable, open_data_set, open_parquet
+from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
 ARRAYS = ".npz"

@@ -1,1 +1,1 @@
-"""The editor: its networks, their training, and how they are kept."""
+"""The editor, its training, and prompt injection."""

@@ -49,7 +49,7 @@ class Editor(nn.Module):
         knowledge = torch.cat([embeddings, _CODE_SHARE * self.codes[labels]], dim=1)
         return normalize(knowledge + self.key_network(knowledge))
 
-    def queries(self, embeddings: Tensor) -> Tensor:
+    def search_vectors(self, embeddings: Tensor) -> Tensor:
         """Return a unit query for each text's embedding (equation 3)."""
         unlabelled = pad(embeddings, (0, self.codes.shape[1]))
         return normalize(unlabelled + self.query_network(embeddings))

@@ -15,7 +15,7 @@ from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
-from fktke_flwr.records import tensor_digest
+from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
@@ -127,7 +127,7 @@ class EditorTrainer:
     def _retrieval_loss(self, editor: Editor, generator: torch.Generator) -> Tensor:
         """Ask that a query match a key as well as their texts match, whatever the key's label."""
         embeddings, labels = self._draw_traces(editor, 64, generator)
-        similarities = editor.queries(embeddings) @ editor.keys(embeddings, labels).T
+        similarities = editor.search_vectors(embeddings) @ editor.keys(embeddings, labels).T
         return 100 * mse_loss(similarities, embeddings @ embeddings.T)
 
     def _draw_texts(self, generator: torch.Generator, *, long: bool) -> list[str]:
@@ -157,8 +157,8 @@ class EditorTrainer:
         targets = torch.arange(_TRIALS, device=self._device) * len(editor.codes) // _TRIALS
         prompts = editor.prompts(editor.keys(sources, targets))
         scores = head.scores(self._backbone.run(texts, prompts), prompted=True)
-        rivals = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
-        return scores.gather(1, targets[:, None])[:, 0] - rivals
+        others = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
+        return scores.gather(1, targets[:, None])[:, 0] - others
 
 
 def _optimiser(editor: Editor, rate: float) -> torch.optim.Adam:

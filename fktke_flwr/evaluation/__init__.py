@@ -1,1 +1,1 @@
-"""Metrics, results.json, and answers as named fields."""
+"""The metrics, results.json and the report."""

@@ -1,1 +1,1 @@
-"""What a client was told, the traces that follow from it, and their activation."""
+"""A client's claims and traces: their screening, pooling, activation and store."""

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fktke_flwr.editing.editor import Editor
-from fktke_flwr.memory import evidence
-from fktke_flwr.memory.contents import SAME_TEXT_COSINE, Memory
+from fktke_flwr.memory.memory import SAME_TEXT_COSINE, Memory
+from fktke_flwr.memory.pooling import all_embeddings, kernel_, lead, probabilities
 from fktke_flwr.memory.traces import consolidate
-from fktke_flwr.memory.typicality import Typicality
 
 NO_TRACE = -1
 
@@ -18,6 +17,9 @@ _HAIR = 1e-4
 _CELLS_AT_ONCE = {"cpu": 2**20}  # Of [texts, traces]. They fit in a core's cache.
 _CELLS_ON_A_GPU = 2**26
 _FEWEST_AT_ONCE = 128
+
+_NEIGHBOURS = 3
+_MOST_REFERENCES = 1000
 
 
 class Recalls(NamedTuple):
@@ -36,11 +38,11 @@ class Activation:
 
     @torch.no_grad()
     def __init__(self, memory: Memory, coefficients: Tensor, editor: Editor):
-        located, rule, device = consolidate(memory), memory.rule, editor.codes.device
+        located, config, device = consolidate(memory), memory.config, editor.codes.device
         traces = [trace for _, trace in located]
         self.memory, self.traces = memory, traces
         self._editor, self._coefficients = editor, coefficients.to(device)
-        self._remembered = evidence.all_embeddings(memory).to(device)
+        self._remembered = all_embeddings(memory).to(device)
         self._typicality = Typicality(self._remembered)
 
         def column(values: list[int] | list[bool] | list[float], kind: torch.dtype) -> Tensor:
@@ -56,7 +58,7 @@ class Activation:
         # A peer's trace can be shown and taken back, so it goes before the client's own.
         is_eligible = [bool(trace.peers) or trace.label not in borrowed for trace in traces]
         self._eligible_labels = self.labels.where(column(is_eligible, torch.bool), -1)
-        is_wanted = [trace.origin == "correction" or rule.takes(trace.label) for trace in traces]
+        is_wanted = [trace.origin == "correction" or config.takes(trace.label) for trace in traces]
         self._is_wanted = column(is_wanted, torch.bool)
         corrections = [at for at, trace in enumerate(traces) if trace.origin == "correction"]
         self._corrections = column(corrections, torch.long)
@@ -64,7 +66,9 @@ class Activation:
 
         strengths = column([trace.strength for trace in traces], torch.float)
         resonances = column([trace.resonance for trace in traces], torch.float)
-        self._rest = rule.lambda_strength * strengths + rule.lambda_resonance * resonances.log1p()
+        self._rest = (
+            config.lambda_strength * strengths + config.lambda_resonance * resonances.log1p()
+        )
 
     @torch.no_grad()
     def recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
@@ -75,7 +79,7 @@ class Activation:
         return Recalls(*map(torch.cat, zip(*parts, strict=True)))
 
     def _recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
-        rule, label_count = self.memory.rule, len(self.memory.labels)
+        config, label_count = self.memory.config, len(self.memory.labels)
         cosines = embeddings @ self._remembered.T
         typicalities = self._typicality.of(cosines)
         estimates = embeddings.new_zeros(len(embeddings), label_count)
@@ -84,32 +88,53 @@ class Activation:
             return Recalls(nothing, 0 * typicalities, estimates, typicalities)
 
         to_corrections = cosines[:, self._corrected_rows]
-        similarities = self._editor.queries(embeddings) @ self.keys.T
-        potentials = self._rest.add(similarities, alpha=rule.lambda_similarity)  # Equation 4.
-        if rule.pools:
+        similarities = self._editor.search_vectors(embeddings) @ self.keys.T
+        potentials = self._rest.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
+        if config.pools:
             weighed = self._pool(cosines, own_labels)
             named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
             potentials.masked_fill_(self._eligible_labels != named[:, None], -torch.inf)
-            estimates = evidence.probabilities(weighed)
+            estimates = probabilities(weighed)
         chosen = potentials.max(dim=1).indices  # Equation 5.
 
         if len(self._corrections):  # A corrected text recalls its correction, whatever peers say.
             nearest, which = to_corrections.max(dim=1)
             is_corrected = nearest > SAME_TEXT_COSINE
             chosen = self._corrections[which].where(is_corrected, chosen)
-            if rule.pools:
+            if config.pools:
                 certain = one_hot(self.labels[chosen], label_count)
                 estimates = torch.where(is_corrected[:, None], certain, estimates)
 
-        fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | rule.as_printed)
+        fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | config.as_printed)
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
         return Recalls(chosen.where(fires, NO_TRACE), similarity, estimates, typicalities)
 
     def _pool(self, cosines: Tensor, own_labels: Tensor) -> Tensor:
         """Return the evidence of all traces for each label. It uses `cosines` up."""
-        weighed = evidence.kernel_(cosines, self.memory.rule.sharpness) @ self._coefficients
-        if not (margin := self.memory.restraint.margin):
+        weighed = kernel_(cosines, self.memory.config.sharpness) @ self._coefficients
+        if not (margin := self.memory.harm_limit.margin):
             return weighed
         # The own answer wins by a hair, so the printed confidence shows the doubt.
         winning = weighed.scatter(1, own_labels[:, None], weighed.amax(dim=1, keepdim=True) + _HAIR)
-        return winning.where(evidence.lead(weighed, own_labels)[:, None] <= margin, weighed)
+        return winning.where(lead(weighed, own_labels)[:, None] <= margin, weighed)
+
+
+class Typicality:
+    """Ranks a text's closeness to the memory among the remembered texts' closeness to the rest."""
+
+    def __init__(self, remembered: Tensor):
+        step = 1 + len(remembered) // _MOST_REFERENCES
+        cosines = remembered[::step] @ remembered.T
+        self._references = _closeness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
+
+    def of(self, cosines: Tensor) -> Tensor:
+        """Return the share of the remembered texts that are more isolated than each new one.
+
+        `cosines` are [new texts, remembered texts].
+        """
+        ranks = torch.searchsorted(self._references, _closeness(cosines))
+        return ranks / max(1, len(self._references))
+
+
+def _closeness(cosines: Tensor) -> Tensor:
+    return cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1).values.sum(dim=1)

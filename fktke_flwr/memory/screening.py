@@ -10,7 +10,7 @@ from typing import Literal, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from fktke_flwr.phrases import name_some
+from fktke_flwr.errors import name_some
 
 _EXEMPLAR_SHARE = 0.25
 _FEWEST_EXEMPLARS = 3
@@ -50,11 +50,11 @@ def screen(
 
     The worst client goes first and the rest are judged again, since a liar is a false witness too.
     """
-    court = _Court(labels, confidences, len(label_names))
+    counts = _AgreementCounts(labels, confidences, len(label_names))
     heard = np.ones(len(clients), dtype=bool)
     standings: dict[str, Standing] = {}
     while True:
-        found = court.standings(heard)
+        found = counts.standings(heard)
         standings |= {clients[at]: standing for at, standing in found.items()}
         accused = {
             at: _credit(standing["agreement"], standing["overruling"])
@@ -67,7 +67,7 @@ def screen(
         heard[worst], standings[clients[worst]]["standing"] = False, "excluded"
 
     for at in np.flatnonzero(heard).tolist():
-        if clients[at] not in trusted and (refuted := court.refuted_labels(at, heard)):
+        if clients[at] not in trusted and (refuted := counts.refuted_labels(at, heard)):
             muted = [label_names[label] for label in refuted]
             reason = f"others who know {name_some(muted)} contradict it"
             standings[clients[at]].update(
@@ -87,7 +87,7 @@ def _credit(agreement: float | None, overruling: float | None) -> float:
     return (1 if agreement is None else agreement) - (overruling or 0)
 
 
-class _Court:
+class _AgreementCounts:
     """What each client's claims say about each other's exemplars."""
 
     def __init__(
@@ -100,10 +100,10 @@ class _Court:
         usual_best = np.median(spoken.max(axis=0, initial=0)) if clients else 0
 
         exemplars = [_exemplars(labels[:, at], spoken[:, at], most) for at in range(clients)]
-        self._sureness = np.zeros((clients, label_count))
+        self._confidence = np.zeros((clients, label_count))
         for at, rows in enumerate(exemplars):
-            np.add.at(self._sureness[at], labels[rows, at], spoken[rows, at] / most)
-        self._knows = self._sureness > _LEAST_AUTHORITY * usual_best
+            np.add.at(self._confidence[at], labels[rows, at], spoken[rows, at] / most)
+        self._knows = self._confidence > _LEAST_AUTHORITY * usual_best
 
         # [owner of the exemplars, their label, witness]
         self._seen, self._repeated, self._overruled = np.zeros((3, clients, label_count, clients))

@@ -1,6 +1,6 @@
 """The memory on disk: one file, replaced whole, by one writer at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,14 +8,11 @@ from filelock import FileLock
 from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.anchors import Anchor, Anchors
-from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory, Restraint, Rule
-from fktke_flwr.memory.settling import settle
-from fktke_flwr.memory.traces import Trace, consolidate
-from fktke_flwr.records import CLASSIFIER_FILE, RecordFormat, under
+from fktke_flwr.memory.claims import Anchor, Anchors, Claims
+from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory, MemoryConfig
+from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
 
-_FORMAT = RecordFormat("fktke memory", version=2)
+_FORMAT = TensorFormat("fktke memory", version=2)
 _FIRST_KERNEL = {"sharpness": 3.0, "ridge": 0.3}  # Version 1 had no other.
 
 
@@ -25,15 +22,15 @@ class MemoryStore:
     def __init__(self, folder: Path):
         self.path = folder / "memory.safetensors"
 
-    def read(self) -> tuple[Memory, Tensor]:
+    def read(self) -> FittedMemory:
         """Return the memory, and the coefficients that pool its evidence."""
-        self._must_exist()
+        self.require_file()
         header, tensors = _FORMAT.read(self.path)
-        rule = _FIRST_KERNEL | header["rule"] | {"query": tuple(header["rule"].get("query", ()))}
+        config = _FIRST_KERNEL | header["rule"] | {"query": tuple(header["rule"].get("query", ()))}
         memory = Memory(
             owner=header["owner"],
             model_id=header["model_id"],
-            rule=Rule(**rule),
+            config=MemoryConfig(**config),
             labels=header["labels"],
             claims=_claims(header["texts"], header["clients"], tensors),
             embeddings=tensors["embeddings"],
@@ -43,71 +40,17 @@ class MemoryStore:
             vouched_peers=frozenset(header.get("vouched_peers", ())),
             relay_standings=header.get("relay_standings", {}),
             standings=header.get("standings", {}),
-            restraint=Restraint(**header.get("restraint", {})),
+            harm_limit=HarmLimit(**header.get("restraint", {})),
         )
-        return memory, tensors["coefficients"]
+        return FittedMemory(memory, tensors["coefficients"])
 
-    def stamp(self) -> tuple[int, ...]:
-        """Return a value that changes whenever the file does."""
-        self._must_exist()
-        status = self.path.stat()
-        return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
-
-    def update(self, change: Callable[[Memory], Memory]) -> None:
-        """Change the memory."""
-        self._must_exist()
-        self.replace(lambda: change(self.read()[0]))
-
-    def replace(self, make: Callable[[], Memory]) -> None:
-        """Make and write the memory under one lock, so that no concurrent change is lost."""
-        with self.lock():
-            self._write(make())
-
-    def lock(self) -> FileLock:
-        """Return the lock that every writer holds."""
-        return FileLock(self.path.with_name(".memory.lock"))
-
-    def traces(self, words: str, label: str | None, peer: str | None) -> list[Trace]:
-        """Return the traces whose text holds all the words, and that fit the filters given."""
-        memory, _ = self.read()
-        if label is not None:
-            memory.require_label(label)
-        if peer is not None:
-            memory.require_peer(peer)
-        wanted = words.casefold().split()
-        return [
-            trace
-            for _, trace in consolidate(memory)
-            if all(word in trace.text.casefold() for word in wanted)
-            and label in (None, trace.label)
-            and peer in (None, *trace.peers)
-        ]
-
-    def forget(self, peer: str, *, block: bool = True) -> None:
-        """Take back all that `peer` contributed."""
-        self.update(lambda memory: memory.forgetting(peer, block=block))
-
-    def vouch(self, peer: str, *, trusted: bool = True) -> None:
-        """Hear `peer` whatever screening finds, or take that back."""
-        self.update(lambda memory: memory.vouching(peer, trusted=trusted))
-
-    def delete_trace(self, trace_id: str) -> None:
-        """Delete one trace."""
-
-        def delete(memory: Memory) -> Memory:
-            known = {trace.id for _, trace in consolidate(memory)} | memory.deleted_traces
-            if trace_id not in known:
-                raise FktkeError(f"{memory.owner} has no trace {trace_id!r}")
-            return memory.deleting(trace_id)
-
-        self.update(delete)
-
-    def _write(self, changed: Memory) -> None:
-        memory, coefficients = settle(changed)
+    def write(self, fitted: FittedMemory) -> None:
+        """Replace the file atomically. A writer holds `lock` from its read until after this."""
+        memory, coefficients = fitted
         header = {
             "owner": memory.owner,
             "model_id": memory.model_id,
-            "rule": asdict(memory.rule),
+            "rule": asdict(memory.config),
             "labels": memory.labels,
             "texts": memory.claims.texts,
             "clients": memory.claims.clients,
@@ -117,7 +60,7 @@ class MemoryStore:
             "vouched_peers": sorted(memory.vouched_peers),
             "relay_standings": memory.relay_standings,
             "standings": memory.standings,
-            "restraint": asdict(memory.restraint),
+            "restraint": asdict(memory.harm_limit),
         }
         tensors = {
             **{
@@ -130,6 +73,16 @@ class MemoryStore:
         }
         _FORMAT.write(self.path, header, tensors)
 
+    def stamp(self) -> tuple[int, ...]:
+        """Return a value that changes whenever the file does."""
+        self.require_file()
+        status = self.path.stat()
+        return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
+
+    def lock(self) -> FileLock:
+        """Return the lock that every writer holds."""
+        return FileLock(self.path.with_name(".memory.lock"))
+
     def absence(self) -> FktkeError:
         """Return the error that says why the folder has no memory."""
         folder = self.path.parent
@@ -140,7 +93,8 @@ class MemoryStore:
             " site's store/current"
         )
 
-    def _must_exist(self) -> None:
+    def require_file(self) -> None:
+        """Refuse a folder that has no memory."""
         if not self.path.is_file():
             raise self.absence()
 

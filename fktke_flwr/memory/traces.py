@@ -8,9 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fktke_flwr.memory.anchors import Origin, trace_id
-from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory
+from fktke_flwr.memory.claims import Claims, Origin, trace_id
+from fktke_flwr.memory.memory import Memory
 
 _BELIEF_TEMPERATURE = 0.05
 _LEAST_BELIEF = 0.02
@@ -34,27 +33,45 @@ class Trace:
     """Its share of the evidence about its text."""
 
 
-class Located(NamedTuple):
+class LocatedTrace(NamedTuple):
     """A trace and its text's row among a memory's public texts, followed by its anchors."""
 
     row: int
     trace: Trace
 
 
-def consolidate(memory: Memory) -> list[Located]:
+def consolidate(memory: Memory) -> list[LocatedTrace]:
     """Return every trace of `memory`, in a fixed order."""
     traces = [*_public_traces(memory), *_anchor_traces(memory)]
     return [located for located in traces if located.trace.id not in memory.deleted_traces]
 
 
-def _public_traces(memory: Memory) -> Iterator[Located]:
-    claims, as_printed = memory.credible_claims, memory.rule.as_printed
+def search_traces(
+    memory: Memory, words: str = "", label: str | None = None, peer: str | None = None
+) -> list[Trace]:
+    """Return the traces whose text holds all the words, and that fit the filters given."""
+    if label is not None:
+        memory.require_label(label)
+    if peer is not None:
+        memory.require_peer(peer)
+    wanted = words.casefold().split()
+    return [
+        trace
+        for _, trace in consolidate(memory)
+        if all(word in trace.text.casefold() for word in wanted)
+        and label in (None, trace.label)
+        and peer in (None, *trace.peers)
+    ]
+
+
+def _public_traces(memory: Memory) -> Iterator[LocatedTrace]:
+    claims, as_printed = memory.credible_claims, memory.config.as_printed
     if not claims.clients:
         return
     weights = (claims.confidences.double() / _BELIEF_TEMPERATURE).exp()
     shares = weights / _sum_by_text(claims, weights)
     # The paper has no anchors. There the other traces stay, and mean "do not edit".
-    if memory.rule.query and not as_printed:
+    if memory.config.query and not as_printed:
         heard, shares = _within_query(memory, claims, shares)
     else:
         heard = torch.arange(len(shares))
@@ -80,7 +97,7 @@ def _public_traces(memory: Memory) -> Iterator[Located]:
                 resonance=len(alike) + min(unnamed[at] for at in alike),
                 belief=belief,
             )
-            yield Located(row, trace)
+            yield LocatedTrace(row, trace)
 
 
 def _within_query(memory: Memory, claims: Claims, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,7 +106,7 @@ def _within_query(memory: Memory, claims: Claims, shares: Tensor) -> tuple[Tenso
     So they still speak against a queried label, and for leaving the model's answer alone.
     """
     is_own = torch.tensor([name == memory.owner for name in claims.clients])[claims.speakers]
-    is_asked = torch.tensor([memory.rule.takes(label) for label in memory.labels])[claims.labels]
+    is_asked = torch.tensor([memory.config.takes(label) for label in memory.labels])[claims.labels]
     is_heard = is_own | is_asked
     return is_heard.nonzero()[:, 0], shares + is_own * _sum_by_text(claims, shares * ~is_heard)
 
@@ -99,6 +116,8 @@ def _sum_by_text(claims: Claims, values: Tensor) -> Tensor:
     return values.new_zeros(len(claims.texts)).index_add_(0, claims.rows, values)[claims.rows]
 
 
-def _anchor_traces(memory: Memory) -> Iterator[Located]:
+def _anchor_traces(memory: Memory) -> Iterator[LocatedTrace]:
     for row, anchor in enumerate(memory.anchors.items, start=len(memory.claims.texts)):
-        yield Located(row, Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1))
+        yield LocatedTrace(
+            row, Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1)
+        )

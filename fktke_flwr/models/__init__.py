@@ -1,1 +1,1 @@
-"""Task models, their local training and their confidence."""
+"""Task models, the knowledge encoder, confidence and hardware."""

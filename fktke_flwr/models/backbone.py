@@ -1,8 +1,9 @@
-"""A frozen transformer as a function from word embeddings to one row of features."""
+"""A frozen transformer that turns texts into features, and how a client's folder refers to it."""
 
+import shutil
 import threading
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,19 @@ import torch
 import transformers
 from torch import Tensor
 
+from fktke_flwr.cache import Entry, cached_together
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
-from fktke_flwr.models.checkpoints import Checkpoint
+from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.tokens import Tokens
-from fktke_flwr.records import tensor_digest
+from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
+
+
+_TEXTS_PER_ENTRY = 1024
 
 
 class Backbone:
@@ -62,8 +67,8 @@ class Backbone:
         mask = torch.arange(words.shape[1], device=words.device) < lengths[:, None]
         with self.hardware.autocast():
             hidden, logits = self._run({"inputs_embeds": words, "attention_mask": mask.long()})
-        pooled = (hidden.float() * mask[..., None]).sum(dim=1) / lengths[:, None]
-        return torch.cat([pooled, logits.float()], dim=1)
+        mean_state = (hidden.float() * mask[..., None]).sum(dim=1) / lengths[:, None]
+        return torch.cat([mean_state, logits.float()], dim=1)
 
     def run(self, texts: Sequence[str], prompts: Tensor | None = None) -> Tensor:
         """Return the texts' features on the device. They run in batches of like length."""
@@ -99,6 +104,9 @@ class Backbone:
         # Given embeddings and no ids, a decoder's own classifier would pool the padding.
         last = inputs["attention_mask"].sum(dim=1) - 1
         return hidden, self.model.score(hidden[torch.arange(len(last), device=last.device), last])
+
+
+FeatureSource = Callable[[Backbone, Sequence[str]], Tensor]
 
 
 def shared_backbone(
@@ -150,3 +158,51 @@ def _position_limit(model: Any, tokenizer: Any) -> int:
     padding = getattr(table, "padding_idx", None)
     unusable = 0 if padding is None else padding + 1  # RoBERTa counts on from its padding index.
     return int(min(positions - unusable, tokenizer.model_max_length))
+
+
+def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
+    """Return `backbone.features(texts)`, computed once for all clients and runs."""
+
+    def compute(chunk: Sequence[str]) -> Entry:
+        return {"features": backbone.features(chunk)}
+
+    chunks = [texts[at : at + _TEXTS_PER_ENTRY] for at in range(0, len(texts), _TEXTS_PER_ENTRY)]
+    keys = [digest("features", backbone.cache_key, chunk) for chunk in chunks]
+    entries = cached_together(
+        {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
+    )
+    return torch.cat([entries[key]["features"] for key in keys])
+
+
+def keep_backbone(model: Backbone, folder: Path) -> Backbone:
+    """Copy a model that the hub cannot give back into `folder`, and return the copy."""
+    shutil.rmtree(folder, ignore_errors=True)
+    model.save(folder)
+    return Backbone(find_checkpoint(str(folder)), model.hardware, brought=model.brought)
+
+
+def describe_backbone(model: Backbone, folder: Path) -> dict[str, Any]:
+    """Return what finds a model again, which is on the hub or inside `folder`."""
+    source, revision = model.checkpoint.source, model.checkpoint.revision
+    return {
+        "source": source if revision else Path(source).relative_to(folder).as_posix(),
+        "revision": revision,
+        "brought": model.brought,
+        "identity": model.identity,
+    }
+
+
+def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware) -> Backbone:
+    """Load the model that was described, and refuse any other in its place."""
+    revision = described["revision"]
+    source = described["source"] if revision else str(folder / described["source"])
+    if not revision and not Path(source).is_dir():
+        raise FktkeError(f"{source} is missing; copy the client's whole folder")
+    checkpoint = find_checkpoint(source, revision)
+    model = shared_backbone(checkpoint, hardware, brought=described["brought"])
+    if model.identity != described["identity"]:
+        raise FktkeError(
+            f"{source} is the wrong base model: its weights or vocabulary are not those that"
+            f" the client in {folder} was trained with"
+        )
+    return model

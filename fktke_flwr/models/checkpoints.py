@@ -8,8 +8,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from fktke_flwr.data.labels import spelling_key
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.phrases import name_some
+from fktke_flwr.errors import FktkeError, name_some
 
 
 @dataclass(frozen=True)

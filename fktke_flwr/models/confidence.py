@@ -1,4 +1,4 @@
-"""How sure a client is of the label that it gives a public text."""
+"""How sure a client is of the labels that it gives, and which classes the public set covers."""
 
 import torch
 from torch import Tensor
@@ -15,13 +15,18 @@ _RIDGE = 0.5
 _EXAMPLES_FOR_HALF_A_SHARE = 3
 _CELLS_AT_ONCE = 2**24
 
+_COVERING_NEIGHBOURS = 3
+_MOST_EXAMPLES = 1000
+_FAR_EXAMPLES = 0.25
+_FEWEST_TEXTS = 3
+
 
 def softmax_confidence(scores: Tensor) -> Tensor:
     """Return the probability of each predicted label, as the paper does."""
     return scores.softmax(dim=1).amax(dim=1)
 
 
-def sureness(
+def claim_confidence(
     kind: Confidence, scores: Tensor, public: Tensor, own_embeddings: Tensor, own_labels: Tensor
 ) -> Tensor:
     """Return the confidence in each public text's predicted label, in [0, 1]."""
@@ -75,3 +80,15 @@ def familiarity(
         nearest = cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1).values[:, 1:]
         closeness[texts] = nearest.sum(dim=1) / max(_FEWEST_AVERAGED, nearest.shape[1])
     return (closeness + _SOFTMAX_WEIGHT * softmax_confidence(scores).log()).clamp(0, 1)
+
+
+def is_covered(public: Tensor, examples: Tensor) -> bool:
+    """Tell whether some public texts are as near to one class's examples as most of those are."""
+    examples = examples[:_MOST_EXAMPLES]
+    among_themselves = _closeness((examples @ examples.T).fill_diagonal_(-1))
+    near = _closeness(public @ examples.T) >= torch.quantile(among_themselves, _FAR_EXAMPLES)
+    return int(near.sum()) >= _FEWEST_TEXTS
+
+
+def _closeness(cosines: Tensor) -> Tensor:
+    return cosines.topk(_COVERING_NEIGHBOURS, dim=1).values.mean(dim=1)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.features import cached_features
+from fktke_flwr.models.backbone import Backbone, cached_features
 
 _MOST_MEAN_COSINE = 0.35
 

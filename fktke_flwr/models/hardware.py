@@ -52,8 +52,10 @@ class Hardware:
         if self.threads == 1:
             return [work(job) for job in jobs]
         within_a_job = (torch.get_num_threads(),)
-        with ThreadPoolExecutor(self.threads, "batch", torch.set_num_threads, within_a_job) as pool:
-            return list(pool.map(work, jobs))
+        with ThreadPoolExecutor(
+            self.threads, "batch", torch.set_num_threads, within_a_job
+        ) as executor:
+            return list(executor.map(work, jobs))
 
 
 def _has_bfloat16(device: str) -> bool:

@@ -42,13 +42,13 @@ class Head:
     @classmethod
     def untrained(cls, public_features: Tensor, codes: Tensor) -> "Head":
         """Return the head that every client with this backbone starts from."""
-        pooled = public_features[:, : codes.shape[1]]
-        spread = pooled.std(dim=0, correction=0)
+        mean_state = public_features[:, : codes.shape[1]]
+        spread = mean_state.std(dim=0, correction=0)
         # The floor keeps a nearly constant feature from being blown up into noise.
         spread = spread.clamp(min=max(0.5 * spread.mean().item(), 1e-4))
         no_labels = torch.empty(0, dtype=torch.long)
         return cls(
-            pooled.mean(dim=0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels
+            mean_state.mean(dim=0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels
         )
 
     def to(self, device: str) -> "Head":

@@ -1,1 +1,1 @@
-"""HTTP."""
+"""Answers for other programs: over HTTP, and in batches on Ray."""

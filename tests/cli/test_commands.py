@@ -1,4 +1,4 @@
-"""The commands, called in this process. Those that start Flower are in tests/runtime."""
+"""The commands, called in this process. Those that start Flower are in tests/simulation."""
 
 import json
 import tracemalloc
@@ -7,15 +7,15 @@ import pytest
 
 import fktke_flwr
 from fktke_flwr.data.examples import Examples, write_examples
-from fktke_flwr.data.streams import stream_texts, vet_texts
+from fktke_flwr.data.inputs import check_text_table, stream_texts
 from tests import support
-from tests.support import TINY_OPTIONS, csv_rows
+from tests.support import TINY_OPTIONS, call, csv_rows
 
 TRACE_COLUMNS = ["recalled_label", "source_text", "peers", "similarity", "strength", "resonance"]
 
 
-def test_predict_explains_each_row_in_order(fktke, client, shared_federation):
-    _, out, _ = fktke("predict", client, shared_federation / "test.csv", "--explain")
+def test_predict_explains_each_row_in_order(client, shared_federation):
+    _, out, _ = call("predict", client, shared_federation / "test.csv", "--explain")
     rows = csv_rows(out)
     assert list(rows[0]) == ["text", "label", "confidence", "own_label", *TRACE_COLUMNS]
     assert [row["text"] for row in rows] == support.held_out().texts
@@ -28,30 +28,30 @@ def test_predict_explains_each_row_in_order(fktke, client, shared_federation):
     assert {peer for row in borrowed for peer in row["peers"].split(";")} == {"north", "west"}
     assert {row["source_text"] for row in borrowed} <= set(support.public_texts())
 
-    _, out, _ = fktke("predict", client, shared_federation / "test.csv", "--no-memory")
+    _, out, _ = call("predict", client, shared_federation / "test.csv", "--no-memory")
     assert out.startswith("text,label,confidence\n")
     assert [row["label"] for row in csv_rows(out)] == [row["own_label"] for row in rows]
 
 
-def test_csv_is_safe_in_a_spreadsheet_and_jsonl_is_verbatim(fktke, client, tmp_path):
+def test_csv_is_safe_in_a_spreadsheet_and_jsonl_is_verbatim(client, tmp_path):
     texts = ["=1+1", "@SUM(A1)", "+cmd|x", "-2+3", "\t=A1", "-5", "007", "NA", "a\rb", 'é "x",\ny']
     write_examples(tmp_path / "t.csv", Examples(texts))
-    printed = [row["text"] for row in csv_rows(fktke("predict", client, tmp_path / "t.csv")[1])]
+    printed = [row["text"] for row in csv_rows(call("predict", client, tmp_path / "t.csv")[1])]
     assert printed == [f"'{text}" for text in texts[:5]] + texts[5:]
-    lines = fktke("predict", client, tmp_path / "t.csv", "--format", "jsonl")[1].splitlines()
+    lines = call("predict", client, tmp_path / "t.csv", "--format", "jsonl")[1].splitlines()
     assert [json.loads(line)["text"] for line in lines] == texts
 
 
-def test_a_row_with_no_text_keeps_its_place(fktke, client, tmp_path):
+def test_a_row_with_no_text_keeps_its_place(client, tmp_path):
     (tmp_path / "t.csv").write_text("id,note\n1,\n2,Malignant neoplasm of liver\n")
-    _, out, err = fktke("predict", client, tmp_path / "t.csv", "--text-column", "note")
+    _, out, err = call("predict", client, tmp_path / "t.csv", "--text-column", "note")
     assert [row["label"] for row in csv_rows(out)] == ["", "cancer"]
     assert "row 2" in err
 
 
-def test_a_fault_late_in_the_file_stops_predict_before_any_output(fktke, client, tmp_path):
+def test_a_fault_late_in_the_file_stops_predict_before_any_output(client, tmp_path):
     (tmp_path / "t.txt").write_text("fine\n" * 3000 + "x" * 20_001)
-    code, out, _ = fktke("predict", client, tmp_path / "t.txt")
+    code, out, _ = call("predict", client, tmp_path / "t.txt")
     assert "row 3001 is over 20,000 characters" in code
     assert out == ""
 
@@ -59,7 +59,7 @@ def test_a_fault_late_in_the_file_stops_predict_before_any_output(fktke, client,
 def test_texts_are_read_in_constant_memory(tmp_path):
     (tmp_path / "t.csv").write_text("text\n" + ("x" * 100 + "\n") * 50_000)
     tracemalloc.start()
-    vet_texts(str(tmp_path / "t.csv"), "text")
+    check_text_table(str(tmp_path / "t.csv"), "text")
     count = sum(map(len, stream_texts(str(tmp_path / "t.csv"), "text")))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
@@ -67,32 +67,32 @@ def test_texts_are_read_in_constant_memory(tmp_path):
     assert peak < 1_000_000
 
 
-def test_an_operator_can_search_delete_correct_and_forget(fktke, client):
-    first, *rest = csv_rows(fktke("traces", client, "--search", "fracture", "--peer", "west")[1])
-    assert fktke("delete", client, "--trace", first["id"])[0] == 0
-    assert csv_rows(fktke("traces", client, "--search", "fracture", "--peer", "west")[1]) == rest
-    assert fktke("correct", client, "--text", "Stiff upper lip", "--label", "birth")[0] == 0
-    assert fktke("forget", client, "--peer", "west")[0] == 0
-    assert csv_rows(fktke("traces", client, "--peer", "west")[1]) == []
+def test_an_operator_can_search_delete_correct_and_forget(client):
+    first, *rest = csv_rows(call("traces", client, "--search", "fracture", "--peer", "west")[1])
+    assert call("delete", client, "--trace", first["id"])[0] == 0
+    assert csv_rows(call("traces", client, "--search", "fracture", "--peer", "west")[1]) == rest
+    assert call("correct", client, "--text", "Stiff upper lip", "--label", "birth")[0] == 0
+    assert call("forget", client, "--peer", "west")[0] == 0
+    assert csv_rows(call("traces", client, "--peer", "west")[1]) == []
     assert fktke_flwr.load(client).predict(["Stiff upper lip"]) == ["birth"]
 
 
-def test_split_makes_a_federation_that_check_accepts(fktke, tmp_path):
+def test_split_makes_a_federation_that_check_accepts(tmp_path):
     write_examples(tmp_path / "all.csv", support.diagnoses(support.LABELS, 0, 50))
     options = ["--partition", "iid", "--clients", 2, "--test-share", 0.2]
-    assert fktke("split", tmp_path / "all.csv", "--out", tmp_path / "fed", *options)[0] == 0
-    code, out, _ = fktke("check", tmp_path / "fed", *TINY_OPTIONS)
+    assert call("split", tmp_path / "all.csv", "--out", tmp_path / "fed", *options)[0] == 0
+    code, out, _ = call("check", tmp_path / "fed", *TINY_OPTIONS)
     assert (code, out) == (
         0,
         "Ready to run: 2 clients, 4 labels, 48 public texts and 40 test rows.\n",
     )
 
 
-def test_check_finds_a_brought_model_whose_outputs_have_no_label(fktke, federation, tmp_path):
+def test_check_finds_a_brought_model_whose_outputs_have_no_label(federation, tmp_path):
     support.save_untrained("bert", federation / "model", ["eye", "LABEL_1"])
     (federation / "clients" / "east.toml").write_text("model = '../model'")
     (federation / "public.csv").unlink()
-    code, out, _ = fktke("check", federation, *TINY_OPTIONS)
+    code, out, _ = call("check", federation, *TINY_OPTIONS)
     assert code == 1
     assert "public.csv" in out
     assert "error: client east: the outputs 'LABEL_1'" in out
@@ -112,26 +112,26 @@ def test_check_finds_a_brought_model_whose_outputs_have_no_label(fktke, federati
         (["--strategy=qkt", "--continue-from=old"], "qkt keeps no memory"),
     ],
 )
-def test_a_bad_setting_stops_the_run_before_it_writes(fktke, federation, tmp_path, options, cause):
-    code, _, _ = fktke("run", federation, "--out", tmp_path / "run", *TINY_OPTIONS, *options)
+def test_a_bad_setting_stops_the_run_before_it_writes(federation, tmp_path, options, cause):
+    code, _, _ = call("run", federation, "--out", tmp_path / "run", *TINY_OPTIONS, *options)
     assert cause in code
     assert not (tmp_path / "run").exists()
 
 
-def test_help_explains_the_arguments_and_keeps_its_brackets(fktke):
-    _, out, _ = fktke("split", "--help")
+def test_help_explains_the_arguments_and_keeps_its_brackets():
+    _, out, _ = call("split", "--help")
     assert "Labelled texts" in out
     assert "NAME[:CONFIG][@SPLIT]" in out
     assert "\\" not in out
 
 
-def test_compare_refuses_the_folder_of_a_single_run(fktke, run, shared_federation):
-    code, _, _ = fktke("compare", shared_federation, "--out", run, "--strategies", "local")
+def test_compare_refuses_the_folder_of_a_single_run(run, shared_federation):
+    code, _, _ = call("compare", shared_federation, "--out", run, "--strategies", "local")
     assert "holds a single run" in code
 
 
-def test_report_prints_the_path_or_names_what_is_missing(fktke, run, tmp_path):
-    assert "holds no finished run" in fktke("report", tmp_path)[0]
-    assert "is no folder" in fktke("report", run / "results.json")[0]
+def test_report_prints_the_path_or_names_what_is_missing(run, tmp_path):
+    assert "holds no finished run" in call("report", tmp_path)[0]
+    assert "is no folder" in call("report", run / "results.json")[0]
     (tmp_path / "results.json").write_bytes((run / "results.json").read_bytes())
-    assert fktke("report", tmp_path)[:2] == (0, f"{tmp_path / 'report.html'}\n")
+    assert call("report", tmp_path)[:2] == (0, f"{tmp_path / 'report.html'}\n")

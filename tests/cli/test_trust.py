@@ -2,39 +2,39 @@ import re
 
 from fktke_flwr.data.examples import Examples, write_examples
 from tests import support
-from tests.support import TINY_OPTIONS, csv_rows
+from tests.support import TINY_OPTIONS, call, csv_rows
 
 
-def test_peers_shows_what_the_operator_decided(fktke, client):
+def test_peers_shows_what_the_operator_decided(client):
     def standings():
-        return {row["peer"]: row["standing"] for row in csv_rows(fktke("peers", client)[1])}
+        return {row["peer"]: row["standing"] for row in csv_rows(call("peers", client)[1])}
 
     assert standings() == {"north": "heard", "west": "heard"}
-    fktke("vouch", client, "--peer", "north")
-    fktke("forget", client, "--peer", "west")
+    call("vouch", client, "--peer", "north")
+    call("forget", client, "--peer", "west")
     assert standings() == {"north": "vouched for", "west": "blocked"}
-    assert "its peers are 'north'" in fktke("vouch", client, "--peer", "nort")[0]
+    assert "its peers are 'north'" in call("vouch", client, "--peer", "nort")[0]
 
 
-def test_an_audit_gives_both_cases_and_names_a_class_that_cannot_be_taught(fktke, federation):
+def test_an_audit_gives_both_cases_and_names_a_class_that_cannot_be_taught(federation):
     public = support.diagnoses(["eye", "injury", "birth"], 0, 40).texts
     write_examples(federation / "public.csv", Examples(public))
     (federation / "clients" / "east.toml").write_text("max_epsilon = 1")
     before = sorted(federation.rglob("*"))
-    code, out, err = fktke("audit", federation, "--client", "east", *TINY_OPTIONS)
+    code, out, err = call("audit", federation, "--client", "east", *TINY_OPTIONS)
     assert not code
     ordinary, worst = map(float, re.findall(r"east .* (0\.\d\d) \(", out))
     assert 0.4 < ordinary < worst
     assert "1 of its 2 classes, so it cannot teach 'cancer'" in err
     assert sorted(federation.rglob("*")) == before
-    assert "has no client 'eats'" in fktke("audit", federation, "--client=eats", *TINY_OPTIONS)[0]
+    assert "has no client 'eats'" in call("audit", federation, "--client=eats", *TINY_OPTIONS)[0]
 
 
-def test_predict_abstains_on_a_foreign_text_and_keeps_its_row(fktke, client, tmp_path):
+def test_predict_abstains_on_a_foreign_text_and_keeps_its_row(client, tmp_path):
     known, foreign = support.held_out().texts, "lol who won the game last night?!"
     write_examples(tmp_path / "t.csv", Examples([foreign, *known]))
-    first, *rest = csv_rows(fktke("predict", client, tmp_path / "t.csv", "--abstain", 0.05)[1])
+    first, *rest = csv_rows(call("predict", client, tmp_path / "t.csv", "--abstain", 0.05)[1])
     assert first == {"text": foreign, "label": "", "confidence": ""}
     assert sum(bool(row["label"]) for row in rest) > 0.8 * len(known)
-    refused = fktke("predict", client, tmp_path / "t.csv", "--abstain", 0.05, "--no-memory")
+    refused = call("predict", client, tmp_path / "t.csv", "--abstain", 0.05, "--no-memory")
     assert "--abstain needs the memory" in refused[0]

@@ -4,26 +4,29 @@ import numpy as np
 import pytest
 import torch
 
-from fktke_flwr.clients.preparation import prepare, rehearse
-from fktke_flwr.clients.remembering import own_anchors
-from fktke_flwr.editing.bundle import Bundle
+from fktke_flwr.clients.memory_update import own_anchors
+from fktke_flwr.clients.training import encode_client, prepare
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.memory import Memory, MemoryConfig
+from fktke_flwr.memory.pooling import refit
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictor import open_predictor
-from tests.support import LABELS, diagnoses, held_out, make_site
+from tests.support import LABELS, diagnoses, held_out, make_context
 
 
-def teach(site):
+def teach(context):
     """Train the client, and give it the memory of a peer that knows every label."""
-    bundle = prepare(site)
-    rehearsal = rehearse(site, bundle.backbone, bundle.encoder)
+    model = prepare(context)
+    encoded = encode_client(context, model.backbone, model.encoder)
     truth = torch.tensor([[LABELS.index(label)] for label in diagnoses(LABELS, 0, 40).labels])
-    claims = Claims.from_table(site.public, ["oracle"], truth, torch.ones(truth.shape))
-    anchors = own_anchors(site.examples, LABELS, rehearsal)
-    blank = Memory.blank(site.spec.name, bundle.id, Rule("fktke", 1, 1, 0), LABELS, anchors)
-    MemoryStore(site.folder).replace(lambda: blank.told(claims, rehearsal.public.embeddings))
+    claims = Claims.from_table(context.public, ["oracle"], truth, torch.ones(truth.shape))
+    anchors = own_anchors(context.examples, LABELS, encoded)
+    blank = Memory.blank(
+        context.spec.name, model.id, MemoryConfig("fktke", 1, 1, 0), LABELS, anchors
+    )
+    MemoryStore(context.folder).write(refit(blank.with_claims(claims, encoded.public.embeddings)))
 
 
 def agreement(labels, others):
@@ -33,18 +36,20 @@ def agreement(labels, others):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_fine_tuning_changes_the_backbone_but_not_the_encoder(federation, tmp_path, tiny, device):
     hardware = Hardware() if device == "cpu" else Hardware.detect("auto")
-    site = make_site(tmp_path / "east", federation, "east", hardware=hardware, finetune_epochs=2)
-    teach(site)
-    answers = open_predictor(site.folder, hardware).predict(held_out().texts)
+    context = make_context(
+        tmp_path / "east", federation, "east", hardware=hardware, finetune_epochs=2
+    )
+    teach(context)
+    answers = open_predictor(context.folder, hardware).predict(held_out().texts)
     assert agreement(answers, held_out().labels) > 0.75
-    bundle = Bundle.load(site.folder, Hardware())
-    assert bundle.backbone.identity != tiny.identity == bundle.encoder.backbone.identity
+    model = ClientModel.load(context.folder, Hardware())
+    assert model.backbone.identity != tiny.identity == model.encoder.backbone.identity
 
 
 @pytest.mark.gpu
 def test_a_gpu_gives_the_answers_of_the_cpu(shared_federation, tmp_path):
     gpu = Hardware.detect("auto")
-    teach(make_site(tmp_path, shared_federation, "east", hardware=gpu))
+    teach(make_context(tmp_path, shared_federation, "east", hardware=gpu))
     texts = diagnoses(LABELS, 40, 290).texts
     here, there = (open_predictor(tmp_path, one).predict(texts) for one in (Hardware(), gpu))
     assert agreement(here, there) >= 0.995

@@ -12,14 +12,14 @@ import transformers
 import fktke_flwr
 from experiments.derived import train_classifier
 from fktke_flwr.clients.fktke import FktkeClient
-from fktke_flwr.clients.preparation import prepare
+from fktke_flwr.clients.training import prepare
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.runtime.seat import client_for
+from fktke_flwr.runs.dispatch import client_for
 from tests import support
-from tests.support import LABELS, TINY, held_out, make_site
+from tests.support import LABELS, TINY, held_out, make_context
 
 
 def delivery(number=1, rows=slice(None), of_round=None):
@@ -31,43 +31,43 @@ def delivery(number=1, rows=slice(None), of_round=None):
     return arrays, {"round": number, "deliveries": json.dumps([[of_round or number, ["oracle"]]])}
 
 
-def teach(site):
-    FktkeClient(site).evaluate(*delivery())
-    return read_scores(site.folder)
+def teach(context):
+    FktkeClient(context).evaluate(*delivery())
+    return read_scores(context.folder)
 
 
-def weights_of(bundle):
-    parts = [bundle.backbone.model.state_dict(), vars(bundle.head), bundle.editor.state_dict()]
+def weights_of(model):
+    parts = [model.backbone.model.state_dict(), vars(model.head), model.editor.state_dict()]
     return [weight.clone() for part in parts for weight in part.values()]
 
 
 def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_path, tiny):
-    site = make_site(tmp_path, shared_federation, "east")
-    before = weights_of(prepare(site))
-    assert teach(site)["accuracy_after"] > 0.75
+    context = make_context(tmp_path, shared_federation, "east")
+    before = weights_of(prepare(context))
+    assert teach(context)["accuracy_after"] > 0.75
     predictor = fktke_flwr.load(tmp_path)
     assert predictor.predict(held_out().texts) != predictor.predict(held_out().texts, memory=False)
-    used = predictor._current().bundle
+    used = predictor._current().model
     assert all(torch.equal(a, b.cpu()) for a, b in zip(before, weights_of(used), strict=True))
     assert used.backbone.identity == tiny.identity
 
 
 def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_federation, tmp_path):
-    client = FktkeClient(make_site(tmp_path, shared_federation, "east", rounds=2))
+    client = FktkeClient(make_context(tmp_path, shared_federation, "east", rounds=2))
     store = MemoryStore(tmp_path)
     client.fit(*delivery(2, slice(80), of_round=1))
-    assert len(store.read()[0].claims.texts) == 80
+    assert len(store.read().memory.claims.texts) == 80
     client.evaluate(*delivery(2, slice(80, None)))
-    assert len(store.read()[0].claims.texts) == 160
+    assert len(store.read().memory.claims.texts) == 160
     once = store.path.read_bytes()
     client.evaluate(*delivery(2, slice(80, None)))
     assert store.path.read_bytes() == once
 
 
 def test_nothing_learnt_depends_on_the_test_set(federation, tmp_path):
-    teach(make_site(tmp_path / "with", federation, "east"))
+    teach(make_context(tmp_path / "with", federation, "east"))
     (federation / "test.csv").unlink()
-    assert teach(make_site(tmp_path / "without", federation, "east"))["accuracy_after"] is None
+    assert teach(make_context(tmp_path / "without", federation, "east"))["accuracy_after"] is None
     for name in ("model.safetensors", "memory.safetensors"):
         assert (tmp_path / "with" / name).read_bytes() == (tmp_path / "without" / name).read_bytes()
 
@@ -82,7 +82,7 @@ def test_a_brought_classifier_keeps_its_answers_and_learns_the_rest(federation, 
     settings = 'model = "../../brought"\n[model_labels]\ntumour = "cancer"\n'
     (federation / "clients" / "east.toml").write_text(settings)
 
-    scores = teach(make_site(tmp_path / "east", federation, "east"))
+    scores = teach(make_context(tmp_path / "east", federation, "east"))
 
     assert scores["accuracy_after"] > 0.75
     assert scores["edit_success"] > 0.95
@@ -104,18 +104,18 @@ def test_a_brought_classifier_keeps_its_answers_and_learns_the_rest(federation, 
 
 def test_a_decoder_of_another_width_than_the_encoder_learns(federation, tmp_path):
     decoder = support.save_untrained("gpt2", tmp_path / "decoder")
-    scores = teach(make_site(tmp_path / "east", federation, "east", backbone=decoder))
+    scores = teach(make_context(tmp_path / "east", federation, "east", backbone=decoder))
     assert scores["accuracy_after"] > 0.75
     assert scores["edit_success"] > 0.95
 
 
 def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation, tmp_path):
-    prepare(make_site(tmp_path / "first", federation, "east"))
+    prepare(make_context(tmp_path / "first", federation, "east"))
 
     def continued(folder):
         said = []
         earlier = tmp_path / "first"
-        prepare(make_site(folder, federation, "east", earlier=earlier, report=said.append))
+        prepare(make_context(folder, federation, "east", earlier=earlier, progress=said.append))
         return said
 
     write_examples(federation / "public.csv", Examples(support.public_texts()[:100]))
@@ -127,7 +127,7 @@ def test_a_continued_client_trains_again_only_if_its_own_data_changed(federation
 
 def test_a_description_is_remembered_as_a_trace(federation, tmp_path):
     (federation / "labels.txt").write_text("birth\tCare in labour\ncancer\neye\ninjury\n")
-    teach(make_site(tmp_path / "east", federation, "east"))
+    teach(make_context(tmp_path / "east", federation, "east"))
     [trace] = fktke_flwr.load(tmp_path / "east").traces("care in labour")
     assert (trace.origin, trace.label) == ("description", "birth")
 
@@ -136,14 +136,14 @@ def test_a_client_that_asks_for_one_class_learns_that_and_changes_no_other_answe
     federation, tmp_path
 ):
     (federation / "clients" / "east.toml").write_text('query = "birth"')
-    assert teach(make_site(tmp_path, federation, "east"))["query_gain"] > 0.6
+    assert teach(make_context(tmp_path, federation, "east"))["query_gain"] > 0.6
     answers = fktke_flwr.load(tmp_path).explain(held_out().texts)
     assert {one.label for one in answers if one.label != one.own_label} == {"birth"}
 
 
 def test_a_peer_that_the_clients_settings_block_teaches_nothing(federation, tmp_path):
-    site = make_site(tmp_path, federation, "east")
-    scores = teach(replace(site, spec=replace(site.spec, block=("oracle",))))
+    context = make_context(tmp_path, federation, "east")
+    scores = teach(replace(context, spec=replace(context.spec, block=("oracle",))))
     assert scores["accuracy_after"] <= 0.5
     assert fktke_flwr.load(tmp_path).standings()["oracle"]["standing"] == "blocked"
 
@@ -164,13 +164,13 @@ def test_a_client_that_judges_its_peers_itself_asks_for_the_full_relay(
     federation, tmp_path, own, settings, sparse
 ):
     (federation / "clients" / "east.toml").write_text(own)
-    client = client_for(make_site(tmp_path, federation, "east", **settings))
+    client = client_for(make_context(tmp_path, federation, "east", **settings))
     assert client.fit([], {"round": 1, "deliveries": "[]"})[2]["sparse"] is sparse
 
 
 def test_with_no_prompt_tokens_the_memorys_label_is_the_answer(shared_federation, tmp_path):
     for tokens in (0, 4):
-        teach(make_site(tmp_path / str(tokens), shared_federation, "east", prompt_tokens=tokens))
+        teach(make_context(tmp_path / str(tokens), shared_federation, "east", prompt_tokens=tokens))
     bare, prompted = fktke_flwr.load(tmp_path / "0"), fktke_flwr.load(tmp_path / "4", prompts=False)
     assert bare.predict(held_out().texts) == prompted.predict(held_out().texts)
     assert read_scores(tmp_path / "0")["edit_success"] == 1
@@ -178,8 +178,10 @@ def test_with_no_prompt_tokens_the_memorys_label_is_the_answer(shared_federation
 
 def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
     def client(name, **settings):
-        site = make_site(tmp_path / name, shared_federation, "east", prompt_tokens=0, **settings)
-        return FktkeClient(site)
+        context = make_context(
+            tmp_path / name, shared_federation, "east", prompt_tokens=0, **settings
+        )
+        return FktkeClient(context)
 
     def levels(name, **settings):
         return tuple(client(name, **settings).fit([], {"round": 1, "deliveries": "[]"})[0][1])
@@ -191,7 +193,7 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
     client("bare", anchors=False, pooling=False).evaluate(*delivery())
     bare = fktke_flwr.load(tmp_path / "bare")
     assert {trace.origin for trace in bare.traces()} == {"public"}
-    assert len(MemoryStore(tmp_path / "bare").read()[1]) == 0
+    assert len(MemoryStore(tmp_path / "bare").read().coefficients) == 0
     edited = [one for one in bare.explain(held_out().texts) if one.trace]
     assert edited
     assert all(one.label == one.trace.label != one.own_label for one in edited)

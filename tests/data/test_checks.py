@@ -1,6 +1,6 @@
 import pytest
 
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.settings import Settings
 from tests import support
 
@@ -11,9 +11,9 @@ def append(path, line):
 
 
 def test_a_sound_federation_has_no_problem(federation):
-    survey = survey_federation(federation, Settings())
-    assert (survey.errors, survey.warnings) == ([], [])
-    assert list(survey.labels) == support.LABELS
+    checked = check_tables(federation, Settings())
+    assert (checked.errors, checked.warnings) == ([], [])
+    assert list(checked.labels) == support.LABELS
 
 
 def test_every_problem_is_reported_at_once(federation):
@@ -25,11 +25,11 @@ def test_every_problem_is_reported_at_once(federation):
     append(clients / "north.csv", f'"{support.public_texts()[0].upper()}",Eye')
     append(clients / "west.csv", f'"{support.held_out().texts[0]}",birth')
 
-    survey = survey_federation(federation, Settings())
+    checked = check_tables(federation, Settings())
 
     errors = ["'label' is empty in row 62", "has no rows", "no column named 'text'"]
     warnings = ["'Eye', 'eye' differ only", "also occur in the public set: row 62", "scores: row 2"]
-    for found, expected in [(survey.errors, errors), (survey.warnings, warnings)]:
+    for found, expected in [(checked.errors, errors), (checked.warnings, warnings)]:
         assert len(found) == len(expected)
         assert all(part in message for part, message in zip(expected, found, strict=True))
 
@@ -50,11 +50,11 @@ def test_every_problem_is_reported_at_once(federation):
 )
 def test_what_makes_a_run_impossible_is_an_error(federation, file, content, cause):
     (federation / file).write_text(content)
-    assert cause in "\n".join(survey_federation(federation, Settings()).errors)
+    assert cause in "\n".join(check_tables(federation, Settings()).errors)
 
 
 def test_backbones_are_dealt_in_turn_unless_a_client_names_its_own(federation):
     (federation / "clients" / "west.toml").write_text("backbone = 'own'\nfinetune_epochs = 0")
-    specs = survey_federation(federation, Settings(backbone="a, b", finetune_epochs=2)).specs
+    specs = check_tables(federation, Settings(backbone="a, b", finetune_epochs=2)).specs
     models = [(spec.model, spec.finetune_epochs) for spec in specs.values()]
     assert models == [("a", 2), ("b", 2), ("own", 0)]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from fktke_flwr import limits
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
 from fktke_flwr.data.images import decode, encode, pixels
 from fktke_flwr.data.inputs import check_images
@@ -132,7 +132,7 @@ def test_the_checks_name_broken_images_and_tables_of_the_other_kind(tmp_path):
     whole = encode(IMAGES[0])
     as_parquet(folder / "test.parquet", image=[whole, whole[:200], None], label=["eye"] * 3)
     write_examples(folder / "clients" / "south.csv", Examples(["words"], ["eye"]))
-    errors = "\n".join(survey_federation(folder, Settings()).errors)
+    errors = "\n".join(check_tables(folder, Settings()).errors)
     assert "the image is no whole PNG, JPEG, BMP, GIF, TIFF, WEBP file in row 2" in errors
     assert "the image is missing in row 3" in errors
     assert "client south has texts, and the public set has images" in errors

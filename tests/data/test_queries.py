@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.queries import draw_query
 from fktke_flwr.settings import Settings
 
@@ -22,5 +22,5 @@ def test_a_client_that_lacks_nothing_asks_for_its_rarest_class():
 
 def test_a_misspelt_query_is_an_error_that_offers_the_label(federation):
     (federation / "clients" / "east.toml").write_text('query = ["injurry"]')
-    [error] = survey_federation(federation, Settings()).errors
+    [error] = check_tables(federation, Settings()).errors
     assert "no such label as 'injurry'; the nearest are 'injury'" in error

@@ -62,5 +62,5 @@ def test_any_labels_prompt_steers_the_unchanged_model_to_that_label(device):
         keys = editor.keys(embeddings, torch.full((len(texts),), label, device=device))
         scores = prompted_scores(backbone, head, texts, editor.prompts(keys))
         assert (scores.argmax(dim=1) == label).float().mean() >= 0.98
-        found = (editor.queries(embeddings) @ keys.T).argmax(dim=1).cpu()
+        found = (editor.search_vectors(embeddings) @ keys.T).argmax(dim=1).cpu()
         assert (found == torch.arange(len(texts))).float().mean() >= 0.95

@@ -7,7 +7,7 @@ import pytest
 
 from experiments import derived
 from experiments.bench.figures import Figure
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.settings import Settings
 from tests.support import ROOT
 
@@ -26,32 +26,30 @@ def test_rounding_meets_no_target(figure, cells):
     assert figure.cells()[1:4] == cells
 
 
-def examples_of(survey):
+def examples_of(checked):
     return sorted(
         pair
-        for table in survey.clients.values()
+        for table in checked.clients.values()
         for pair in zip(table.texts, table.labels, strict=True)
     )
 
 
 def test_more_clients_share_the_same_examples(shared_federation, tmp_path):
     derived.dealt_anew(shared_federation, tmp_path / "more", clients=7)
-    before, after = (
-        survey_federation(f, Settings()) for f in (shared_federation, tmp_path / "more")
-    )
+    before, after = (check_tables(f, Settings()) for f in (shared_federation, tmp_path / "more"))
     assert len(after.clients) == 7
     assert examples_of(after) == examples_of(before)
 
 
 def test_a_larger_public_set_has_no_copies(shared_federation, tmp_path):
     derived.with_spliced_public_texts(shared_federation, tmp_path / "more", times=3)
-    before, after = (
-        survey_federation(f, Settings()) for f in (shared_federation, tmp_path / "more")
-    )
+    before, after = (check_tables(f, Settings()) for f in (shared_federation, tmp_path / "more"))
     assert len(set(after.public.texts)) == 3 * len(before.public)
 
 
-def test_the_gpus_benchmark_and_tests_need_neither_flower_nor_ray():
-    modules = "experiments.bench.gpu, tests.clients.test_devices, tests.editing.test_injection"
-    code = f"import sys, tests.conftest, {modules}; print({{'flwr', 'ray'}} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+def test_the_gpus_tests_need_neither_flower_nor_ray_and_its_benchmark_no_ray():
+    show = "print({'flwr', 'ray'} & set(sys.modules))"
+    tests = "tests.conftest, tests.clients.test_devices, tests.editing.test_injection"
+    code = f"import sys, {tests}; {show}; import experiments.bench.gpu; {show}"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert printed.split() == ["set()", "{'flwr'}"]

@@ -10,13 +10,15 @@ from experiments.harness.cuts import Cut, Hub
 from experiments.harness.measurements import Measurements
 from experiments.harness.quick import shrunk
 from experiments.harness.rendering import NOT_RUN, render
-from experiments.harness.running import Runner
+from experiments.harness.running import run_cells
 from experiments.harness.tables import Cell, Table, cells_of
 from experiments.harness.versions import code_version
-from fktke_flwr.data.checks import survey_federation
+from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.settings import Settings, parse
+from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.runs.options import resolve_settings
+from fktke_flwr.settings import Settings
 from tests.support import LABELS, TINY_SETTINGS, diagnoses, held_out
 
 TABLES = [table for tables in EXPERIMENTS.values() for table in tables]
@@ -44,13 +46,13 @@ def source(tmp_path):
 
 def surveyed(cut, folder, source):
     cut.write(folder, 0, source)
-    return survey_federation(folder, Settings())
+    return check_tables(folder, Settings())
 
 
 @pytest.mark.parametrize("table", TABLES + list(map(shrunk, TABLES)), ids=lambda table: table.name)
 def test_every_cell_has_valid_settings_and_a_known_data_set(table):
     for cell in cells_of([table]).values():
-        parse(Settings, cell.settings)
+        resolve_settings({key: one for key, one in cell.settings.items() if key != "audit"})
         assert {cell.cut.data, cell.cut.public_from} <= {*cuts.DATA_SETS, None}
 
 
@@ -88,37 +90,46 @@ def test_a_data_set_by_name_loses_its_out_of_scope_rows(source, tmp_path, monkey
     write_examples(source / "trec" / "train.csv", with_strays)
     monkeypatch.setitem(cuts.DATA_SETS, "named", Hub(str(source / "trec")))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    survey = surveyed(Cut("named", clients=2), tmp_path / "fed", None)
-    assert (list(survey.labels), len(survey.test)) == (LABELS, len(held_out()))
+    checked = surveyed(Cut("named", clients=2), tmp_path / "fed", None)
+    assert (list(checked.labels), len(checked.test)) == (LABELS, len(held_out()))
 
 
 def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch):
-    """Flower is left out here: test_comparison.py runs `carry_out` itself."""
     asked = []
 
-    def finish_three(plans, out, progress):
-        asked.append(len(plans))
-        for folder in list(plans)[:3]:
-            folder.mkdir()
-            shutil.copy(run / "results.json", folder)
-        return FktkeError("one failed") if len(plans) > 3 else None
+    def fail_the_fourth(federation, out, settings, threads):
+        asked.append(settings)
+        if len(asked) == 4:
+            raise FktkeError("one failed")
+        (out / "clients").mkdir(parents=True)
+        return read_results(run)
 
     def measure():
-        Runner(Measurements(path), tmp_path, source, print).run(cells_of([SMALL]).values())
+        run_cells(cells_of([SMALL]).values(), Measurements(path), tmp_path, source, print, 1)
+        return len(asked)
 
     path = tmp_path / "small.jsonl"
-    monkeypatch.setattr(running, "carry_out", finish_three)
+    monkeypatch.setattr(running, "run_in_process", fail_the_fourth)
     with pytest.raises(FktkeError, match="one failed"):
         measure()
     ours, theirs = render(SMALL, Measurements(path)).splitlines()[2:]
     assert ("± 0.0" in ours, theirs) == (True, f"| theirs | {NOT_RUN} | {NOT_RUN} |")
-    measure()
-    measure()
+
+    assert measure() == measure() == 5
     assert NOT_RUN not in render(SMALL, Measurements(path))
     monkeypatch.setattr(running, "code_version", lambda: "changed")
-    with pytest.raises(FktkeError):
-        measure()
-    assert asked == [4, 1, 4]
+    assert measure() == 9
+
+
+def test_a_cell_is_a_real_run_or_a_real_audit(source, tmp_path):
+    ran, audited = (
+        Cell.of({**SMALL.common, "prompt_tokens": 0, **more}, 0) for more in ({}, {"audit": True})
+    )
+    run_cells(
+        [ran, audited], kept := Measurements(tmp_path / "x.jsonl"), tmp_path, source, print, 1
+    )
+    assert kept.figure(ran, "accuracy_after") > kept.figure(ran, "accuracy_before") + 0.1
+    assert 0.5 < kept.figure(audited, "worst_auc") < 1
 
 
 def test_other_data_has_another_version(source, tmp_path):

@@ -3,11 +3,11 @@
 import torch
 from torch.nn.functional import normalize
 
-from fktke_flwr.clients.remembering import own_anchors
+from fktke_flwr.clients.memory_update import own_anchors
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.claims import Anchors, Claims
+from fktke_flwr.memory.memory import Memory, MemoryConfig
+from fktke_flwr.memory.pooling import all_embeddings, kernel_, refit
 from tests.clusters import NAMES, PUBLIC, TRUTH, client
 
 LABELS = ["red", "green", "blue"]
@@ -23,8 +23,8 @@ def embed(texts):
 
 
 def blank(strategy="fktke", weights=(1.0, 1.0, 0.03), labels=LABELS, query=()):
-    rule = Rule(strategy, *weights, query)
-    return Memory.blank("me", "model", rule, labels, Anchors([], embed([])))
+    config = MemoryConfig(strategy, *weights, query)
+    return Memory.blank("me", "model", config, labels, Anchors([], embed([])))
 
 
 def told(memory, said, first=0):
@@ -32,7 +32,7 @@ def told(memory, said, first=0):
     table = torch.tensor(list(said.values())).transpose(0, 1)
     texts = [f"t{first + row}" for row in range(len(table))]
     claims = Claims.from_table(texts, list(said), table[..., 0].long(), table[..., 1].float())
-    return memory.told(claims, embed(texts))
+    return memory.with_claims(claims, embed(texts))
 
 
 def misled(tolerance):
@@ -43,5 +43,16 @@ def misled(tolerance):
     claims = Claims.from_table(
         list(map(str, range(len(said)))), ["ann"], said, torch.ones(said.shape)
     )
-    blank = Memory.blank("me", "", Rule("fktke", 1, 1, 0, harm_tolerance=tolerance), NAMES, anchors)
-    return blank.told(claims, PUBLIC.embeddings)
+    blank = Memory.blank(
+        "me", "", MemoryConfig("fktke", 1, 1, 0, harm_tolerance=tolerance), NAMES, anchors
+    )
+    return blank.with_claims(claims, PUBLIC.embeddings)
+
+
+def fitted(memory):
+    return refit(memory.screened())
+
+
+def weigh(embeddings, memory, coefficients):
+    """Return the evidence for each label."""
+    return kernel_(embeddings @ all_embeddings(memory).T, memory.config.sharpness) @ coefficients

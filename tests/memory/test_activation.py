@@ -7,13 +7,12 @@ import torch
 
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.activation import NO_TRACE, Activation
-from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.contents import Restraint
-from fktke_flwr.memory.evidence import weigh
-from fktke_flwr.memory.regression import Regression
+from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.memory import HarmLimit
+from fktke_flwr.memory.pooling import Regression
 from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.models.head import label_codes
-from tests.memory.examples import LABELS, WIDTH, blank, embed, told
+from tests.memory.examples import LABELS, WIDTH, blank, embed, told, weigh
 
 EDITOR = Editor(label_codes(LABELS, 8, seed=0), text_width=WIDTH, word_width=8, prompt_tokens=2)
 SAID = {
@@ -42,7 +41,7 @@ def test_the_paper_always_injects_the_trace_of_highest_potential(text):
 
     def potential(trace):
         key = EDITOR.keys(embed([trace.text]), torch.tensor([LABELS.index(trace.label)]))
-        cosine = torch.cosine_similarity(EDITOR.queries(embed([text])), key).item()
+        cosine = torch.cosine_similarity(EDITOR.search_vectors(embed([text])), key).item()
         return cosine + 0.5 * trace.strength + 0.3 * math.log(1 + trace.resonance)
 
     best = max((trace for _, trace in consolidate(memory)), key=potential)
@@ -106,7 +105,7 @@ def test_a_claim_outside_the_query_still_outvotes_a_weak_one_inside_it():
 def test_recalling_never_waits_for_the_device(strategy):
     memory = told(blank(strategy), SAID)
     memory = memory.corrected(Anchors.of("correction", ["t2"], ["blue"], embed(["t2"])))
-    memory = replace(memory, restraint=Restraint(margin=0.1))
+    memory = replace(memory, harm_limit=HarmLimit(margin=0.1))
     coefficients = Regression(memory, consolidate(memory)).coefficients
     # A tensor on this device has no values, so any look at one raises.
     activation = Activation(memory, coefficients, deepcopy(EDITOR).to("meta"))

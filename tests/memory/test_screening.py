@@ -8,15 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from fktke_flwr.clients.faulty import faulty_claims
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.anchors import Anchors
-from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.contents import Memory, Rule
+from fktke_flwr.memory.claims import Anchors, Claims
+from fktke_flwr.memory.memory import Memory, MemoryConfig
 from fktke_flwr.memory.screening import screen
-from fktke_flwr.memory.settling import settle
 from fktke_flwr.memory.traces import consolidate
-from fktke_flwr.models.faults import faulty_claims
 from tests.clusters import NAMES, PUBLIC, TRUTH, client
+from tests.memory.examples import fitted
 
 RARE = 19
 
@@ -45,12 +44,12 @@ def memory_of(said):
         [str(row) for row in range(len(TRUTH))], list(said), labels, confidences
     )
     nothing = Anchors([], PUBLIC.embeddings[:0])
-    blank = Memory.blank("h0", "", Rule("fktke", 1, 1, 0, screening=True), NAMES, nothing)
-    return blank.told(claims, PUBLIC.embeddings)
+    blank = Memory.blank("h0", "", MemoryConfig("fktke", 1, 1, 0, screening=True), NAMES, nothing)
+    return blank.with_claims(claims, PUBLIC.embeddings)
 
 
 def doubted(memory):
-    standings = settle(memory)[0].peer_standings
+    standings = fitted(memory)[0].peer_standings
     return {name: one["standing"] for name, one in standings.items() if one["standing"] != "heard"}
 
 
@@ -61,16 +60,16 @@ def doubted(memory):
 def test_with_two_liars_the_memory_is_that_of_a_clean_run(fault, seed):
     memory = memory_of(with_liars(fault, seed))
     assert doubted(memory) == {"liar0": "excluded", "liar1": "excluded"}
-    screened, coefficients = settle(memory)
+    screened, coefficients = fitted(memory)
     assert screened.peer_standings["liar0"]["reason"]
-    assert torch.equal(coefficients, settle(memory_of(honest_claims()))[1])
-    unscreened = replace(memory, rule=replace(memory.rule, screening=False))
-    assert not torch.allclose(coefficients, settle(unscreened)[1], atol=0.01)
+    assert torch.equal(coefficients, fitted(memory_of(honest_claims()))[1])
+    unscreened = replace(memory, config=replace(memory.config, screening=False))
+    assert not torch.allclose(coefficients, fitted(unscreened)[1], atol=0.01)
 
 
 def test_a_peer_that_lies_about_one_class_is_heard_on_the_others():
     said = honest_claims() | {"liar": faulty_claims("single-class", honest()["h1"], "liar", 1)}
-    memory, _ = settle(memory_of(said))
+    memory, _ = fitted(memory_of(said))
     [muted] = memory.peer_standings["liar"]["muted_labels"]
     assert doubted(memory) == {"liar": "partly heard"}
     taught = {trace.label for _, trace in consolidate(memory) if "liar" in trace.peers}
@@ -83,7 +82,7 @@ def test_a_peer_that_lies_about_one_class_is_heard_on_the_others():
 def test_a_lone_expert_is_kept_though_others_have_a_stray_example(classes, fault):
     said = (with_liars(fault) if fault else honest_claims()) | {"expert": client(classes).claims()}
     said |= {f"novice{seed}": client([RARE], each=2, seed=seed).claims() for seed in (8, 9)}
-    memory, _ = settle(memory_of(said))
+    memory, _ = fitted(memory_of(said))
     assert "expert" not in doubted(memory)
     believed = {row for row, t in consolidate(memory) if t.label == NAMES[RARE] and t.belief > 0.5}
     assert len(believed & set(TRUTH.eq(RARE).nonzero()[:, 0].tolist())) >= 18
@@ -97,7 +96,7 @@ def test_one_word_against_another_excludes_neither():
 def test_the_operator_has_the_last_word():
     memory = memory_of(with_liars("permuted")).vouching("liar0").forgetting("h3")
     assert doubted(memory) == {"h3": "blocked", "liar0": "vouched for", "liar1": "excluded"}
-    assert "liar0" in settle(memory)[0].credible_claims.clients
+    assert "liar0" in fitted(memory)[0].credible_claims.clients
     assert doubted(memory.vouching("liar0", trusted=False))["liar0"] == "excluded"
     with pytest.raises(FktkeError, match="h3 is blocked"):
         memory.vouching("h3")
@@ -122,7 +121,7 @@ def test_peers_that_are_all_as_noisy_as_each_other_are_not_excluded(seed):
         strays = torch.randint(len(NAMES), labels.shape, generator=generator)
         return labels.where(is_kept, strays), confidences
 
-    memory, _ = settle(memory_of({name: noisy(*said) for name, said in honest_claims().items()}))
+    memory, _ = fitted(memory_of({name: noisy(*said) for name, said in honest_claims().items()}))
     standings = memory.standings.values()
     assert min(one["agreement"] - one["overruling"] for one in standings) < 0.4
     assert "excluded" not in {one["standing"] for one in standings}

@@ -2,14 +2,19 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory import changes
+from fktke_flwr.memory.memory import FittedMemory
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.records import RecordFormat
-from tests.memory.examples import LABELS, blank, embed, told
+from fktke_flwr.memory.traces import search_traces
+from fktke_flwr.tensor_files import TensorFormat
+from tests.memory.examples import LABELS, blank, embed, fitted, told
 
 PEERS = [f"peer{number}" for number in range(8)]
 
@@ -17,6 +22,7 @@ PEERS = [f"peer{number}" for number in range(8)]
 KILLED = """
 import os, resource, signal, sys
 from pathlib import Path
+from fktke_flwr.memory import changes
 from fktke_flwr.memory.store import MemoryStore
 
 store, moment, replace = MemoryStore(Path(sys.argv[1])), sys.argv[2], os.replace
@@ -29,7 +35,7 @@ if moment == "midway":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size // 2,) * 2)
 os.replace = die
-store.forget("peer0")
+changes.forget(store, "peer0")
 """
 
 
@@ -37,7 +43,7 @@ store.forget("peer0")
 def store(tmp_path):
     store = MemoryStore(tmp_path)
     said = {name: [(number % 3, 0.5)] * 4 for number, name in enumerate(["me", *PEERS])}
-    store.replace(lambda: told(blank(), said))
+    store.write(fitted(told(blank(), said)))
     return store
 
 
@@ -52,15 +58,15 @@ def store(tmp_path):
 def test_a_killed_writer_leaves_the_old_memory_or_the_new(store, moment, killer, peers):
     died = subprocess.run([sys.executable, "-c", KILLED, store.path.parent, moment])
     assert died.returncode == -killer
-    assert store.read()[0].peers == peers
-    store.forget("peer1")
-    assert "peer1" not in store.read()[0].peers
+    assert store.read().memory.peers == peers
+    changes.forget(store, "peer1")
+    assert "peer1" not in store.read().memory.peers
 
 
 def test_concurrent_changes_are_all_kept(store):
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(store.forget, PEERS))
-    assert store.read()[0].forgotten_peers == set(PEERS)
+        list(pool.map(partial(changes.forget, store), PEERS))
+    assert store.read().memory.forgotten_peers == set(PEERS)
 
 
 @pytest.mark.parametrize(
@@ -78,16 +84,25 @@ def test_a_damaged_memory_is_refused_by_name(store, damage):
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    RecordFormat("fktke memory", version=3).write(store.path, {}, {})
+    TensorFormat("fktke memory", version=3).write(store.path, {}, {})
     written = store.path.read_bytes()
     with pytest.raises(FktkeError, match="format version 3, which is newer"):
-        store.forget("peer0")
+        changes.forget(store, "peer0")
     assert store.path.read_bytes() == written
+
+
+def test_a_write_stores_what_it_is_given_and_neither_screens_nor_fits(store):
+    memory, coefficients = store.read()
+    unscreened = replace(memory, config=replace(memory.config, screening=True))
+    store.write(FittedMemory(unscreened, 2 * coefficients))
+
+    assert store.read().memory.standings == {} != unscreened.screened().standings
+    assert torch.equal(store.read().coefficients, 2 * coefficients)
 
 
 def test_an_unknown_trace_is_refused(store):
     with pytest.raises(FktkeError, match="no trace 'abc'"):
-        store.delete_trace("abc")
+        changes.delete_trace(store, "abc")
 
 
 def test_a_memory_of_format_1_opens_with_the_kernel_that_it_was_solved_for(tmp_path):
@@ -111,10 +126,10 @@ def test_a_memory_of_format_1_opens_with_the_kernel_that_it_was_solved_for(tmp_p
         "coefficients": torch.eye(2, 3),
     }
     store = MemoryStore(tmp_path)
-    RecordFormat("fktke memory", version=1).write(store.path, header, tensors)
+    TensorFormat("fktke memory", version=1).write(store.path, header, tensors)
     for _ in range(2):  # The first change writes it in the current format.
-        found = [(one.text, one.label, one.peers) for one in store.traces("", None, None)]
+        found = [(one.text, one.label, one.peers) for one in search_traces(store.read().memory)]
         assert found == [("t0", "blue", ("ann",)), ("t1", "green", ())]
-        rule = store.read()[0].rule
-        assert (rule.query, rule.sharpness, rule.ridge) == ((), 3, 0.3)
-        store.vouch("ann")
+        config = store.read().memory.config
+        assert (config.query, config.sharpness, config.ridge) == ((), 3, 0.3)
+        changes.vouch(store, "ann")

@@ -3,9 +3,8 @@ import torch
 import transformers
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, map_outputs
-from fktke_flwr.models.features import cached_features
 from fktke_flwr.models.hardware import Hardware
 from tests.support import TINY, public_texts, save_untrained
 

@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from fktke_flwr.models.confidence import class_share, familiarity
-from tests.clusters import PUBLIC, TRUTH, client
+from fktke_flwr.models.confidence import class_share, familiarity, is_covered
+from tests.clusters import PUBLIC, TRUTH, client, points
 
 TEXT = torch.tensor([[1.0, 0.0]])
 
@@ -38,3 +38,9 @@ def test_one_example_gives_its_own_text_no_share():
     assert not class_share(
         label.expand(len(TRUTH)), PUBLIC.embeddings, PUBLIC.embeddings[:1], label
     ).any()
+
+
+def test_a_class_is_covered_only_by_public_texts_of_its_kind():
+    examples, _ = points([3], 20, seed=5)
+    assert is_covered(PUBLIC.embeddings, examples.embeddings)
+    assert not is_covered(PUBLIC.embeddings[TRUTH != 3], examples.embeddings)

@@ -3,19 +3,23 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from rich.filesize import decimal
 
+from fktke_flwr.errors import counted
 from fktke_flwr.evaluation import comparison
+from fktke_flwr.evaluation.details import VERDICTS, Details, Edit, verdict
 from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
-from fktke_flwr.evaluation.report.edits import edit_examples
 from fktke_flwr.evaluation.report.runs import Entry, find_entries
 from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE
 from fktke_flwr.files import write_atomically
-from fktke_flwr.phrases import counted
+
+_MOST_EXAMPLES = 5
 
 
 def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
@@ -69,3 +73,26 @@ def _template() -> jinja2.Template:
         version=version("fktke-flwr"),
     )
     return environment.get_template("page.html")
+
+
+class EditExamples(NamedTuple):
+    """How many of all clients' edits had one verdict, and some of them with their clients."""
+
+    verdict: str
+    total: int
+    shown: list[tuple[str, Edit]]
+
+
+def edit_examples(details: Details) -> list[EditExamples]:
+    """Return examples of each verdict that occurs. The clients take turns, and no text repeats."""
+    turns = zip_longest(*([(n, e) for e in one.edits] for n, one in details.clients.items()))
+    edits = [pair for pair in chain.from_iterable(turns) if pair]
+    found = []
+    for kind in VERDICTS:
+        by_row: dict[int, tuple[str, Edit]] = {}
+        for name, edit in edits:
+            if verdict(edit.truth, edit.before, edit.after) == kind:
+                by_row.setdefault(edit.row, (name, edit))
+        if total := sum(one.verdicts.get(kind, 0) for one in details.clients.values()):
+            found.append(EditExamples(kind, total, list(by_row.values())[:_MOST_EXAMPLES]))
+    return found

@@ -1,0 +1,1 @@
+"""Flower's ServerApp and ClientApp."""

@@ -1,0 +1,88 @@
+"""The ServerApp: hand a simulated or a deployed run to its method's strategy."""
+
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.server import Server, ServerAppComponents, ServerConfig, SimpleClientManager
+from flwr.serverapp import ServerApp
+
+from fktke_flwr.data.demo import demo_federation
+from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.memory.screening import screen
+from fktke_flwr.runs.options import run_config_defaults
+from fktke_flwr.runs.plan import make_plan, read_plan
+from fktke_flwr.runs.recorder import RunRecorder
+from fktke_flwr.runs.run_folder import progress_log
+from fktke_flwr.simulation.launcher import begin_runs
+from fktke_flwr.simulation.server import SequentialServer, simulated_strategy
+from strategies.base import BaseStrategy
+from strategies.fktke import Relay
+from strategies.roster import SiteRoster
+
+
+def _components(context: Context) -> ServerAppComponents:
+    if folder := context.run_config.get("deployed_run"):
+        return _deployment(Path(str(folder)))
+    if planned := context.run_config.get("planned_runs"):
+        folders = [Path(folder) for folder in json.loads(str(planned))]
+        begin = partial(_begin, link=Path(str(context.run_config["out"])))
+        return ServerAppComponents(server=SequentialServer(folders, begin))
+    out = _plan_here(context.run_config)
+    strategy = simulated_strategy(out, progress_log(out), prints_results=True)
+    return ServerAppComponents(strategy=strategy, config=ServerConfig(strategy.steps))
+
+
+def _begin(folder: Path, link: Path) -> BaseStrategy:
+    """Point the link at which the nodes look for their run to `folder`, and return its strategy."""
+    link.unlink(missing_ok=True)
+    link.symlink_to(folder)
+    return simulated_strategy(folder, progress_log(folder))
+
+
+def _plan_here(run_config: Mapping[str, object]) -> Path:
+    """Do what the launcher does beforehand, for a bare `flwr run`. Return the run's folder."""
+    config = dict(run_config)
+    folder, federation, earlier = (
+        Path(str(path)).resolve() if (path := config.pop(key)) else None
+        for key in ("out", "federation", "continue_from")
+    )
+    if folder is None:
+        raise FktkeError("the setting `out` must name a folder")
+    # Flower passes every declared key, so only one that has left its default was set by the user.
+    defaults = run_config_defaults()
+    given = {key: value for key, value in config.items() if value != defaults.get(key)}
+    plan, warnings = make_plan(federation or demo_federation(folder), given, earlier)
+    begin_runs({folder: plan}, folder, print)
+    for warning in warnings:
+        progress_log(folder)(f"warning: {warning}")
+    return folder
+
+
+def _deployment(folder: Path) -> ServerAppComponents:
+    plan = read_plan(folder, DeployedPlan)
+    public_set, progress = plan.sent_public_set, progress_log(folder)
+    roster = SiteRoster(
+        plan.sites,
+        quorum=plan.quorum,
+        timeout=plan.settings.round_timeout,
+        terms={"terms": plan.terms.model_dump_json()},
+        until_answered={"public_set": public_set.model_dump_json()} if public_set else {},
+        progress=progress,
+    )
+    recorder = RunRecorder(
+        folder, plan, roster, lambda _, metrics: shared_scores(metrics), progress
+    )
+    recorder.broadcast_log.resume()  # A site that is away now teaches with what it said before.
+    strategy = Relay(roster, plan.exchange, recorder, list(plan.labels), screen)
+    server = Server(client_manager=SimpleClientManager(), strategy=strategy)
+    # Flower waits for a few sites at a time, so slow ones would hold up the rest.
+    server.set_max_workers(len(roster.names))
+    config = ServerConfig(strategy.steps, plan.settings.round_timeout)
+    return ServerAppComponents(server=server, config=config)
+
+
+app = ServerApp(server_fn=_components)

@@ -1,0 +1,27 @@
+"""One-shot ridge regression (Fed3R: Fanì et al., 2024)."""
+
+import torch
+from flwr.common import NDArrays
+from torch.nn.functional import one_hot, pad
+
+from fktke_flwr.baselines.base import BaselineClient
+from fktke_flwr.models.baselines.networks import Network
+from strategies.base import Message
+
+_SHARPNESS = 10.0  # The scores lie about between 0 and 1, where a softmax would be nearly flat.
+
+
+class RidgeClient(BaselineClient):
+    """It sends the two sums from which the server solves the regression on everybody's data."""
+
+    def local_update(self, message: Message) -> NDArrays:
+        features = pad(self.learner.frozen_features, (0, 1), value=1).double()
+        targets = one_hot(self.learner.labels, len(self.context.labels)).double()
+        upper = torch.triu_indices(features.shape[1], features.shape[1])
+        sums = (features.T @ features)[*upper], features.T @ targets
+        return [one.float().numpy() for one in sums]
+
+    def finalize(self, delivery: Message) -> Network:
+        [solution] = map(torch.tensor, delivery[0])
+        head = _SHARPNESS * solution.T
+        return self.setup.on_frozen_encoder(Network.linear(head[:, :-1], head[:, -1]))

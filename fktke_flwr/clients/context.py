@@ -1,0 +1,66 @@
+"""All that one client has to work with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.federation import ClientSpec
+from fktke_flwr.errors import FktkeError, Progress, name_some
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.settings import Options, Settings
+
+
+@dataclass(frozen=True)
+class ClientContext:
+    """A client's files, settings and machine. It lives for one message; its state is on disk."""
+
+    spec: ClientSpec
+    settings: Settings
+    labels: dict[str, str]
+    """The federation's labels in order, each with its description."""
+    read_public: Callable[[], Examples]
+    test_table: Path | str | None
+    folder: Path
+    earlier_folder: Path | None
+    """The client's folder after the run that this one continues. It may be `folder`."""
+    ledger: Ledger
+    hardware: Hardware
+    progress: Progress
+    options: Options = field(default_factory=Options)
+    """A baseline reads its options here. FKT-KE's are part of `settings`."""
+
+    @cached_property
+    def public(self) -> list[str]:
+        """The public texts."""
+        return self.read_public().texts
+
+    @cached_property
+    def examples(self) -> Examples:
+        """The client's private examples."""
+        return read_examples(self.spec.data, self.spec.text_column, self.spec.label_column)
+
+    @cached_property
+    def example_labels(self) -> Tensor:
+        """The index of each private example's label."""
+        index_of = {label: index for index, label in enumerate(self.labels)}
+        if strays := sorted(set(self.examples.labels) - set(index_of)):
+            raise FktkeError(f"{self.spec.data}: the federation has no label {name_some(strays)}")
+        return torch.tensor([index_of[label] for label in self.examples.labels])
+
+    @cached_property
+    def test(self) -> Examples:
+        """The test set. It is empty where there is none, or none that can be read."""
+        if self.test_table is None:
+            return Examples([])
+        columns = self.settings.text_column, self.settings.label_column
+        try:
+            return read_examples(self.test_table, *columns, part="test")
+        except FktkeError as error:  # What was learnt is worth more than its scores.
+            self.progress(f"warning: nothing is scored: {error}")
+            return Examples([])

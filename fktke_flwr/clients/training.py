@@ -1,0 +1,191 @@
+"""Before the exchange, a client trains its task model and its editor once, and freezes them."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.data.queries import own_classes
+from fktke_flwr.editing.client_model import MODEL_FILE, ClientModel, stored_id
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
+from fktke_flwr.errors import counted, name_some
+from fktke_flwr.files import digest, write_atomically
+from fktke_flwr.models.backbone import Backbone, cached_features, keep_backbone, shared_backbone
+from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.models.confidence import is_covered
+from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.models.head import Head, label_codes
+
+_BACKBONE_FOLDER = "backbone"
+_ENCODER_FOLDER = "encoder"
+
+_FINETUNING_BATCH = 16
+_FINETUNING_RATE = 5e-5
+
+
+def prepare(context: ClientContext) -> ClientModel:
+    """Return the client's frozen parts. They are trained only if none on disk would be the same."""
+    backbone, encoder = _base_models(context)
+    model_id = _model_id(context, backbone, encoder)
+    context.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if stored_id(context.folder) != model_id:
+        if context.earlier_folder and stored_id(context.earlier_folder) == model_id:
+            _copy_model(context.earlier_folder, context.folder)
+            context.progress("keeps its earlier model")
+        else:
+            _train(context, model_id, backbone, encoder).save(context.folder)
+    return ClientModel.load(context.folder, context.hardware)
+
+
+def planned_id(context: ClientContext) -> str:
+    """Return the id that `prepare` would give the client's frozen parts."""
+    return _model_id(context, *_base_models(context))
+
+
+def untrained_models(context: ClientContext) -> tuple[Backbone, Encoder]:
+    """Return the backbone and the encoder, as they are before any training."""
+    backbone, encoder = _base_models(context)
+    return backbone, Encoder.fitted(encoder, context.public)
+
+
+def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) -> EncodedClient:
+    """Return the client's data, ready for heads to be fitted on parts of it.
+
+    A brought or fine-tuned model has seen all the examples, so the encoder stands in for it.
+    """
+    if context.spec.brought or context.spec.finetune_epochs:
+        backbone = encoder.backbone
+    public, own = (
+        Encoded.of(one, backbone, encoder) for one in (context.public, context.examples.texts)
+    )
+    codes = label_codes(list(context.labels), backbone.width, context.settings.seed)
+    return EncodedClient(
+        Head.untrained(public.features, codes), public, own, context.example_labels
+    )
+
+
+def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
+    spec, encoder = context.spec, context.settings.encoder
+    backbone = shared_backbone(find_checkpoint(spec.model), context.hardware, brought=spec.brought)
+    if encoder == spec.model and not spec.brought:
+        return backbone, backbone
+    return backbone, shared_backbone(find_checkpoint(encoder), context.hardware)
+
+
+def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> str:
+    # The public set is left out: new public texts are no reason to train again.
+    return digest(
+        (
+            backbone.cache_key,
+            encoder.cache_key,
+            context.spec.model_labels,
+            context.spec.finetune_epochs,
+        ),
+        (context.examples.texts, context.examples.labels, list(context.labels)),
+        (context.settings.seed, context.settings.prompt_tokens),
+    )
+
+
+def _train(
+    context: ClientContext, model_id: str, backbone: Backbone, encoder: Backbone
+) -> ClientModel:
+    spec, settings = context.spec, context.settings
+    context.progress(f"training on {counted(len(context.examples), 'example')}")
+    is_shared = encoder is backbone and not spec.finetune_epochs
+    if spec.finetune_epochs:
+        backbone = Backbone(backbone.checkpoint, context.hardware)  # A copy of its own to train.
+        _, head = _heads(context, backbone)
+        texts, epochs = context.examples.texts, spec.finetune_epochs
+        _finetune(backbone, head, texts, context.example_labels, epochs=epochs, seed=settings.seed)
+    if spec.finetune_epochs or not backbone.checkpoint.revision:
+        backbone = keep_backbone(backbone, context.folder / _BACKBONE_FOLDER)
+    if is_shared:
+        encoder = backbone
+    elif not encoder.checkpoint.revision:
+        encoder = keep_backbone(encoder, context.folder / _ENCODER_FOLDER)
+
+    untrained, head = _heads(context, backbone)
+    editor = Editor(
+        label_codes(list(context.labels), backbone.width, settings.seed),
+        text_width=encoder.width,
+        word_width=backbone.word_width,
+        prompt_tokens=settings.prompt_tokens,
+        seed=settings.seed,
+    ).to(context.hardware.device)
+    fitted_encoder = Encoder.fitted(encoder, context.public)
+    if editor.has_prompts:
+        trainer = EditorTrainer(backbone, fitted_encoder, context.public, settings.seed)
+        trainer.train_shared(editor, untrained)
+        if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
+            context.progress(
+                f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
+                " try more prompt_tokens"
+            )
+    return ClientModel(model_id, list(context.labels), backbone, head, fitted_encoder, editor)
+
+
+def _heads(context: ClientContext, backbone: Backbone) -> tuple[Head, Head]:
+    """Return the head that all clients start from, and this client's own."""
+    labels = list(context.labels)
+    codes = label_codes(labels, backbone.width, context.settings.seed)
+    untrained = Head.untrained(cached_features(backbone, context.public), codes)
+    if backbone.brought:
+        outputs = map_outputs(backbone.checkpoint, labels, context.spec.model_labels)
+        return untrained, untrained.around_classifier(outputs)
+    features = cached_features(backbone, context.examples.texts)
+    return untrained, untrained.fitted(features, context.example_labels)
+
+
+def _copy_model(source: Path, target: Path) -> None:
+    for name in (_BACKBONE_FOLDER, _ENCODER_FOLDER):
+        if (source / name).is_dir():
+            shutil.copytree(source / name, target / name, dirs_exist_ok=True)
+    # Last and atomically, because its presence says that the rest is there.
+    write_atomically(target / MODEL_FILE, (source / MODEL_FILE).read_bytes())
+
+
+def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> None:
+    """Name the client's classes that its peers cannot learn, since no public text shows them."""
+    own, labels = own_classes(context.examples.labels), list(context.labels)
+    public, examples = encoded.public.embeddings, encoded.examples.embeddings
+    uncovered = [
+        label
+        for label in sorted(own)
+        if not is_covered(public, examples[encoded.labels == labels.index(label)])
+    ]
+    if uncovered:
+        context.progress(
+            f"warning: the public set has hardly any text like {len(uncovered)} of its {len(own)}"
+            f" classes, so it cannot teach {name_some(uncovered, most=len(uncovered))}"
+        )
+
+
+def _finetune(
+    backbone: Backbone, head: Head, texts: Sequence[str], labels: Tensor, *, epochs: int, seed: int
+) -> None:
+    """Train `backbone` in place, under a head that is already fitted and stays fixed.
+
+    Its fingerprints no longer hold afterwards: save it, and load what was saved.
+    """
+    head, labels = head.to(backbone.hardware.device), labels.to(backbone.hardware.device)
+    weights = list(backbone.model.requires_grad_(True).train().parameters())
+    optimiser = torch.optim.AdamW(weights, lr=_FINETUNING_RATE)
+    steps = epochs * -(-len(texts) // _FINETUNING_BATCH)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, total_iters=steps)
+    with torch.random.fork_rng():  # Dropout draws from the global generator.
+        torch.manual_seed(seed)
+        for _ in range(epochs):
+            for rows in torch.randperm(len(texts)).split(_FINETUNING_BATCH):
+                tokens = backbone.tokenize([texts[row] for row in rows])
+                optimiser.zero_grad()
+                cross_entropy(head.scores(backbone.forward(tokens)), labels[rows]).backward()
+                torch.nn.utils.clip_grad_norm_(weights, 1.0)
+                optimiser.step()
+                schedule.step()
+    backbone.model.requires_grad_(False).eval()

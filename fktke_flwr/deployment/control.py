@@ -1,0 +1,144 @@
+"""What a coordinator does with its running SuperLink: register, revoke, list and run."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fktke_flwr.data.checks import require_a_text_per_round
+from fktke_flwr.deployment import keys
+from fktke_flwr.deployment.coordinator import Coordinator
+from fktke_flwr.deployment.protocol import DeployedPlan, check_site_name
+from fktke_flwr.errors import FktkeError, Progress, counted, name_some
+from fktke_flwr.evaluation.results import Results, read_results
+from fktke_flwr.processes.superlink import SuperLink, superlink_at, write_app
+from fktke_flwr.runs import run_folder
+from fktke_flwr.runs.registry import require_deployable
+from fktke_flwr.settings import DeployedSettings, parse
+
+_STATES = {"online": "connected", "offline": "not connected", "registered": "never connected"}
+
+
+def register(coordinator: Coordinator, name: str, public_key: Path | None) -> None:
+    """Admit a site, under the name by which its peers will know it."""
+    check_site_name(name)
+    with coordinator.register_lock():
+        sites = coordinator.sites()
+        if name in sites:
+            raise FktkeError(f"{name} is registered; revoke it first to give it another key")
+        node_id = None
+        if coordinator.config.authentication:
+            if public_key is None:
+                raise FktkeError(f"give the site.pub that {name} made with `fktke site init`")
+            key = str(keys.require_public_key(public_key).resolve())
+            with _connected(coordinator) as superlink:
+                node_id = str(superlink.flwr("supernode", "register", key)["node-id"])
+        coordinator.write_sites({**sites, name: node_id})
+
+
+def revoke(coordinator: Coordinator, name: str) -> None:
+    """Shut a site's key out for good."""
+    with coordinator.register_lock():
+        sites = coordinator.sites()
+        if name not in sites:
+            raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
+        del sites[name]
+        coordinator.write_sites(sites)
+    if coordinator.is_serving:
+        unregister_revoked(coordinator)
+
+
+def unregister_revoked(coordinator: Coordinator) -> None:
+    """Make the SuperLink drop every key that the register has lost."""
+    if coordinator.config.authentication and coordinator.has_register:
+        with coordinator.register_lock(), _connected(coordinator) as superlink:
+            for node_id in _node_states(superlink).keys() - set(coordinator.sites().values()):
+                superlink.flwr("supernode", "unregister", node_id)
+
+
+def describe_sites(coordinator: Coordinator) -> list[str]:
+    """Tell of each site whether it is connected."""
+    with _connected(coordinator) as superlink:
+        states = _node_states(superlink)
+    sites = sorted(coordinator.sites().items())
+    if not coordinator.config.authentication:
+        online = counted(list(states.values()).count("connected"), "node")
+        names = ", ".join(name for name, _ in sites) or "none"
+        return [f"registered: {names}", f"connected: {online}, unnamed without authentication"]
+    unknown = "its key is not known; revoke it and register it anew"
+    return [f"{name}: {states.get(node_id or '', unknown)}" for name, node_id in sites]
+
+
+def run_deployed(
+    coordinator: Coordinator,
+    out: Path,
+    changes: Mapping[str, object],
+    *,
+    send_public_set: bool,
+    progress: Progress,
+) -> Results:
+    """Run the federation across the sites, or finish the run in `out` for those left out."""
+    plan, out = _make_plan(coordinator, changes, send_public_set), out.resolve()
+    if out == coordinator.folder:
+        raise FktkeError(f"{out} is the coordinator's folder; name another for the run")
+    with run_folder.locked(coordinator.folder), run_folder.locked(out):
+        with _connected(coordinator) as superlink:
+            _stop_runs(superlink)  # A command that was killed leaves its run going.
+        if notice := run_folder.begin(out, plan):
+            progress(notice)
+        with (
+            run_folder.following_progress(out, progress) as show_new_lines,
+            _connected(coordinator, out) as superlink,
+        ):
+            config = {"deployed_run": str(out)}
+            try:
+                run_id = superlink.submit(write_app(superlink.scratch / "app", config), config)
+                superlink.wait(run_id, show_new_lines)
+            except KeyboardInterrupt:
+                with suppress(FktkeError):
+                    _stop_runs(superlink)
+                raise
+        return read_results(out)
+
+
+def _make_plan(
+    coordinator: Coordinator, changes: Mapping[str, object], send_public_set: bool
+) -> DeployedPlan:
+    settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
+    require_deployable(settings.strategy)
+    public_set, sites = coordinator.public_set(), coordinator.sites()
+    require_a_text_per_round(settings.rounds, len(public_set.texts))
+    authenticates = coordinator.config.authentication
+    if authenticates and (keyless := [name for name, node_id in sites.items() if not node_id]):
+        raise FktkeError(f"revoke {name_some(keyless)}, and register each with its key")
+    plan = DeployedPlan(
+        settings=settings,
+        labels=public_set.labels,
+        public_size=len(public_set.texts),
+        fingerprint=public_set.fingerprint,
+        sites=sites if authenticates else dict.fromkeys(sites),
+        sent_public_set=public_set if send_public_set else None,
+    )
+    if len(sites) < plan.quorum:
+        raise FktkeError(f"quorum={plan.quorum}, with {counted(len(sites), 'site')} registered")
+    return plan
+
+
+@contextmanager
+def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iterator[SuperLink]:
+    port, folder = coordinator.config.control_port, coordinator.folder
+    if not coordinator.is_serving:
+        raise FktkeError(f"the SuperLink is not running; run `fktke coordinator start {folder}`")
+    log_path = (log_folder or folder) / run_folder.FLOWER_LOG_FILE
+    with superlink_at(port, coordinator.authority, log_path) as superlink:
+        yield superlink
+
+
+def _node_states(superlink: SuperLink) -> dict[str, str]:
+    nodes = superlink.flwr("supernode", "list")["nodes"]
+    return {one["node-id"]: _STATES[one["status"]] for one in nodes if one["status"] in _STATES}
+
+
+def _stop_runs(superlink: SuperLink) -> None:
+    for run in superlink.flwr("ls")["runs"]:
+        if not run["status"].startswith("finished"):
+            superlink.flwr("stop", run["run-id"])

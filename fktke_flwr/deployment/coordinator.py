@@ -1,0 +1,148 @@
+"""A coordinator's folder: its configuration, keys, public set and register of sites."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+from filelock import FileLock, Timeout
+from pydantic import Field
+
+from fktke_flwr import limits
+from fktke_flwr.data.examples import Examples, read_examples, write_examples
+from fktke_flwr.data.labels import class_count_errors, read_label_file
+from fktke_flwr.deployment import keys, protocol
+from fktke_flwr.deployment.protocol import Invitation, PublicSet
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import lock_or_refuse, make_private_folder, write_atomically, write_json
+from fktke_flwr.processes.environment import is_listening
+from fktke_flwr.runs.registry import require_deployable
+from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
+
+CONFIG_FILE = "coordinator.toml"
+INVITATION_FILE = "invitation.json"
+
+_SITES_FILE = "sites.json"
+_SERVING_LOCK_FILE = ".link.lock"
+
+
+class CoordinatorConfig(Strict):
+    """coordinator.toml. docs/deployment.md explains each key."""
+
+    version: protocol.Version = protocol.VERSION
+    address: protocol.Address
+    listen: protocol.Address
+    control_port: int = Field(default=9092, gt=0, lt=2**16)
+    tls: bool = True
+    authentication: bool = True
+    settings: DeployedSettings = DeployedSettings()
+
+
+@dataclass(frozen=True)
+class Coordinator:
+    """The folder, and the configuration that was read from it."""
+
+    folder: Path
+    config: CoordinatorConfig
+
+    def __post_init__(self) -> None:
+        if self.config.authentication and not self.config.tls:
+            raise FktkeError("Flower authenticates only over TLS; switch both off, or neither")
+        require_deployable(self.config.settings.strategy)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Coordinator":
+        """Read the folder that `create` made."""
+        return cls(folder.resolve(), read_toml(CoordinatorConfig, folder / CONFIG_FILE))
+
+    @classmethod
+    def create(
+        cls, folder: Path, values: Mapping[str, object], public: str, text_column: str, labels: Path
+    ) -> "Coordinator":
+        """Make a new federation, with its certificate authority and invitation."""
+        listen = _everywhere_unless_local(str(values["address"]))
+        coordinator = cls(folder.resolve(), parse(CoordinatorConfig, {"listen": listen, **values}))
+        public_set = _read_public_set(public, text_column, labels)
+        make_private_folder(folder)
+        write_examples(folder / "public.csv", Examples(public_set.texts))
+        write_atomically(folder / "labels.txt", labels.read_bytes())
+        keys.create_authority(folder / "ca.crt", folder / "ca.key")
+        config = coordinator.config.model_dump(exclude_none=True)
+        write_atomically(folder / CONFIG_FILE, tomli_w.dumps(config).encode())
+        return coordinator
+
+    @property
+    def authority(self) -> Path | None:
+        """The authority's certificate, or none without TLS."""
+        return self.folder / "ca.crt" if self.config.tls else None
+
+    def serving(self) -> AbstractContextManager[object]:
+        """Mark the coordinator as started, for the length of a `with` block."""
+        refusal = f"the coordinator in {self.folder} is running already"
+        # `is_serving` holds the lock for a moment.
+        return lock_or_refuse(self.folder / _SERVING_LOCK_FILE, refusal, seconds=1)
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether its own SuperLink is up. Another federation's may be using the same port."""
+        try:
+            with FileLock(self.folder / _SERVING_LOCK_FILE).acquire(blocking=False):
+                return False
+        except Timeout:
+            return is_listening(self.config.control_port)
+
+    def public_set(self) -> PublicSet:
+        """Read public.csv and labels.txt as they are now."""
+        return _read_public_set(self.folder / "public.csv", "text", self.folder / "labels.txt")
+
+    def invite(self) -> Invitation:
+        """Write the invitation anew."""
+        public_set = self.public_set()
+        invitation = Invitation(
+            address=self.config.address,
+            authority=self.authority.read_text() if self.authority else None,
+            authentication=self.config.authentication,
+            terms=protocol.terms_of(self.config.settings, public_set.fingerprint),
+            public_set=public_set,
+        )
+        invitation.write(self.folder / INVITATION_FILE)
+        return invitation
+
+    @property
+    def has_register(self) -> bool:
+        """Whether any site was ever registered."""
+        return (self.folder / _SITES_FILE).exists()
+
+    def register_lock(self) -> FileLock:
+        """Return the lock to hold while the register, or the SuperLink's copy of it, changes."""
+        return FileLock(self.folder / ".sites.lock")
+
+    def sites(self) -> dict[str, str | None]:
+        """Return the id of each registered site's node. Without authentication it has none."""
+        path = self.folder / _SITES_FILE
+        return _Register.from_json(path.read_bytes(), path).sites if self.has_register else {}
+
+    def write_sites(self, sites: Mapping[str, object]) -> None:
+        """Replace the register."""
+        write_json(self.folder / _SITES_FILE, parse(_Register, {"sites": sites}).model_dump())
+
+
+class _Register(protocol.Document):
+    sites: dict[protocol.SiteName, str | None]
+
+
+def _read_public_set(table: str | Path, text_column: str, label_file: Path) -> PublicSet:
+    public = read_examples(table, text_column, None, most_rows=limits.PUBLIC_TEXTS)
+    if public.images:
+        raise FktkeError(f"{table} holds images, and a deployment needs text")
+    labels = read_label_file(label_file)
+    if errors := class_count_errors(labels):
+        raise FktkeError(f"{label_file}: {errors[0]}")
+    return PublicSet(texts=public.texts, labels=labels)
+
+
+def _everywhere_unless_local(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    is_local = host == "localhost" or host.startswith("127.")
+    return f"{'127.0.0.1' if is_local else '0.0.0.0'}:{port}"

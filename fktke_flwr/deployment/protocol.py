@@ -1,0 +1,140 @@
+"""What a coordinator and its sites tell each other, beside broadcasts."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, ValidationError
+
+from fktke_flwr import limits
+from fktke_flwr.data.federation import exchange_fingerprint
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.metrics import Scores, score
+from fktke_flwr.files import digest, write_json
+from fktke_flwr.runs.plan import AnyPlan
+from fktke_flwr.settings import DeployedSettings, SharedSettings, Strict
+
+VERSION = 1
+
+
+def _not_newer(version: int) -> int:
+    if version > VERSION:
+        raise ValueError("the format is newer than this program reads; upgrade fktke")
+    return version
+
+
+def _host_and_port(address: str) -> str:
+    match = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]*:([0-9]{1,5})", address)
+    if not (match and 0 < int(match[1]) < 2**16):
+        raise ValueError("give a host name or IPv4 address and a port, as in fed.example.org:8443")
+    return address
+
+
+def check_site_name(name: str) -> str:
+    """Refuse a name that would be unsafe in a list of peers or in a terminal."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise FktkeError(f"the name {name!r} is not 1 to 64 letters, digits, hyphens and dots")
+    return name
+
+
+Version = Annotated[int, AfterValidator(_not_newer)]
+Address = Annotated[str, AfterValidator(_host_and_port)]
+SiteName = Annotated[str, AfterValidator(check_site_name)]
+_Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
+_Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARACTERS)]
+
+
+class Document(Strict):
+    """JSON with a format version."""
+
+    version: Version = VERSION
+
+    @classmethod
+    def from_json(cls, content: str | bytes, source: object) -> Self:
+        """Validate `content`, or raise an error that names its `source`."""
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError as error:
+            # A newer format may break any rule, so its version is the cause to give.
+            first = min(error.errors(), key=lambda problem: problem["loc"] != ("version",))
+            where = ".".join(map(str, first["loc"]))
+            raise FktkeError(f"{source} cannot be read: {where} {first['msg']}") from error
+
+
+class PublicSet(Document):
+    """The texts that all sites label, and the labels with their descriptions."""
+
+    texts: list[_Text] = Field(min_length=1, max_length=limits.PUBLIC_TEXTS)
+    labels: dict[_Label, _Text] = Field(min_length=2, max_length=limits.CLASSES)
+
+    @property
+    def fingerprint(self) -> str:
+        """The hash by which the relay and every site check that they hold the same set."""
+        return exchange_fingerprint(self.texts, self.labels)
+
+
+class Terms(Document):
+    """What a run asks of a site. No part of it is used as a path or to load a model."""
+
+    settings: SharedSettings
+    fingerprint: str
+
+
+class Invitation(Document):
+    """The one file that a site gets from the coordinator. It holds no secret."""
+
+    address: Address
+    authority: str | None
+    """The certificate that the coordinator's must be signed by, or none without TLS."""
+    authentication: bool
+    terms: Terms
+    public_set: PublicSet
+
+    @property
+    def checksum(self) -> str:
+        """A digest for the two sides to compare, by another way than the file came."""
+        return digest(self.model_dump_json())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read an invitation, and refuse one whose public set is not the one that it names."""
+        invitation = cls.from_json(path.read_bytes(), path)
+        if invitation.public_set.fingerprint != invitation.terms.fingerprint:
+            raise FktkeError(f"{path} is damaged: its public set does not match its hash")
+        return invitation
+
+    def write(self, path: Path) -> None:
+        """Replace `path` atomically."""
+        write_json(path, self.model_dump())
+
+
+class DeployedPlan(AnyPlan):
+    """A deployed run's plan."""
+
+    settings: DeployedSettings
+    sites: dict[str, str | None]
+    """Each site's node id, or none without authentication."""
+    sent_public_set: PublicSet | None
+
+    @property
+    def quorum(self) -> int:
+        """How many sites each step needs."""
+        return self.settings.quorum or max(2, len(self.sites) // 2 + 1)
+
+    @property
+    def terms(self) -> Terms:
+        """What goes to the sites with each instruction."""
+        return terms_of(self.settings, self.fingerprint)
+
+
+def terms_of(settings: DeployedSettings, fingerprint: str) -> Terms:
+    """Return the part of a coordinator's settings that concerns the sites."""
+    shared = settings.model_dump(include=set(SharedSettings.model_fields))
+    return Terms(settings=SharedSettings(**shared), fingerprint=fingerprint)
+
+
+def shared_scores(metrics: Mapping[str, object]) -> Scores:
+    """Return the scores in a site's reply. One that it kept to itself is `None`."""
+    shared = {key: metrics.get(key) for key in score([], [])}
+    return {k: v if isinstance(v, float) and -1 <= v <= 1 else None for k, v in shared.items()}

@@ -1,0 +1,116 @@
+"""A site's SuperNode: it checks what is asked of it, and logs all that it sends."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from flwr.common import NDArrays
+
+from fktke_flwr.deployment.protocol import VERSION, PublicSet, Terms, shared_scores
+from fktke_flwr.deployment.site_folder import SiteFolder
+from fktke_flwr.errors import FktkeError, RefusalError
+from fktke_flwr.evaluation.results import read_scores
+from fktke_flwr.files import write_json
+from fktke_flwr.runs.dispatch import DispatchingClient
+from fktke_flwr.runs.run_folder import progress_log
+from strategies.base import Config
+
+if TYPE_CHECKING:
+    from fktke_flwr.clients.context import ClientContext
+
+SENT_FILE = "sent.jsonl"
+
+_RECEIVED_FILE = "public_set.json"
+
+
+class SiteClient(DispatchingClient):
+    """It reads nothing of Flower's run config, which is the server's to write."""
+
+    def __init__(self, site: SiteFolder, run_id: int):
+        self._site, self._run_id = site, run_id
+
+    def get_properties(self, config: Config) -> Config:
+        """Give the site's name, which a relay without authentication has to ask for."""
+        return self._outgoing({}, [], {"client": self._site.config.name})
+
+    @contextmanager
+    def _open_context(self, config: Config) -> Iterator["ClientContext"]:
+        try:
+            terms = self._accepted_terms(config)
+            sent = config.get("public_set")
+            offered = PublicSet.from_json(str(sent), "the run's public set") if sent else None
+        except FktkeError as error:
+            raise RefusalError(error) from error
+        public_set = self._public_set(terms.fingerprint, offered)
+        self._progress(f"working on a message of run {self._run_id}")
+
+        from fktke_flwr.deployment.site_store import working_context
+
+        with working_context(self._site, terms.settings, public_set, self._progress) as context:
+            yield context
+
+    def _accepted_terms(self, config: Config) -> Terms:
+        own = self._site.config
+        terms = Terms.from_json(str(config.get("terms")), "the run's terms")
+        strategy, encoder = terms.settings.strategy, terms.settings.encoder
+        if config.get("client") != own.name:
+            raise FktkeError(f"it calls itself {own.name}, not {config.get('client')!r:.80}")
+        if strategy not in own.strategies:
+            raise FktkeError(f"it accepts only {', '.join(own.strategies)}, not {strategy!r:.80}")
+        if encoder != own.encoder:
+            raise FktkeError(f"the encoder {encoder!r:.200} is not the one that it agreed to")
+        return terms
+
+    def _public_set(self, fingerprint: str, offered: PublicSet | None) -> PublicSet:
+        if (invited := self._site.invitation().public_set).fingerprint == fingerprint:
+            return invited
+        # Whoever chooses the public texts can question the site's model, so the site must agree.
+        if not self._site.config.accept_public_sets:
+            raise RefusalError(
+                "the run's public set is not its invitation's; it needs a new invitation, or"
+                " accept_public_sets = true"
+            )
+        kept = self._site.store / _RECEIVED_FILE
+        if offered is None and kept.exists():
+            offered = PublicSet.from_json(kept.read_bytes(), kept)
+        if offered is None or offered.fingerprint != fingerprint:
+            raise RefusalError("it has no public set of the run's hash; add --send-public-set")
+        write_json(kept, offered.model_dump())
+        return offered
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, RefusalError):
+            self._progress(f"refused run {self._run_id}: {error}")
+            return f"it refuses the run: {error}"
+        # Any other cause may quote the site's data.
+        self._progress(f"error: {super()._cause(error)}")
+        return "it failed; the cause is in its own log"
+
+    def _scores_to_share(self, context: "ClientContext") -> Config:
+        self._progress(f"the classifier in {self._site.store / 'current'} has the peers' claims")
+        # Scores depend on the examples, and have no noise.
+        shares = self._site.config.share_scores and context.settings.epsilon is None
+        scores = shared_scores(read_scores(context.folder)) if shares else {}
+        return {key: value for key, value in scores.items() if value is not None}
+
+    def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
+        values = {**metrics, "ticket": str(config.get("ticket", "none"))}
+        entry = {
+            "version": VERSION,
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "run": str(self._run_id),
+            "round": str(config.get("round", "")),
+            "values": values,
+            "arrays": [array.tolist() for array in arrays],
+        }
+        # On disk first, so that nothing leaves that the log lacks.
+        with (self._site.store / SENT_FILE).open("a", encoding="utf-8") as log:
+            print(json.dumps(entry), file=log, flush=True)
+            os.fsync(log.fileno())
+        return values
+
+    def _progress(self, line: str) -> None:
+        progress_log(self._site.store)(line)

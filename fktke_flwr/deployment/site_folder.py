@@ -1,0 +1,137 @@
+"""A site's folder. Every path and model that a site uses is named here, by the site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+from pydantic import Field, field_validator
+
+from fktke_flwr.data.checks import check_site_tables
+from fktke_flwr.data.federation import ClientSpec, beside, client_spec
+from fktke_flwr.deployment import keys, protocol
+from fktke_flwr.deployment.coordinator import INVITATION_FILE
+from fktke_flwr.deployment.protocol import Invitation, PublicSet
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import make_private_folder, write_atomically
+from fktke_flwr.runs.preflight import check_models
+from fktke_flwr.runs.registry import METHODS, require_deployable
+from fktke_flwr.settings import (
+    ClientSettings,
+    Device,
+    Precision,
+    Settings,
+    SharedSettings,
+    parse,
+    read_toml,
+)
+
+CONFIG_FILE = "site.toml"
+KEY_FILE = "site.key"
+PUBLIC_KEY_FILE = "site.pub"
+
+_PATH_KEYS = ("data", "test", "model", "backbone", "encoder_folder")
+
+
+class SiteConfig(ClientSettings):
+    """site.toml. docs/deployment.md explains each key."""
+
+    version: protocol.Version = protocol.VERSION
+    name: protocol.SiteName
+    data: str = Field(min_length=1)
+    test: str | None = Field(default=None, min_length=1)
+    encoder: str = Field(min_length=1)
+    encoder_folder: str | None = Field(default=None, min_length=1)
+    store: str = Field(default="store", min_length=1)
+    device: Device = "auto"
+    precision: Precision = "auto"
+    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.is_fktke)
+    share_scores: bool = False
+    accept_public_sets: bool = False
+
+    @field_validator("strategies", mode="before")
+    @classmethod
+    def _with_commas(cls, value: object) -> object:
+        return value.split(",") if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class SiteFolder:
+    """The folder, and the configuration that was read from it."""
+
+    folder: Path
+    config: SiteConfig
+
+    @classmethod
+    def open(cls, folder: Path, config: Path | None = None) -> "SiteFolder":
+        """Read the folder that `create` made, with its own configuration or a copy of it."""
+        return cls(folder.resolve(), read_toml(SiteConfig, config or folder / CONFIG_FILE))
+
+    @classmethod
+    def create(
+        cls, folder: Path, invitation: Invitation, values: Mapping[str, object]
+    ) -> tuple["SiteFolder", list[str]]:
+        """Check a site's files, then make its folder and its key. Return the warnings too."""
+        encoder = invitation.terms.settings.encoder
+        paths = {key: beside(Path(), str(values[key])) for key in _PATH_KEYS if key in values}
+        model = {} if "model" in values else {"backbone": paths.get("encoder_folder", encoder)}
+        config = parse(SiteConfig, {"encoder": encoder, **model, **values, **paths})
+        site = cls(folder.resolve(), config)
+        warnings = site.check(invitation.public_set)
+        make_private_folder(folder)
+        invitation.write(folder / INVITATION_FILE)
+        keys.create_site_key(folder / KEY_FILE, folder / PUBLIC_KEY_FILE)
+        site.write_config(folder / CONFIG_FILE)
+        return site, warnings
+
+    def write_config(self, path: Path) -> None:
+        """Write the configuration. An empty table would swallow the lines that are added later."""
+        values = {key: value for key, value in self.config if value not in (None, {}, ())}
+        write_atomically(path, tomli_w.dumps(values).encode())
+
+    @property
+    def store(self) -> Path:
+        """Where the site's classifier and logs are kept."""
+        path = (self.folder / Path(self.config.store).expanduser()).resolve()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return path
+
+    @property
+    def spec(self) -> ClientSpec:
+        """The site's data and model."""
+        data = beside(self.folder, self.config.data)
+        defaults = Settings(backbone=self._encoder)
+        return client_spec(self.config.name, data, self.config, self.folder, defaults)
+
+    @property
+    def test_table(self) -> str | None:
+        """The site's own test set, if it has one."""
+        return self.config.test and beside(self.folder, self.config.test)
+
+    def invitation(self) -> Invitation:
+        """Read the invitation as it is now."""
+        return Invitation.read(self.folder / INVITATION_FILE)
+
+    def settings(self, shared: SharedSettings) -> Settings:
+        """Lay what only the site may decide over a run's settings."""
+        own = {
+            "encoder": self._encoder,
+            "text_column": self.spec.text_column,
+            "label_column": self.spec.label_column,
+        }
+        return parse(Settings, shared.model_dump() | own)
+
+    def check(self, public_set: PublicSet) -> list[str]:
+        """Return the warnings, or raise with all that would keep the site from taking part."""
+        checked = check_site_tables(self.spec, self.test_table, public_set.texts, public_set.labels)
+        check_models(checked, self._encoder)
+        for strategy in self.config.strategies:
+            with checked.noting_errors("setting strategies"):
+                require_deployable(strategy)
+        if checked.errors:
+            raise FktkeError("\n".join(checked.errors))
+        return checked.warnings
+
+    @property
+    def _encoder(self) -> str:
+        return beside(self.folder, self.config.encoder_folder or self.config.encoder)

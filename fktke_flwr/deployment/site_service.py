@@ -1,0 +1,114 @@
+"""Run a site's SuperNode."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from fktke_flwr.deployment import keys
+from fktke_flwr.deployment.protocol import Invitation
+from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
+from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.files import lock_or_refuse
+from fktke_flwr.processes.environment import free_port, private_home
+from fktke_flwr.processes.superlink import LOOK_EVERY_SECONDS
+from fktke_flwr.processes.supervisor import supervised
+from fktke_flwr.runs import run_folder
+
+_SECONDS_TO_SIGN_OFF = 10
+_SECONDS_TO_LAPSE = 75  # Until then, the SuperLink counts a killed node as still connected.
+_SECONDS_BETWEEN_TRIES = 3
+_LAST_CONNECTED_FILE = ".last_connected"
+# What a SuperNode's log says. Its exit code tells none of these apart.
+_CONNECTED = "SuperNode ID:"
+_NOT_LET_IN = "Failed to activate SuperNode"
+_SIGNED_OFF = "terminated gracefully"  # As it does after any request that fails to authenticate.
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+_STATES = {
+    _CONNECTED: "connected as {name}",
+    "Connection successful": "connected as {name}",
+    "Connection attempt failed": "cannot reach the coordinator, and keeps trying",
+}
+_PHRASES = re.compile("|".join([*_STATES, _NOT_LET_IN, _SIGNED_OFF, _UNTRUSTED]))
+
+
+def serve_node(site: SiteFolder, progress: Progress) -> None:
+    """Serve until interrupted, and raise if the coordinator refuses the site's key."""
+    invitation = site.invitation()
+    for warning in site.check(invitation.public_set):
+        progress(f"warning: {warning}")
+    with (
+        lock_or_refuse(site.folder / ".node.lock", f"the site in {site.folder} is running already"),
+        run_folder.following_progress(site.store, progress) as show_new_lines,
+    ):
+        progress(f"connecting to {invitation.address}")
+        while True:
+            said = _run_once(site, invitation, progress, show_new_lines)
+            progress(_reason_to_try_again(site, said))
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _run_once(
+    site: SiteFolder,
+    invitation: Invitation,
+    progress: Progress,
+    meanwhile: Callable[[], None],
+) -> set[str]:
+    """Run a SuperNode until it stops, and return the telling phrases of its log."""
+    log_path, said, state = site.folder / run_folder.FLOWER_LOG_FILE, set(), ""
+    with (
+        private_home() as (scratch, environment),
+        log_path.open("ab") as log,
+        log_path.open("a+", errors="replace") as new_lines,
+        supervised(
+            _command(site, invitation, scratch), environment, log, _SECONDS_TO_SIGN_OFF
+        ) as node,
+    ):
+        while node.poll() is None:
+            time.sleep(LOOK_EVERY_SECONDS)
+            for phrase in _PHRASES.findall(new_lines.read()):
+                said.add(phrase)
+                if _STATES.get(phrase, state) != state:
+                    state = _STATES[phrase]
+                    progress(state.format(name=site.config.name))
+            if _CONNECTED in said:
+                (site.folder / _LAST_CONNECTED_FILE).touch()
+            meanwhile()
+        return said.union(_PHRASES.findall(new_lines.read()))
+
+
+def _reason_to_try_again(site: SiteFolder, said: set[str]) -> str:
+    """Say why a SuperNode that stopped is worth starting again, or raise."""
+    # The SuperLink gives one answer to an unknown key and to a node that it counts as connected.
+    stamp = site.folder / _LAST_CONNECTED_FILE
+    may_still_count = stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_TO_LAPSE
+    if _NOT_LET_IN in said and may_still_count:
+        return "waiting for the site's last connection to lapse, which takes a minute"
+    if _NOT_LET_IN in said:
+        raise FktkeError(
+            "the coordinator refuses this key: it is unregistered, revoked, or in use elsewhere"
+        )
+    if _UNTRUSTED in said:
+        raise FktkeError("the server's certificate is not from the invitation's authority")
+    if _CONNECTED not in said:
+        log_path = site.folder / run_folder.FLOWER_LOG_FILE
+        raise FktkeError(f"Flower's SuperNode could not connect; see {log_path}")
+    if _SIGNED_OFF in said:
+        stamp.unlink(missing_ok=True)
+    return "the connection ended; connecting again"
+
+
+def _command(site: SiteFolder, invitation: Invitation, scratch: Path) -> list[str]:
+    # Flower's parser of the node config cannot take every character that a path may hold.
+    (scratch / "site").symlink_to(site.folder)
+    site.write_config(scratch / "site.toml")  # As it was checked, whatever is edited meanwhile.
+    command = ["flower-supernode", "--superlink", invitation.address, "--port", str(free_port())]
+    command += ["--node-config", f'site="{scratch}/site" config="{scratch}/site.toml"']
+    if invitation.authority is None:
+        return [*command, "--insecure"]
+    (scratch / "ca.crt").write_text(invitation.authority)
+    command += ["--root-certificates", str(scratch / "ca.crt")]
+    if invitation.authentication:
+        key = keys.require_private(site.folder / KEY_FILE)
+        command += ["--auth-supernode-private-key", str(key)]
+    return command

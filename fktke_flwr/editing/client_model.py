@@ -1,0 +1,78 @@
+"""A client's frozen parts, and how they are kept in its folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.models.backbone import Backbone, describe_backbone, open_backbone
+from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.head import Head
+from fktke_flwr.tensor_files import TensorFormat, under
+
+MODEL_FILE = "model.safetensors"
+
+_FORMAT = TensorFormat("fktke model", version=1)
+
+
+@dataclass(frozen=True)
+class ClientModel:
+    """The task model (backbone and head), the knowledge encoder and the editor."""
+
+    id: str
+    """A digest of all that went into training it."""
+    labels: list[str]
+    backbone: Backbone
+    head: Head
+    encoder: Encoder
+    editor: Editor
+
+    def inject(self, texts: Sequence[str], keys: Tensor) -> Tensor:
+        """Return the task model's features for texts, each behind the prompt of its key."""
+        return self.backbone.run(texts, self.editor.prompts(keys))
+
+    def save(self, folder: Path) -> None:
+        """Write the head and editor. Base models are on the hub, or already inside `folder`."""
+        header = {
+            "id": self.id,
+            "labels": self.labels,
+            "backbone": describe_backbone(self.backbone, folder),
+            "encoder": describe_backbone(self.encoder.backbone, folder),
+        }
+        tensors = {
+            "encoder.offset": self.encoder.offset,
+            **{f"head.{name}": tensor for name, tensor in vars(self.head).items()},
+            **{f"editor.{name}": tensor for name, tensor in self.editor.state_dict().items()},
+        }
+        _FORMAT.write(folder / MODEL_FILE, header, tensors)
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware) -> "ClientModel":
+        """Read what `save` wrote, and refuse a base model other than the one trained with."""
+        header, tensors = _FORMAT.read(folder / MODEL_FILE)
+        backbone = open_backbone(header["backbone"], folder, hardware)
+        is_shared = header["encoder"] == header["backbone"]
+        encoder = Encoder(
+            backbone if is_shared else open_backbone(header["encoder"], folder, hardware),
+            tensors["encoder.offset"],
+        )
+        weights = under("editor.", tensors)
+        editor = Editor(
+            weights["codes"],
+            text_width=encoder.backbone.width,
+            word_width=backbone.word_width,
+            prompt_tokens=len(weights["prompt_offsets"]),
+        )
+        editor.load_state_dict(weights)
+        editor.requires_grad_(False).to(hardware.device)
+        head = Head(**under("head.", tensors))
+        return cls(header["id"], header["labels"], backbone, head, encoder, editor)
+
+
+def stored_id(folder: Path) -> str | None:
+    """Return the id of the bundle in `folder`, if there is one."""
+    path = folder / MODEL_FILE
+    return str(_FORMAT.read(path)[0]["id"]) if path.exists() else None

@@ -1,0 +1,245 @@
+"""All that a client has been told. Its traces are derived from this, and from nothing else."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fktke_flwr import limits
+from fktke_flwr.errors import FktkeError, RefusalError, name_some
+from fktke_flwr.memory.claims import Anchors, Claims
+from fktke_flwr.memory.screening import Standing, screen, unjudged
+
+SAME_TEXT_COSINE = 0.9995
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    """How claims become traces and traces are recalled: a strategy, and equation 4's weights."""
+
+    strategy: str
+    lambda_similarity: float
+    lambda_strength: float
+    lambda_resonance: float
+    query: tuple[str, ...] = ()
+    """The only labels to take from peers. With none, every label is taken."""
+    screening: bool = False
+    harm_tolerance: float = 1.0
+    """How much accuracy on its own classes the client will give up."""
+    sharpness: float = 1.5
+    """How fast a trace's evidence fades with the distance from its text."""
+    ridge: float = 0.15
+    """How far a trace's belief is smoothed against its neighbours'."""
+    pooling: bool = True
+
+    def takes(self, label: str) -> bool:
+        """Tell whether the client wants to be taught this label."""
+        return not self.query or label in self.query
+
+    @property
+    def as_printed(self) -> bool:
+        """Whether to follow the paper to the letter."""
+        return self.strategy == "fktke-paper"
+
+    @property
+    def pools(self) -> bool:
+        """Whether all traces together name the label, and not the most active one alone."""
+        return self.pooling and not self.as_printed
+
+
+@dataclass(frozen=True)
+class HarmLimit:
+    """How far the memory holds back, and what it costs the own classes on held-out examples."""
+
+    margin: float = 0.0
+    """The lead in evidence that a label needs to overrule the task model."""
+    loss: float | None = None
+    unrestrained_loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """An immutable memory. Every change returns a new one."""
+
+    owner: str
+    model_id: str
+    config: MemoryConfig
+    labels: list[str]
+    claims: Claims
+    embeddings: Tensor
+    """One row for each of `claims.texts`."""
+    anchors: Anchors
+    deleted_traces: frozenset[str] = frozenset()
+    forgotten_peers: frozenset[str] = frozenset()
+    vouched_peers: frozenset[str] = frozenset()
+    relay_standings: Mapping[str, Standing] = field(default_factory=dict)
+    """Of the peers whose claims a sparse relay has cut. It screened them while they were whole."""
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """The standings follow from the claims, and `screened` brings them up to date."""
+    harm_limit: HarmLimit = HarmLimit()
+    """The limit follows from the traces, and `pooling.refit` brings it up to date."""
+
+    @classmethod
+    def blank(
+        cls,
+        owner: str,
+        model_id: str,
+        config: MemoryConfig,
+        labels: Sequence[str],
+        anchors: Anchors,
+    ) -> "Memory":
+        """Return a memory that has heard nothing yet."""
+        return cls(owner, model_id, config, list(labels), Claims(), anchors.embeddings[:0], anchors)
+
+    @property
+    def peers(self) -> list[str]:
+        """The other clients whose claims are held."""
+        return [client for client in self.claims.clients if client != self.owner]
+
+    @property
+    def credible_claims(self) -> Claims:
+        """The claims that have passed screening."""
+        standings = self.peer_standings
+        judged = [(name, standings[name]) for name in self.peers if name not in self.vouched_peers]
+        muted = {
+            name: [*map(self.labels.index, one["muted_labels"])]
+            for name, one in judged
+            if one["muted_labels"]
+        }
+        excluded = [name for name, one in judged if one["standing"] == "excluded"]
+        return self.claims.muting(muted).without(excluded)
+
+    @property
+    def peer_standings(self) -> dict[str, Standing]:
+        """What screening found of each peer, and where the operator has decided instead."""
+        names = sorted({*self.peers, *self.forgotten_peers})
+        judged = {**self.relay_standings, **self.standings}
+        found = {name: judged.get(name, unjudged()).copy() for name in names}
+        for name in self.vouched_peers.intersection(names):
+            found[name]["standing"] = "vouched for"
+        for name in self.forgotten_peers:
+            found[name]["standing"] = "blocked"
+        return found
+
+    def screened(self) -> "Memory":
+        """Return the memory with every client's standing brought up to date, if it screens."""
+        if self.config.as_printed or not self.config.screening:
+            return replace(self, standings={})
+        whole = self.claims.without(self.relay_standings)
+        labels, confidences = (side.numpy() for side in whole.table())
+        trusted = {self.owner, *self.vouched_peers}
+        standings = screen(whole.clients, self.labels, labels, confidences, trusted)
+        return replace(self, standings=standings)
+
+    def require_peer(self, peer: str) -> None:
+        """Refuse a name that never was a peer's."""
+        if peer not in {*self.peers, *self.forgotten_peers, *self.vouched_peers}:
+            known = name_some(self.peers, most=50) or "none"
+            raise FktkeError(f"{self.owner} has no peer {peer!r}; its peers are {known}")
+
+    def require_label(self, label: str) -> None:
+        """Refuse a name that is no label, and offer the nearest."""
+        if label not in self.labels:
+            nearest = name_some(get_close_matches(label, self.labels, n=5, cutoff=0))
+            raise FktkeError(f"there is no label {label!r}; the nearest are {nearest}")
+
+    def require_continuable(
+        self, strategy: str, labels: Collection[str], public: Iterable[str]
+    ) -> None:
+        """Refuse a later run that could not build on this memory."""
+        if strategy != self.config.strategy:
+            raise RefusalError(
+                f"its memory was made by {self.config.strategy}, whose confidences cannot be"
+                f" weighed against those of {strategy}"
+            )
+        if dropped := [label for label in self.labels if label not in labels]:
+            raise RefusalError(f"its memory needs the label {name_some(dropped)}")
+        if (count := len({*self.claims.texts, *public})) > limits.PUBLIC_TEXTS:
+            raise RefusalError(
+                f"with the earlier runs' there are {count:,} public texts, and the limit is"
+                f" {limits.PUBLIC_TEXTS:,}"
+            )
+
+    def with_claims(
+        self, claims: Claims, embeddings: Tensor, cut: Mapping[str, Standing] | None = None
+    ) -> "Memory":
+        """Take in claims, with a row of `embeddings` for each of their texts.
+
+        From a sparse relay, `cut` has its findings on the peers.
+        """
+        merged = self.claims.merged(claims.without(self.forgotten_peers))
+        row_of = {text: row for row, text in enumerate(claims.texts)}
+        new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
+        grown = torch.cat([self.embeddings, embeddings[new_rows]])
+        still_cut = {n: one for n, one in self.relay_standings.items() if n not in claims.clients}
+        return replace(
+            self, claims=merged, embeddings=grown, relay_standings=still_cut | dict(cut or {})
+        )
+
+    def carried_over_from(
+        self, earlier: "Memory", embed: Callable[[list[str]], Tensor]
+    ) -> "Memory":
+        """Take over what an earlier memory was told, and what its operator changed in it."""
+        is_same_model = earlier.model_id == self.model_id
+        corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
+        return replace(
+            self,
+            claims=earlier.claims.relabelled([self.labels.index(name) for name in earlier.labels]),
+            embeddings=earlier.embeddings if is_same_model else embed(earlier.claims.texts),
+            anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
+            deleted_traces=earlier.deleted_traces,
+            forgotten_peers=earlier.forgotten_peers,
+            vouched_peers=earlier.vouched_peers,
+            relay_standings=earlier.relay_standings,
+        )
+
+    def with_peer_lists(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":
+        """Block and vouch for peers that may not have been heard yet."""
+        return replace(
+            self,
+            claims=self.claims.without(blocked),
+            forgotten_peers=self.forgotten_peers.union(blocked),
+            vouched_peers=self.vouched_peers.union(vouched).difference(blocked),
+        )
+
+    def forgetting(self, peer: str, *, block: bool = True) -> "Memory":
+        """Drop all that `peer` said, and with `block` ignore what it says from now on."""
+        self.require_peer(peer)
+        blocked = self.forgotten_peers | {peer} if block else self.forgotten_peers - {peer}
+        return replace(self.with_peer_lists({peer}, ()), forgotten_peers=blocked)
+
+    def vouching(self, peer: str, *, trusted: bool = True) -> "Memory":
+        """Hear `peer` whatever screening finds, or without `trusted` screen it again."""
+        self.require_peer(peer)
+        if trusted and peer in self.forgotten_peers:
+            raise FktkeError(f"{peer} is blocked; lift that first, by forgetting with --no-block")
+        vouched = self.vouched_peers | {peer} if trusted else self.vouched_peers - {peer}
+        return replace(self, vouched_peers=vouched)
+
+    def deleting(self, trace_id: str) -> "Memory":
+        """Drop one trace, also if its peers say the same again in a later run."""
+        return replace(self, deleted_traces=self.deleted_traces | {trace_id})
+
+    def corrected(self, correction: Anchors) -> "Memory":
+        """Add one correction. It replaces any earlier one of the same text."""
+        [added] = correction.items
+        self.require_label(added.label)
+        cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
+        replaced = {
+            anchor
+            for anchor, cosine in zip(self.anchors.items, cosines, strict=True)
+            if anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
+        }
+        anchors = self.anchors.where(lambda anchor: anchor not in replaced) + correction
+        return replace(self, anchors=anchors, deleted_traces=self.deleted_traces - {added.id})
+
+
+class FittedMemory(NamedTuple):
+    """A memory, with the regression that was solved for exactly its traces."""
+
+    memory: Memory
+    coefficients: Tensor
+    """The coefficients are [remembered texts, labels], or empty for a memory that does not pool."""

@@ -1,0 +1,194 @@
+"""Pooling: a kernel ridge regression over all traces names the label, within a limit on harm."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.linalg import cholesky, solve_triangular
+
+from fktke_flwr.data.queries import own_classes
+from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory
+from fktke_flwr.memory.traces import LocatedTrace, consolidate
+
+_LEAST_EVIDENCE = 1e-3
+
+MOST_EXACT = 6000
+LANDMARKS = 3000
+
+_CORRECTION_RIDGE = 0.01  # An operator's word is hardly smoothed against its neighbours.
+_JITTER = 1e-3  # Landmarks may be copies of each other.
+_ROWS_AT_ONCE = 2048
+
+
+def refit(memory: Memory, most_exact: int = MOST_EXACT) -> FittedMemory:
+    """Solve the regression over the memory's traces, and find the margin that limits its harm."""
+    if not memory.config.pools:
+        return FittedMemory(memory, torch.empty(0))
+    traces = consolidate(memory)
+    regression = Regression(memory, traces, most_exact)
+    limited = replace(memory, harm_limit=_harm_limit(memory, traces, regression))
+    return FittedMemory(limited, regression.coefficients)
+
+
+def all_embeddings(memory: Memory) -> Tensor:
+    """Return the embeddings that `LocatedTrace.row` indexes."""
+    return torch.cat([memory.embeddings, memory.anchors.embeddings])
+
+
+def kernel_(cosines: Tensor, sharpness: float) -> Tensor:
+    """Turn cosines into how much each text says about the other, in place."""
+    return cosines.sub_(1).mul_(sharpness).exp_()
+
+
+def lead(evidence: Tensor, own_labels: Tensor) -> Tensor:
+    """Return by how much the best label's evidence exceeds that of the model's own answer."""
+    return evidence.amax(dim=1) - evidence.gather(1, own_labels[:, None])[:, 0]
+
+
+def probabilities(evidence: Tensor) -> Tensor:
+    """Turn evidence into calibrated probabilities. docs/method.md says where the power is from."""
+    power = 1.3 + 0.4 * math.log(evidence.shape[1])
+    return (power * evidence.clamp(min=_LEAST_EVIDENCE).log()).softmax(dim=1)
+
+
+class Regression:
+    """The solved system. Its `coefficients` are [texts, labels], and zero but at the landmarks."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        traces: Sequence[LocatedTrace],
+        most_exact: int = MOST_EXACT,
+        landmarks: int = LANDMARKS,
+    ):
+        embeddings, config = all_embeddings(memory), memory.config
+        column_of = {label: column for column, label in enumerate(memory.labels)}
+        self._beliefs = torch.zeros(len(embeddings), len(memory.labels))
+        rows = [row for row, _ in traces]
+        columns = [column_of[trace.label] for _, trace in traces]
+        self._beliefs[rows, columns] = torch.tensor([float(trace.belief) for _, trace in traces])
+        is_correction = torch.zeros(len(embeddings), dtype=torch.bool)
+        is_correction[[row for row, trace in traces if trace.origin == "correction"]] = True
+
+        used = self._used = torch.tensor(sorted(set(rows)), dtype=torch.long)
+        ridges = torch.where(is_correction[used], _CORRECTION_RIDGE, config.ridge)
+        problem = embeddings[used], self._beliefs[used], ridges, config.sharpness
+        self._solved: _Exact | _Nystrom
+        if len(used) <= most_exact:
+            self._solved, basis = _Exact(*problem), used
+        else:
+            chosen = _choose_landmarks(is_correction[used], landmarks)
+            self._solved, basis = _Nystrom(*problem, chosen), used[chosen]
+        self.coefficients = torch.zeros_like(self._beliefs)
+        self.coefficients[basis] = self._solved.coefficients
+
+    def held_out(self, rows: Tensor, folds: Tensor) -> Tensor:
+        """Return the evidence about each of these rows, had its fold been left out of the system.
+
+        That takes only their block of the system's inverse, and their part of its solution.
+        """
+        inverse, solution = self._solved.block(torch.searchsorted(self._used, rows))
+        evidence = self._beliefs[rows]
+        for fold in folds.unique():
+            inside = folds == fold
+            evidence[inside] -= torch.linalg.solve(inverse[inside][:, inside], solution[inside])
+        return evidence
+
+
+class _Exact:
+    def __init__(self, embeddings: Tensor, beliefs: Tensor, ridges: Tensor, sharpness: float):
+        self._factor = _factorise_(kernel_(embeddings @ embeddings.T, sharpness), ridges)
+        self.coefficients = _solve(self._factor, beliefs)
+
+    def block(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        first = int(places.min())  # Anchors come last, so the factor's corner is small.
+        inverse = torch.cholesky_inverse(self._factor[first:, first:])
+        return inverse[places - first][:, places - first], self.coefficients[places]
+
+
+class _Nystrom:
+    """Ridge regression on the kernel to some landmarks, in time and memory linear in the texts."""
+
+    def __init__(
+        self, embeddings: Tensor, beliefs: Tensor, ridges: Tensor, sharpness: float, chosen: Tensor
+    ):
+        self._embeddings, self._beliefs, self._ridges = embeddings, beliefs, ridges
+        self._landmarks, self._sharpness = embeddings[chosen], sharpness
+        among = kernel_(self._landmarks @ self._landmarks.T, sharpness)
+        self._whitening = _factorise_(among, _JITTER)
+        gram, moments = torch.zeros_like(among), torch.zeros(len(chosen), beliefs.shape[1])
+        for places in torch.arange(len(embeddings)).split(_ROWS_AT_ONCE):
+            features = self._features(places)
+            weighted = features / ridges[places]
+            gram.addmm_(weighted, features.T)
+            moments.addmm_(weighted, beliefs[places])
+        self._factor = _factorise_(gram, 1)
+        self._weights = _solve(self._factor, moments)
+        self.coefficients = solve_triangular(self._whitening.mT, self._weights, upper=True)
+
+    def block(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        features, ridges = self._features(places), self._ridges[places]
+        half = solve_triangular(self._factor, features / ridges, upper=False)
+        misfit = self._beliefs[places] - features.T @ self._weights
+        return (1 / ridges).diag() - half.T @ half, misfit / ridges[:, None]  # By Woodbury.
+
+    def _features(self, places: Tensor) -> Tensor:
+        """Return [landmarks, places]. Whitened, their products stay accurate in float32."""
+        kernel = kernel_(self._embeddings[places] @ self._landmarks.T, self._sharpness)
+        features: Tensor = solve_triangular(self._whitening, kernel.T, upper=False)
+        return features
+
+
+def _choose_landmarks(is_correction: Tensor, count: int) -> Tensor:
+    """Take every correction, and the rest at random."""
+    draws = torch.rand(len(is_correction), generator=torch.Generator().manual_seed(0))
+    return (draws + is_correction).topk(max(count, int(is_correction.sum()))).indices
+
+
+def _factorise_(matrix: Tensor, diagonal: Tensor | float) -> Tensor:
+    matrix.diagonal().add_(diagonal)
+    # The transpose is the same matrix in LAPACK's layout, so the factor needs no second copy.
+    factor: Tensor = cholesky(matrix.mT, out=matrix.mT)
+    return factor
+
+
+def _solve(factor: Tensor, targets: Tensor) -> Tensor:
+    halfway = solve_triangular(factor, targets, upper=False)
+    solution: Tensor = solve_triangular(factor.mT, halfway, upper=True)
+    return solution
+
+
+def _harm_limit(
+    memory: Memory, traces: Sequence[LocatedTrace], regression: Regression
+) -> HarmLimit:
+    """Answer each own example with a model and a memory that have not seen it."""
+    anchors = dict(enumerate(memory.anchors.items, start=len(memory.claims.texts)))
+    rows = [row for row, _ in traces if row in anchors and anchors[row].held_out_answer]
+    if not (own := own_classes(anchors[row].label for row in rows)):
+        return HarmLimit()
+    examples = [anchors[row] for row in rows]
+    index_of: dict[str | None, int] = {label: index for index, label in enumerate(memory.labels)}
+    truths = torch.tensor([index_of[one.label] for one in examples])
+    alone = torch.tensor([index_of[one.held_out_answer] for one in examples])
+
+    weighed = regression.held_out(torch.tensor(rows), torch.tensor([one.fold for one in examples]))
+    named = weighed.argmax(dim=1)
+    is_taken = torch.tensor([memory.config.takes(label) for label in memory.labels])[named]
+    losses = ((alone == truths).int() - (named == truths).int()) * is_taken
+    counted = torch.tensor([one.label in own for one in examples])
+    leads = lead(weighed, alone)
+    return least_margin(leads[counted], losses[counted], memory.config.harm_tolerance)
+
+
+def least_margin(leads: Tensor, losses: Tensor, tolerance: float) -> HarmLimit:
+    """Return the least margin that keeps the mean loss within the tolerance.
+
+    An example is edited if its lead exceeds the margin, and then costs its loss: 1, 0 or -1.
+    """
+    margins, ranks = torch.cat([torch.zeros(1), leads]).unique(return_inverse=True)
+    spared = ranks[1:].bincount(losses.double()).cumsum(dim=0)
+    costs = (losses.sum() - spared) / len(losses)
+    at = int((costs <= tolerance).nonzero()[0])
+    return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))

@@ -1,0 +1,1 @@
+"""The networks that the baselines train, and how those are stored."""

@@ -1,0 +1,53 @@
+"""The frozen step from a text or an image to a network's input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fktke_flwr.cache import cached
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.images import pixels
+from fktke_flwr.files import digest
+from fktke_flwr.models.backbone import Backbone, cached_features
+from fktke_flwr.models.head import Head
+
+
+@dataclass(frozen=True)
+class TextFeaturizer:
+    """A backbone's features, standardised as for FKT-KE's task model, and to unit variance."""
+
+    backbone: Backbone
+    standard: Head
+    """A head with no labels, for its mean and spread."""
+
+    @classmethod
+    def fitted(cls, backbone: Backbone, public: Examples) -> "TextFeaturizer":
+        """Return the reader that every client with this backbone derives from the public set."""
+        features = cached_features(backbone, public.texts)
+        return cls(backbone, Head.untrained(features, torch.empty(0, backbone.width)))
+
+    def transform(self, examples: Examples, *, cache: bool = True) -> Tensor:
+        """Return a row for each text."""
+        source = cached_features if cache else Backbone.features
+        standardised = self.standard.standardise(source(self.backbone, examples.texts))
+        return standardised.mul_(self.backbone.width**0.5)
+
+
+@dataclass(frozen=True)
+class ImageFeaturizer:
+    """Pixels, in squares of one size."""
+
+    side: int
+
+    def transform(self, examples: Examples, *, cache: bool = True) -> Tensor:
+        """Return [images, side, side, 3], in 0 to 255."""
+
+        def decode() -> dict[str, Tensor]:
+            return {"pixels": torch.from_numpy(pixels(examples.images, self.side))}
+
+        entry = cached(digest("pixels", self.side, examples.texts), decode) if cache else decode()
+        return entry["pixels"]
+
+
+Featurizer = TextFeaturizer | ImageFeaturizer

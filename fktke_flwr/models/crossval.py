@@ -1,0 +1,72 @@
+"""A client's data as numbers, on which its task model can be trained again within a second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fktke_flwr.models.backbone import Backbone, cached_features
+from fktke_flwr.models.confidence import claim_confidence
+from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.models.head import Head
+from fktke_flwr.settings import Confidence
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Texts as the task model's head reads them, and as the knowledge encoder does."""
+
+    features: Tensor
+    embeddings: Tensor
+
+    @classmethod
+    def of(cls, texts: Sequence[str], backbone: Backbone, encoder: Encoder) -> "Encoded":
+        """Encode through the cache."""
+        return cls(cached_features(backbone, texts), encoder.cached_embeddings(texts))
+
+    def __getitem__(self, rows: Tensor) -> "Encoded":
+        return Encoded(self.features[rows], self.embeddings[rows])
+
+    def __add__(self, other: "Encoded") -> "Encoded":
+        features = torch.cat([self.features, other.features])
+        return Encoded(features, torch.cat([self.embeddings, other.embeddings]))
+
+
+@dataclass(frozen=True)
+class EncodedClient:
+    """Shows what a client would say had it other examples, or had it not seen some."""
+
+    untrained: Head
+    public: Encoded
+    examples: Encoded
+    labels: Tensor
+    """The index of each example's label."""
+
+    @property
+    def label_count(self) -> int:
+        """How many labels the federation has."""
+        return len(self.untrained.bias)
+
+    def keeping(self, rows: Tensor) -> "EncodedClient":
+        """Return the same client with only these of its examples."""
+        return replace(self, examples=self.examples[rows], labels=self.labels[rows])
+
+    def scores(self, texts: Encoded) -> Tensor:
+        """Train the head, and return its logits for the texts."""
+        return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
+
+    def claims(self, kind: Confidence = "full") -> tuple[Tensor, Tensor]:
+        """Return the label and the confidence for each public text."""
+        scores, own = self.scores(self.public), self.examples.embeddings
+        confidences = claim_confidence(kind, scores, self.public.embeddings, own, self.labels)
+        return scores.argmax(dim=1), confidences
+
+    def held_out_answers(self, folds: Tensor) -> Tensor:
+        """Return the label that each example gets from a head that never saw its fold."""
+        answers = self.labels.clone()
+        for fold in folds.unique():
+            if not (held_out := folds == fold).all():
+                scores = self.keeping(~held_out).scores(self.examples[held_out])
+                answers[held_out] = scores.argmax(dim=1)
+        return answers

@@ -1,0 +1,1 @@
+"""The noisy release, its ledger, and the attacks of the audit."""

@@ -1,0 +1,162 @@
+"""privacy.json: every broadcast that a client has made, and what they cost together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.errors import FktkeError, RefusalError, counted
+from fktke_flwr.files import digest, write_json
+from fktke_flwr.settings import SharedSettings
+from strategies.messages import Broadcast
+
+LEDGER_FILE = "privacy.json"
+TOTAL_DELTA = 1e-5
+"""Totals and ceilings are stated at this δ, so that no run can buy a low ε with a high one."""
+
+_ROUNDING = 1e-6
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+class _Release(_Stored):
+    inputs: str
+    time: datetime
+    epsilon: float
+    delta: float
+    noise: float = Field(gt=0)
+    labels: bytes
+    confidences: bytes
+
+
+class _Book(_Stored):
+    version: Literal[1] = 1
+    releases: tuple[_Release, ...]
+    unprotected: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A release and its cost are written in one step, before any part of it is sent."""
+
+    folder: Path
+    inherited: Sequence[Path] = ()
+    """Folders of the same client's earlier runs."""
+    ceiling: float | None = None
+
+    def spent(self) -> float | None:
+        """Return the ε of all broadcasts together, or `None` if one of them had no guarantee."""
+        book = self._read()
+        return None if book.unprotected else total_epsilon(one.noise for one in book.releases)
+
+    def statement(self) -> str:
+        """Say what has been spent."""
+        book = self._read()
+        total = total_epsilon(release.noise for release in book.releases)
+        caveat = "it has sent data with no guarantee; beside that, " if book.unprotected else ""
+        releases = counted(len(book.releases), "release")
+        return f"{caveat}it has spent epsilon={total:.2f} on {releases}"
+
+    def require_room(self, inputs: str, epsilon: float | None, delta: float) -> None:
+        """Refuse a broadcast that would pass the ceiling. One that is repeated costs nothing."""
+        releases = self._read().releases
+        if self.ceiling is None or any(release.inputs == inputs for release in releases):
+            return
+        if refusal := excess(self.ceiling, [one.noise for one in releases], epsilon, delta):
+            raise RefusalError(refusal)
+
+    def note_unprotected(self, inputs: str) -> None:
+        """Record a broadcast that has no guarantee."""
+        self.require_room(inputs, None, TOTAL_DELTA)
+        book = self._read()
+        self._write(_union([book, _Book(releases=(), unprotected=(inputs,))]))
+
+    def release(
+        self, inputs: str, epsilon: float, delta: float, draw: Callable[[float], Broadcast]
+    ) -> Broadcast:
+        """Return the broadcast for `inputs`. It is drawn, with the noise it needs, only once."""
+        self.require_room(inputs, epsilon, delta)
+        book = self._read()
+        release = next((one for one in book.releases if one.inputs == inputs), None)
+        if release is None:
+            drawn = draw(noise := noise_for(epsilon, delta))
+            release = _Release(
+                inputs=inputs,
+                time=datetime.now(UTC),
+                epsilon=epsilon,
+                delta=delta,
+                noise=noise,
+                labels=drawn.labels.astype(drawn.labels.dtype.newbyteorder("<")).tobytes(),
+                confidences=drawn.confidence_levels.tobytes(),
+            )
+        self._write(_union([book, _Book(releases=(release,), unprotected=())]))
+        levels = np.frombuffer(release.confidences, np.uint8)
+        width = len(release.labels) // len(levels)
+        return Broadcast(np.frombuffer(release.labels, f"<u{width}"), levels)
+
+    def _read(self) -> _Book:
+        paths = [folder / LEDGER_FILE for folder in (*self.inherited, self.folder)]
+        return _union([_read_book(path) for path in paths if path.exists()])
+
+    def _write(self, book: _Book) -> None:
+        write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json"))
+
+
+def release_inputs(fingerprint: str, settings: SharedSettings, examples: Examples) -> str:
+    """Return a digest of all that a release depends on: not the seed, nor the task model."""
+    return digest(
+        (fingerprint, settings.encoder, settings.epsilon, settings.delta),
+        sorted(zip(examples.texts, examples.labels, strict=True)),
+    )
+
+
+def excess(ceiling: float, noises: Sequence[float], epsilon: float | None, delta: float) -> str:
+    """Say how a release after those with these noises would pass the ceiling, if it would."""
+    if epsilon is None:
+        return f"it has max_epsilon={ceiling:g}, and the run sets no epsilon"
+    total = total_epsilon([*noises, noise_for(epsilon, delta)])
+    if total <= ceiling + _ROUNDING:
+        return ""
+    return f"it has max_epsilon={ceiling:g}, and the run would take its total to {total:.2f}"
+
+
+def noise_for(epsilon: float, delta: float) -> float:
+    """Return the least deviation of Gaussian noise that hides a change of length 1."""
+    from dp_accounting import get_sigma_gaussian
+
+    return float(get_sigma_gaussian(epsilon, delta))
+
+
+def total_epsilon(noises: Iterable[float]) -> float:
+    """Return the ε of several Gaussian releases, which together are exactly one with less noise."""
+    if not (precision := sum(noise**-2 for noise in noises)):
+        return 0.0
+    from dp_accounting import get_epsilon_gaussian
+
+    return float(get_epsilon_gaussian(precision**-0.5, TOTAL_DELTA))
+
+
+def _union(books: Sequence[_Book]) -> _Book:
+    return _Book(
+        releases=tuple(dict.fromkeys(one for book in books for one in book.releases)),
+        unprotected=tuple(dict.fromkeys(one for book in books for one in book.unprotected)),
+    )
+
+
+def _read_book(path: Path) -> _Book:
+    try:
+        return _Book.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        if any(problem["loc"] == ("version",) for problem in error.errors()):
+            raise FktkeError(f"{path} has a newer format than this program reads") from error
+        # Starting a new one would forget what has been spent.
+        raise FktkeError(f"{path} is damaged; restore it from a backup") from error

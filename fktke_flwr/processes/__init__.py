@@ -1,0 +1,1 @@
+"""Starting and ending Flower's and Ray's processes."""

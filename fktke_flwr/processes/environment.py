@@ -1,0 +1,80 @@
+"""The environment of our processes, in which Flower and Ray contact no host of their own accord."""
+
+import atexit
+import gc
+import os
+import socket
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fktke_flwr.files import CACHE_VARIABLE, cache_folder
+
+_CONNECT_WITHIN_SECONDS = 20
+_OFF_THE_NETWORK = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+_ALLOCATIONS_PER_COLLECTION = 10_000
+
+
+@contextmanager
+def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, str]]]:
+    """Yield a scratch folder, and the variables that make it Flower's and Ray's home.
+
+    Ray joins the `cluster` at that address, and without one starts its own.
+    """
+    from huggingface_hub.constants import HF_HOME
+
+    bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    # Ray's sockets live in here, and a socket's path may not pass about 100 characters.
+    with TemporaryDirectory(prefix="fktke", dir="/tmp") as scratch:
+        # Ray asks the cloud providers' metadata services who hosts it, unless it finds this file.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        environment = {
+            **{name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
+            **_OFF_THE_NETWORK,
+            **dict.fromkeys(["HOME", "FLWR_HOME", "RAY_TMPDIR"], scratch),
+            # These would move with the home.
+            "HF_HOME": HF_HOME,
+            CACHE_VARIABLE: str(cache_folder()),
+            "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
+            # Flower starts its own programs by name.
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            **dict.fromkeys(["no_proxy", "NO_PROXY"], f"127.0.0.1,localhost,{bypassed}".strip(",")),
+        }
+        if cluster:
+            environment["RAY_ADDRESS"] = cluster
+            if not cluster.startswith(("127.", "localhost:")):
+                environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+        yield Path(scratch), environment
+
+
+def free_port() -> int:
+    """Return a port of the loopback address that nothing listens on."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int, host: str = "127.0.0.1") -> bool:
+    """Tell whether a program takes connections at a port."""
+    try:
+        with socket.create_connection((host, port), _CONNECT_WITHIN_SECONDS):
+            return True
+    except (OSError, UnicodeError):  # The second is for a malformed host name.
+        return False
+
+
+@cache
+def collect_less_often() -> None:
+    """Spare two seconds of searching the objects of torch and transformers, which never die."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)

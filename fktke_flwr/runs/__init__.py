@@ -1,0 +1,1 @@
+"""The registry of methods, and a run's plan, checks, folder and logs."""

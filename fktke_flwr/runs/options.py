@@ -1,0 +1,70 @@
+"""Turn what a user has set into a run's settings, by the options that the registry declares."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from pydantic import Field, create_model
+
+from fktke_flwr.runs.method import Method, Option
+from fktke_flwr.runs.registry import METHODS, find_method
+from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings, parse
+
+AUTO = "auto"
+"""A setting whose default depends on the method takes this word for that default."""
+
+
+def resolve_settings(given: Mapping[str, object], *, images: bool = False) -> Settings:
+    """Validate the settings, drop those that the method ignores, and fill in its defaults."""
+    chosen = validated(given)
+    method = find_method(str(chosen.get("strategy", Settings().strategy)))
+    ignored = ignored_keys(method, chosen)
+    values = {
+        **method.defaults,
+        **(method.image_defaults if images else {}),
+        **{key: value for key, value in chosen.items() if key not in ignored},
+    }
+    if images and values.get("backbone", DEFAULT_MODEL) == DEFAULT_MODEL:
+        values["backbone"] = IMAGE_MODELS[0]
+    return Settings(**parse(settings_schema(), values).model_dump())
+
+
+def validated(given: Mapping[str, object]) -> dict[str, Any]:
+    """Return the given settings in their own types, without those that are `auto`."""
+    automatic = auto_keys()
+    chosen = {key: one for key, one in given.items() if not (key in automatic and one == AUTO)}
+    return parse(settings_schema(), chosen).model_dump(exclude_unset=True)
+
+
+def ignored_settings(given: Mapping[str, object]) -> list[str]:
+    """Return the keys among the given settings for which their strategy has no use."""
+    return ignored_keys(find_method(resolve_settings(given).strategy), validated(given))
+
+
+def ignored_keys(method: Method, keys: Iterable[str]) -> list[str]:
+    """Return those of the keys that only other methods read."""
+    foreign = {key for other in METHODS.values() for key in other.keys} - method.keys
+    return [key for key in keys if key in foreign]
+
+
+def auto_keys() -> set[str]:
+    """Return the keys whose default depends on the method."""
+    return {key for one in METHODS.values() for key in (*one.defaults, *one.image_defaults)}
+
+
+def settings_schema() -> type[Settings]:
+    """Return `Settings` with a field for each option of any method, and with no other extras."""
+    options = {one.key: one for method in METHODS.values() for one in method.all_options}
+    fields: dict[str, Any] = {key: _field(option) for key, option in options.items()}
+    return create_model("Schema", __base__=Settings, __cls_kwargs__={"extra": "forbid"}, **fields)
+
+
+def run_config_defaults() -> dict[str, object]:
+    """Return what pyproject.toml declares, since `flwr run` lets a user set no other key."""
+    defaults = settings_schema()().model_dump(exclude={"actors", "ray_address"})
+    return defaults | dict.fromkeys(auto_keys(), AUTO) | {"epsilon": "off"}
+
+
+def _field(option: Option) -> tuple[object, object]:
+    kind = Literal[option.choices] if option.choices else type(option.default)
+    bounds: dict[str, Any] = {"gt": option.gt, "ge": option.ge, "le": option.le}
+    return kind, Field(option.default, description=option.description, **bounds)

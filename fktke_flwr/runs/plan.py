@@ -1,0 +1,172 @@
+"""run.json: what a run is to do, worked out and checked before any model loads."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
+from fktke_flwr.data.labels import class_count_errors
+from fktke_flwr.data.queries import draw_query
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import RESULTS_FILE
+from fktke_flwr.files import digest, read_json, seed_from
+from fktke_flwr.runs.options import ignored_keys
+from fktke_flwr.runs.preflight import check_federation
+from fktke_flwr.runs.registry import find_method
+from fktke_flwr.settings import Settings, SharedSettings
+from strategies.messages import Exchange
+
+PLAN_FILE = "run.json"
+
+_VERSION = 2
+
+
+class AnyPlan(BaseModel):
+    """What the plans of a simulation and of a deployment share."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: int = _VERSION
+    settings: SharedSettings
+    labels: dict[str, str]
+    public_size: int
+    fingerprint: str
+
+    @property
+    def faulty(self) -> list[str]:
+        """The peers that were added to misbehave."""
+        return []
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether the clients screen their peers, for all that the server knows."""
+        return self.settings.strategy == "fktke"
+
+    @property
+    def exchange(self) -> Exchange:
+        """What the server and every client have to agree on."""
+        return Exchange(self.settings.rounds, self.public_size, len(self.labels), self.fingerprint)
+
+    def work(self) -> dict[str, Any]:
+        """Return what decides the results. A run resumes an unfinished one of equal work."""
+        # These are the usual cures for a run that could not finish.
+        cures = {"actors", "ray_address", "quorum", "round_timeout"}
+        beside = dict.fromkeys(["version", "sent_public_set", "test_digest"], True)
+        ignored = set(ignored_keys(find_method(self.settings.strategy), dict(self.settings)))
+        parts: dict[str, Any] = {"settings": cures | ignored, "clients": {"__all__": ignored}}
+        return self.model_dump(exclude=parts | beside)
+
+
+class Plan(AnyPlan):
+    """A simulation's plan."""
+
+    settings: Settings
+    public_table: Path
+    test_table: Path | None
+    continue_from: Path | None
+    clients: dict[str, ClientSpec]
+    private_digest: str
+    test_digest: str = ""
+
+    @property
+    def faulty(self) -> list[str]:
+        """The peers that were added to misbehave."""
+        return [name for name, spec in self.clients.items() if spec.fault]
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether any client screens its peers."""
+        return super().is_screened and any(spec.screening for spec in self.clients.values())
+
+    def read_public(self) -> Examples:
+        """Read the public set."""
+        return read_examples(self.public_table, self.settings.text_column, None)
+
+
+_Kind = TypeVar("_Kind", bound=AnyPlan)
+
+
+def make_plan(
+    federation: Path,
+    given: Mapping[str, object],
+    continue_from: Path | None = None,
+    *,
+    sending: bool = True,
+) -> tuple[Plan, list[str]]:
+    """Return the plan and the warnings, or raise with all that makes the run impossible."""
+    checked, settings = check_federation(federation, given, sending=sending)
+    if checked.errors:
+        raise FktkeError("\n".join(checked.errors))
+    labels = checked.labels
+    if continue_from:
+        labels = _continued_labels(labels, settings, continue_from)
+    public_table = find_table(federation, "public")
+    assert public_table, "the checked has read it"
+    held = {name: examples.labels for name, examples in checked.clients.items()}
+    clients = {
+        name: replace(
+            spec, query=spec.query or draw_query(name, held, settings.queries, settings.seed)
+        )
+        for name, spec in checked.specs.items()
+    }
+    plan = Plan(
+        settings=settings,
+        public_table=public_table,
+        test_table=find_table(federation, "test"),
+        continue_from=continue_from,
+        labels=labels,
+        clients=clients | _faulty_specs(list(clients.values()), settings),
+        public_size=len(checked.public),
+        fingerprint=exchange_fingerprint(checked.public.texts, labels),
+        private_digest=digest_of_clients(checked.clients.values()),
+        test_digest=digest(checked.test.texts, checked.test.labels),
+    )
+    return plan, checked.warnings
+
+
+def digest_of_clients(tables: Iterable[Examples]) -> str:
+    """Return a plan's `private_digest`."""
+    return digest([(one.texts, one.labels) for one in tables])
+
+
+def read_plan(run_folder: Path, kind: type[_Kind]) -> _Kind:
+    """Read the plan of the run in `run_folder`."""
+    try:
+        return kind.model_validate(read_json(run_folder / PLAN_FILE, _VERSION))
+    except (FktkeError, ValueError) as error:
+        raise FktkeError(f"{run_folder} holds no readable run: {error}") from error
+
+
+def _continued_labels(
+    labels: dict[str, str], settings: Settings, earlier_run: Path
+) -> dict[str, str]:
+    """Keep the earlier labels, in their order, since memories still speak of them."""
+    if not find_method(settings.strategy).is_fktke:
+        raise FktkeError(f"{settings.strategy} keeps no memory, so it cannot continue from a run")
+    earlier = read_plan(earlier_run, Plan)
+    if not (earlier_run / RESULTS_FILE).exists():
+        raise FktkeError(f"{earlier_run} did not finish; run it again before continuing from it")
+    for key in ("strategy", "encoder", "sent_confidence"):
+        if (value := getattr(earlier.settings, key)) != getattr(settings, key):
+            raise FktkeError(
+                f"{earlier_run} ran with {key.removeprefix('sent_')}={value}; keep that, or its"
+                " confidences cannot be weighed against the new ones"
+            )
+    if errors := class_count_errors(earlier.labels | labels):
+        raise FktkeError(errors[0])
+    return earlier.labels | labels
+
+
+def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:
+    """Give each a copy of some client's examples: its own client's, or for colluders the same."""
+    order = np.random.default_rng(seed_from("faulty", settings.seed)).permutation(len(honest))
+    step = 0 if settings.fault == "colluding" else 1
+    return {
+        name: replace(honest[order[step * at % len(honest)]], name=name, fault=settings.fault)
+        for at, name in enumerate(settings.faulty_names)
+    }

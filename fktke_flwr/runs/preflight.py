@@ -1,0 +1,109 @@
+"""Whether a federation's data and models suit a method, found out with no model loaded."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fktke_flwr.data.checks import CheckResult, check_tables, require_a_text_per_round
+from fktke_flwr.data.federation import ClientSpec, holds_images
+from fktke_flwr.errors import name_some
+from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.privacy.ledger import excess
+from fktke_flwr.runs.options import ignored_settings, resolve_settings
+from fktke_flwr.runs.registry import METHODS, find_method
+from fktke_flwr.settings import IMAGE_MODELS, Settings
+
+
+def check_federation(
+    federation: Path, given: Mapping[str, object], *, sending: bool = True
+) -> tuple[CheckResult, Settings]:
+    """Find every problem in a federation, and return the settings with their defaults too."""
+    images = holds_images(federation, resolve_settings(given).text_column)
+    settings = resolve_settings(given, images=images)
+    method, checked = find_method(settings.strategy), check_tables(federation, settings)
+    checked.errors += _method_errors(checked, settings.strategy, images)
+    checked.errors += _safeguard_errors(checked, settings)
+    checked.warnings += [
+        f"{settings.strategy} has no use for the setting {key}, and ignores it"
+        for key in ignored_settings(given)
+    ]
+    if sending and method.exchanges != 0:
+        checked.errors += _ceiling_errors(checked, settings)
+    if settings.epsilon is not None and not (federation / "labels.txt").exists():
+        checked.warnings.append(
+            "with no labels.txt the label set is read from the clients' tables, and epsilon does"
+            " not hide it"
+        )
+    if method.is_fktke and checked.public:
+        with checked.noting_errors():
+            require_a_text_per_round(settings.rounds, len(checked.public))
+    if not images:
+        check_models(checked, settings.encoder if method.is_fktke else None)
+    return checked, settings
+
+
+def check_models(checked: CheckResult, encoder: str | None) -> None:
+    """Add to the checked what is wrong with the encoder and with its clients' text models."""
+    if encoder:
+        with checked.noting_errors("setting encoder"):
+            find_checkpoint(encoder)
+    users: dict[str, list[ClientSpec]] = {}
+    for spec in checked.specs.values():
+        users.setdefault(spec.model, []).append(spec)
+    for model, specs in users.items():
+        names = ", ".join(spec.name for spec in specs)
+        if model in IMAGE_MODELS:
+            checked.errors.append(f"client {names}: {model} takes images, and the data is text")
+            continue
+        with checked.noting_errors(f"client {names}"):
+            checkpoint = find_checkpoint(model)
+            for spec in specs:
+                with checked.noting_errors(f"client {spec.name}"):
+                    if spec.brought:
+                        map_outputs(checkpoint, list(checked.labels), spec.model_labels)
+
+
+def _method_errors(checked: CheckResult, strategy: str, images: bool) -> Iterator[str]:
+    method, specs = find_method(strategy), checked.specs.values()
+    models = sorted({spec.model for spec in specs})
+    if images and method.needs_text:
+        others = ", ".join(name for name, other in METHODS.items() if not other.needs_text)
+        yield f"{strategy} needs text, and this federation has images; for those use {others}"
+    if images and (strays := [model for model in models if model not in IMAGE_MODELS]):
+        yield f"for images the backbone is {' or '.join(IMAGE_MODELS)}, not {name_some(strays)}"
+    if method.needs_one_model and len(models) > 1:
+        yield f"{strategy} needs the same backbone at every client, and has {name_some(models)}"
+    changed = [spec.name for spec in specs if spec.brought or spec.finetune_epochs]
+    if changed and not method.is_fktke:
+        yield (
+            f"client {', '.join(changed)}: only fktke and fktke-paper take `model` or"
+            f" `finetune_epochs`; {strategy} trains a network of its own"
+        )
+
+
+def _safeguard_errors(checked: CheckResult, settings: Settings) -> Iterator[str]:
+    """Find the safeguards that are asked for, and that the run would not give."""
+    method, faulty = find_method(settings.strategy), settings.faulty_names
+    is_unguarded = not method.is_fktke and method.exchanges != 0
+    if is_unguarded and settings.epsilon is not None:
+        yield f"{settings.strategy} sends {method.sends}, which epsilon cannot protect"
+    if faulty and not method.is_fktke:
+        yield "only fktke and fktke-paper take faulty_peers"
+    if faulty and settings.epsilon is not None:
+        yield "a faulty peer speaks from a client's examples with no noise, which voids epsilon"
+    if taken := [name for name in faulty if name in checked.specs]:
+        yield f"client {taken[0]}: faulty_peers needs that name"
+    for name, spec in checked.specs.items():
+        if is_unguarded and spec.block:
+            yield f"client {name}: {settings.strategy} cannot block a peer"
+        peers = {*checked.specs, *faulty} - {name}
+        if strangers := sorted({*spec.block, *spec.vouch} - peers):
+            yield f"client {name}: it has no peer {name_some(strangers)} to block or vouch for"
+
+
+def _ceiling_errors(checked: CheckResult, settings: Settings) -> Iterator[str]:
+    """Find the clients that would refuse the run even with nothing spent."""
+    for name, spec in checked.specs.items():
+        if refusal := spec.max_epsilon and excess(
+            spec.max_epsilon, [], settings.epsilon, settings.delta
+        ):
+            yield f"client {name}: {refusal}"

@@ -1,0 +1,155 @@
+"""Record in a run's folder what its strategy did, and the results that the run ended with."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import rich
+
+from fktke_flwr.data.examples import Examples, scan_examples
+from fktke_flwr.errors import Progress, counted
+from fktke_flwr.evaluation.details import Details
+from fktke_flwr.evaluation.metrics import Scores
+from fktke_flwr.evaluation.results import read_client_details, results_table, write_results
+from fktke_flwr.files import digest
+from fktke_flwr.runs.broadcast_log import BroadcastLog
+from fktke_flwr.runs.plan import AnyPlan, Plan, digest_of_clients
+from fktke_flwr.runs.registry import find_method
+from fktke_flwr.runs.run_folder import client_folder
+from strategies.base import Config
+from strategies.messages import Broadcast
+from strategies.roster import Roster
+
+_SHORTEST_QUOTATION = 12  # Shorter texts, such as "no", lie inside many others by chance.
+
+
+@dataclass
+class RunRecorder:
+    """The run's broadcast log, progress and results."""
+
+    folder: Path
+    plan: AnyPlan
+    roster: Roster
+    scores_of: Callable[[str, Config], Scores]
+    """This function gives a client's scores, from its name and its last reply."""
+    progress: Progress
+    prints_results: bool = False
+
+    def __post_init__(self) -> None:
+        self.broadcast_log = BroadcastLog(self.folder, list(self.plan.labels))
+        self._left_out: dict[str, list[str]] = {}
+        self._started = time.monotonic()
+        sizes = f"{len(self.roster.names)} clients, {len(self.plan.labels)} labels"
+        self.progress(f"{sizes}, {self.plan.public_size:,} public examples")
+
+    def relayed_before(self, number: int) -> dict[str, Broadcast]:
+        """Return what the broadcast log holds of a round."""
+        return self.broadcast_log.broadcasts(number)
+
+    def sparse_before(self) -> Collection[str]:
+        """Return whom the broadcast log names as wanting a sparse relay."""
+        return self.broadcast_log.sparse
+
+    def relayed(
+        self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
+    ) -> None:
+        """Add to the broadcast log."""
+        self.broadcast_log.add(number, rows, broadcasts, sparse)
+        step = f"round {number} of {self.plan.settings.rounds}"
+        self.progress(f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
+
+    def answered(self, number: int, steps: int, clients: int) -> None:
+        """Report a step, and of a long run every tenth part."""
+        if number == steps or number % max(1, steps // 10) == 0:
+            answered = f"{counted(clients, 'client')} answered"
+            self.progress(f"step {number} of {steps}: {answered}")
+
+    def left_out(self, step: str, causes: Mapping[str, str]) -> None:
+        """Name each client now, and again in the results."""
+        for name, cause in causes.items():
+            self._left_out.setdefault(name, []).append(f"{step}: {cause}")
+            self.progress(f"warning: {name} is left out of {step}: {cause}")
+
+    def finished(self, metrics: Mapping[str, Config]) -> None:
+        """Write the results."""
+        settings, roster = self.plan.settings, self.roster
+        seconds = round(time.monotonic() - self._started, 1)
+        exchanges = find_method(settings.strategy).exchanges
+        clients = {
+            name: {
+                **self.scores_of(name, metrics.get(name, {})),
+                "bytes_up": roster.bytes_up[name],
+                "bytes_down": roster.bytes_down[name],
+                "rounds": settings.rounds if exchanges is None else exchanges,
+                "seconds": seconds,
+            }
+            for name in roster.names
+            if name not in self.plan.faulty
+        }
+        peers = self.broadcast_log.standings(self.plan.public_size) if self.plan.is_screened else {}
+        if isinstance(self.plan, Plan):
+            gather_details(self.folder, self.plan).write(self.folder)
+        results = write_results(self.folder, settings, clients, self._left_out, peers)
+        if self.prints_results:
+            rich.print(results_table(results))
+
+
+def gather_details(run_folder: Path, plan: Plan) -> Details:
+    """Return every scored client's details, with the test texts of its edits."""
+    honest = [name for name in plan.clients if name not in plan.faulty]
+    clients = {name: read_client_details(client_folder(run_folder, name)) for name in honest}
+    test, training = _tables_as_planned(plan, honest)
+    private = _PrivateTexts(text for table in training for text in table.texts)
+    for one in clients.values():
+        one.edits = [
+            edit.model_copy(update={"text": test[edit.row]})
+            for edit in one.edits
+            if test and not any(map(private.overlap, (test[edit.row], edit.source_text)))
+        ]
+    return Details(
+        labels=list(plan.labels),
+        public_size=plan.public_size,
+        test_size=len(test),
+        test_rows_in_training=sum(map(private.hold, test)),
+        data_digest=digest(plan.fingerprint, plan.private_digest, plan.test_digest),
+        clients=clients,
+    )
+
+
+def _tables_as_planned(plan: Plan, clients: list[str]) -> tuple[list[str], list[Examples]]:
+    """Return the test texts and the clients' tables, or nothing if any changed during the run."""
+    if plan.test_table is None:
+        return [], []
+    columns = plan.settings.text_column, plan.settings.label_column
+    test, _ = scan_examples(plan.test_table, *columns, part="test")
+    specs = [plan.clients[name] for name in clients]
+    training = [scan_examples(one.data, one.text_column, one.label_column)[0] for one in specs]
+    found = digest(test.texts, test.labels), digest_of_clients(training)
+    return (test.texts, training) if found == (plan.test_digest, plan.private_digest) else ([], [])
+
+
+class _PrivateTexts:
+    """It compares texts by their letters and digits alone."""
+
+    def __init__(self, texts: Iterable[str]):
+        self._texts = set(map(_folded, texts))
+
+    def hold(self, text: str) -> bool:
+        return _folded(text) in self._texts
+
+    def overlap(self, text: str) -> bool:
+        """Tell whether the text is one of them, quotes one, or is a part of one."""
+        folded = _folded(text)
+        return folded in self._texts or (
+            len(folded) >= _SHORTEST_QUOTATION
+            and any(
+                one in folded or folded in one
+                for one in self._texts
+                if len(one) >= _SHORTEST_QUOTATION
+            )
+        )
+
+
+def _folded(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold())) or text

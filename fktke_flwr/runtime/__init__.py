@@ -1,1 +1,0 @@
-"""The ServerApp and ClientApp, and starting Flower."""

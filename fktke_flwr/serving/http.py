@@ -1,0 +1,125 @@
+"""Serve a classifier over HTTP: the listener and the routes."""
+
+import asyncio
+import ipaddress
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fktke_flwr import limits
+from fktke_flwr.data.inputs import check_texts
+from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.predictor import Predictor
+from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
+from fktke_flwr.serving.batching import Batcher
+
+
+def serve(
+    predictor: Predictor, host: str, port: int, token: str | None, progress: Progress
+) -> None:
+    """Serve `predictor`, and report the address once it takes connections."""
+    if token is not None and not (token.strip() and token.isascii()):
+        raise FktkeError("the token must be ASCII, and not empty")
+    app = create_app(predictor, token)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise FktkeError(f"cannot listen on {host} port {port}: {error.strerror}") from error
+    with listener:
+        address, port = listener.getsockname()[:2]
+        if not token and not ipaddress.ip_address(address).is_loopback:
+            progress("warning: anybody who can reach this port can use it; set FKTKE_TOKEN")
+        shown = f"[{address}]" if family == socket.AF_INET6 else address
+        progress(f"Serving {predictor.name} on http://{shown}:{port}")
+        config = uvicorn.Config(app, log_level="warning")
+        uvicorn.Server(config).run([listener])
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    texts: list[str]
+    explain: bool = False
+    abstain: float = Field(default=0, ge=0, le=1)
+
+
+def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
+    """Return the application that serves `predictor`."""
+    if predictor.takes_images:
+        raise FktkeError(
+            "serving needs text, and this classifier takes images; use `fktke predict`"
+        )
+    batcher = Batcher(predictor.explain, limits.REQUEST_TEXTS)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        worker = asyncio.create_task(batcher.work())
+        yield
+        worker.cancel()
+
+    # FastAPI's documentation pages would load their scripts from another host.
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+
+    @app.exception_handler(FktkeError)
+    def unavailable(_: Request, error: FktkeError) -> JSONResponse:
+        # Not the memory as it was: that may still hold what an operator has taken back.
+        return JSONResponse({"detail": str(error)}, status_code=503)
+
+    @app.get("/health")
+    def health() -> dict[str, str]:
+        return {"status": "ok", "client": predictor.name}
+
+    @app.post("/predict")
+    async def predict(request: Request) -> JSONResponse:
+        if token:
+            _authorise(request, token)
+        options = _parse(await _read_body(request))
+        names = ANSWER_FIELDS + EXPLANATION_FIELDS if options.explain else ANSWER_FIELDS
+        if options.abstain and not predictor.has_memory:
+            raise HTTPException(422, "abstain needs the memory of fktke or fktke-paper")
+        answers = [answer_fields(one, options.abstain) for one in await batcher.ask(options.texts)]
+        predictions = [{name: fields.get(name) for name in names} for fields in answers]
+        return JSONResponse({"predictions": predictions})
+
+    return app
+
+
+def _authorise(request: Request, token: str) -> None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), token.encode()):
+        raise HTTPException(
+            401, "send the header `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"}
+        )
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.REQUEST_BYTES:
+            raise HTTPException(413, f"a request may have {limits.REQUEST_BYTES:,} bytes at most")
+    return bytes(body)
+
+
+def _parse(body: bytes) -> _Request:
+    """Refuse a bad request here, before it can spoil the batch that it would share."""
+    try:
+        options = _Request.model_validate_json(body)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "body"
+        raise HTTPException(422, f'{where}: {problem["msg"]}; send {{"texts": [...]}}') from error
+    if len(options.texts) > limits.REQUEST_TEXTS:
+        raise HTTPException(413, f"a request may have {limits.REQUEST_TEXTS:,} texts at most")
+    try:
+        check_texts(options.texts)
+    except FktkeError as error:
+        raise HTTPException(422, str(error)) from error
+    return options

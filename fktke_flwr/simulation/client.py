@@ -1,0 +1,56 @@
+"""A simulated node, which plays whichever of the plan's clients a message names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from flwr.common import NDArrays
+
+from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runs.dispatch import DispatchingClient
+from fktke_flwr.runs.plan import Plan, read_plan
+from fktke_flwr.runs.registry import find_method
+from fktke_flwr.runs.run_folder import client_folder
+from fktke_flwr.simulation.budgets import simulated_ledger
+from strategies.base import Config
+
+
+class SimulatedClient(DispatchingClient):
+    """It finds every client's files in the run's plan."""
+
+    def __init__(self, folder: Path, threads: int, progress: Progress):
+        self._folder, self._threads, self._progress = folder, threads, progress
+
+    @contextmanager
+    def _open_context(self, config: Config) -> Iterator[ClientContext]:
+        if not self._folder.is_dir():
+            raise FktkeError("its Ray node cannot see the run's folder; that needs a shared disk")
+        name, plan = str(config["client"]), read_plan(self._folder, Plan)
+        yield simulated_context(plan, name, self._folder, self._threads, self._progress)
+
+    def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
+        return {**metrics, "client": config["client"]}
+
+
+def simulated_context(
+    plan: Plan, name: str, run: Path, threads: int, progress: Progress
+) -> ClientContext:
+    """Set up one of the plan's clients, for the run in the folder `run`."""
+    spec, folder = plan.clients[name], client_folder(run, name)
+    continued = plan.continue_from and client_folder(plan.continue_from, name)
+    earlier = continued if continued and continued.is_dir() else None
+    return ClientContext(
+        spec=spec,
+        settings=plan.settings,
+        labels=plan.labels,
+        read_public=plan.read_public,
+        test_table=plan.test_table,
+        folder=folder,
+        earlier_folder=earlier,
+        ledger=simulated_ledger(plan, name, run),
+        hardware=Hardware.for_training(plan.settings.precision, threads),
+        progress=lambda message: progress(f"{name}: {message}"),
+        options=find_method(plan.settings.strategy).options_in(plan.settings),
+    )

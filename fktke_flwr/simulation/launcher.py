@@ -1,0 +1,93 @@
+"""Run a federation in Flower's simulation, from its folder to its results and report."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from fktke_flwr.errors import Progress
+from fktke_flwr.evaluation.report.page import write_report
+from fktke_flwr.evaluation.results import Results, read_results
+from fktke_flwr.processes.actors import Machine, cluster_config, federation_config
+from fktke_flwr.processes.ray_cluster import nodes_of
+from fktke_flwr.processes.superlink import private_superlink, write_app
+from fktke_flwr.runs import run_folder
+from fktke_flwr.runs.plan import Plan, make_plan
+from fktke_flwr.runs.registry import what_leaves
+from fktke_flwr.simulation.budgets import require_budgets
+
+
+def run(
+    federation: str | Path,
+    out: str | Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    continue_from: str | Path | None = None,
+    progress: Progress = lambda line: None,
+) -> Results:
+    """Run the federation in the folder `federation`, and return what `out/results.json` holds.
+
+    `settings` are those of docs/settings.md. With `continue_from`, an earlier run's folder, the
+    clients start from their memories there. `progress` is called with each line of progress.
+    """
+    federation, out = Path(federation).resolve(), Path(out).resolve()
+    earlier = Path(continue_from).resolve() if continue_from else None
+    plan, warnings = make_plan(federation, settings or {}, earlier)
+    with run_folder.locked(out):
+        for warning in warnings:
+            progress(f"warning: {warning}")
+        simulate_in_flower({out: plan}, out, progress)
+        report(out)
+        return read_results(out)
+
+
+def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:
+    """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
+    first = next(iter(plans.values()))
+    cluster, sizes = first.settings.ray_address, (len(first.clients), first.settings.actors)
+    resources = (
+        cluster_config(nodes_of(cluster), *sizes)
+        if cluster
+        else federation_config(Machine.detect(), *sizes)
+    )
+    begin_runs(plans, out, progress)
+    with ExitStack() as stack:
+        followers = [
+            stack.enter_context(run_folder.following_progress(at, progress_of(at, out, progress)))
+            for at in plans
+        ]
+
+        def show_new_lines() -> None:
+            for follow in followers:
+                follow()
+
+        progress("starting Flower")
+        superlink = stack.enter_context(
+            private_superlink(out / run_folder.FLOWER_LOG_FILE, cluster)
+        )
+        link = (out if cluster else superlink.scratch) / ".running"  # Every node must see it.
+        stack.callback(link.unlink, missing_ok=True)
+        run_config = {"planned_runs": json.dumps(list(map(str, plans))), "out": str(link)}
+        app = write_app(superlink.scratch / "app", run_config)
+        superlink.wait(superlink.submit(app, run_config, resources), show_new_lines)
+
+
+def report(run_or_comparison: str | Path) -> Path:
+    """Write `report.html` into the folder of a run or a comparison, and return its path."""
+    return write_report(Path(run_or_comparison), what_leaves())
+
+
+def begin_runs(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:
+    """Make each run's folder ready, unless a client's privacy budget leaves no room for a run."""
+    for folder, plan in plans.items():
+        require_budgets(plan, folder)
+    for folder, plan in plans.items():
+        if notice := run_folder.begin(folder, plan):
+            progress_of(folder, out, progress)(notice)
+
+
+def progress_of(folder: Path, out: Path, progress: Progress) -> Progress:
+    """Return `progress` for one run. The lines of a run below `out` start with its folder."""
+    if folder == out:
+        return progress
+    return lambda line: progress(f"{folder.relative_to(out)}: {line}")

@@ -1,0 +1,113 @@
+"""FKT-KE's server: check each broadcast, log it, and pass on all of it or the surest claims."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from flwr.common import FitIns, FitRes, Parameters, parameters_to_ndarrays
+from flwr.server import ClientManager
+from flwr.server.client_proxy import ClientProxy
+
+from strategies.base import BaseStrategy, Config, Message, Replies
+from strategies.messages import Broadcast, Delivery, pack, rows_of_round
+from strategies.sparse_relay import NOBODY, Ranking, Screen
+
+
+@dataclass
+class Relay(BaseStrategy):
+    """Each `fit` delivers the rounds that a client lacks, and asks for its next broadcast.
+
+    One `evaluate` at the end delivers the rest. A client that asks for a sparse relay gets only a
+    shortlist, and that at the end, when screening has seen every round.
+    """
+
+    labels: Sequence[str]
+    screen: Screen
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._sparse = set(self.recorder.sparse_before())
+        self._held: dict[int, dict[str, Broadcast]] = {}
+        self._rounds_delivered: Counter[str] = Counter()
+
+    def configure_fit(
+        self, server_round: int, parameters: Parameters, client_manager: ClientManager
+    ) -> list[tuple[ClientProxy, FitIns]]:
+        """Ask every client whose broadcast of this round is not yet held."""
+        logged = self.recorder.relayed_before(server_round)
+        held = {name: logged[name] for name in self.roster.names if name in logged}
+        self._held[server_round] = held
+        sent = super().configure_fit(server_round, parameters, client_manager)
+        self.roster.require_quorum(len(held) + len(sent))
+        if not sent:  # Then Flower skips `aggregate_fit`.
+            self.recorder.left_out(f"round {server_round}", self.roster.left_out)
+        return sent
+
+    def aggregate_fit(
+        self,
+        server_round: int,
+        results: list[tuple[ClientProxy, FitRes]],
+        failures: list[tuple[ClientProxy, FitRes] | BaseException],
+    ) -> tuple[None, Config]:
+        """Take the replies. Broadcasts that are already held count towards the quorum too."""
+        self.aggregate(server_round, self.roster.collect(results, failures))
+        return None, {}
+
+    def select_clients(self, number: int) -> Sequence[str]:
+        return [name for name in super().select_clients(number) if name not in self._held[number]]
+
+    def instruction(self, name: str, number: int) -> Message:
+        return self._lacking(name, up_to=0 if name in self._sparse else number - 1)
+
+    def aggregate(self, number: int, replies: Replies) -> None:
+        """Check and log the broadcasts, and hold them for delivery."""
+        rows = rows_of_round(number, self.exchange.rounds, self.exchange.public_size)
+        sound = {}
+        for name, reply in replies.items():
+            if name not in self._sparse:
+                self._rounds_delivered[name] = number - 1
+            try:
+                sound[name] = self._check(reply, rows)
+            except Exception as error:  # NumPy's reader raises many kinds for foreign bytes.
+                self.roster.leave_out(name, f"its broadcast is refused: {error}")
+        self._held[number] |= sound
+        self._sparse -= set(sound)
+        self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
+        self.roster.require_quorum(len(self._held[number]))
+        self.recorder.left_out(f"round {number}", self.roster.left_out)
+        self.recorder.relayed(number, rows, sound, sparse=self._sparse)
+
+    def delivery(self, name: str) -> Message:
+        if name in self._sparse:
+            return [self._ranking.shortlist(name).encode()], {"sparse": True}
+        return self._lacking(name, up_to=self.steps)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        names = sorted({name for held in self._held.values() for name in held})
+        size = self.exchange.public_size
+        labels = np.full((len(names), size), NOBODY, np.int16)
+        levels = np.zeros_like(labels)
+        for number, held in self._held.items():
+            rows = rows_of_round(number, self.steps, size)
+            for name, broadcast in held.items():
+                place = names.index(name), slice(rows.start, rows.stop)
+                labels[place], levels[place] = broadcast.arrays
+        return Ranking(names, self.labels, labels, levels, self.screen)
+
+    def _lacking(self, name: str, up_to: int) -> Message:
+        deliveries = []
+        for number in range(self._rounds_delivered[name] + 1, up_to + 1):
+            held = self._held[number]
+            peers = [peer for peer in self.roster.names if peer in held and peer != name]
+            deliveries.append(Delivery(number, peers, Broadcast.stack([held[p] for p in peers])))
+        arrays, manifest = pack(deliveries)
+        return arrays, {"deliveries": manifest}
+
+    def _check(self, reply: FitRes, rows: range) -> Broadcast:
+        if reply.metrics.get("fingerprint") != self.exchange.fingerprint:
+            raise ValueError("its public set or label set is not the run's")
+        arrays = parameters_to_ndarrays(reply.parameters)
+        return Broadcast.decode(arrays, (len(rows),), self.exchange.label_count)

@@ -1,0 +1,161 @@
+"""nginx, a SuperLink and three SuperNodes over TLS. The tests of one deployment run in order."""
+
+import http.client
+import json
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from experiments.deploy_local import require_equal_predictions
+from experiments.local_deployment import COORDINATOR, LocalDeployment
+from fktke_flwr.deployment.coordinator import Coordinator
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.files import cache_folder
+from fktke_flwr.processes.environment import free_port
+from tests.support import HOLDINGS, TINY, needs
+
+pytestmark = needs("nginx")
+
+
+# Flower takes a minute to notice a killed node, and as long again before it lets that node back in.
+@pytest.fixture(scope="module", params=["stopped", pytest.param("killed", marks=pytest.mark.soak)])
+def ending(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def deployment(ending, run, shared_federation, tmp_path_factory):
+    """The sites find their editors in the cache that `run` has filled."""
+    folder = tmp_path_factory.mktemp("deployment")
+    with LocalDeployment(folder, shared_federation, cache=cache_folder()) as local:
+        options = [f"--set=encoder={TINY}"]
+        local.bring_up(f"localhost:{free_port()}", options, ["--set=strategies=fktke"])
+        yield local
+
+
+def processes_of(deployment):
+    services = [psutil.Process(service.pid) for service in deployment.services.values()]
+    return [member for one in services for member in one.children(recursive=True)]
+
+
+def run_in(deployment, out, *options):
+    return deployment.fktke(COORDINATOR, "run", f"--out={deployment.folder / out}", *options)
+
+
+def status_of(deployment, port, path):
+    trust = ssl.create_default_context(cafile=deployment.folder / COORDINATOR / "ca.crt")
+    connection = http.client.HTTPSConnection("localhost", port, context=trust)
+    connection.request("POST", path, b"", {"Content-Type": "application/protobuf"})
+    return connection.getresponse().status
+
+
+def test_the_control_api_is_not_reachable_through_the_proxy(deployment):
+    config = Coordinator.open(deployment.folder / COORDINATOR).config
+    published = int(config.listen.rpartition(":")[2])
+    assert status_of(deployment, config.control_port, "/v1/control/list-nodes") == 200
+    assert status_of(deployment, published, "/v1/fleet/pull-messages") == 401
+    for start in ("/v1", "/v1/fleet/..", "/v1/fleet/%2e%2e", "/v1/fleet/%252e%252e", "//v1"):
+        assert status_of(deployment, published, f"{start}/control/list-nodes") == 404
+
+
+def test_all_listens_on_loopback_and_keys_are_private(deployment):
+    sockets = [one for member in processes_of(deployment) for one in member.net_connections()]
+    assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+    keys = list(deployment.folder.glob("*/*.key"))
+    assert [key.stat().st_mode & 0o777 for key in keys] == [0o600] * 5
+
+
+def test_an_unregistered_key_is_refused(deployment):
+    deployment.create_site("stranger", "east")
+    with pytest.raises(FktkeError, match="refuses this key"):
+        deployment.fktke("stranger", "start")
+
+
+def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
+    with pytest.raises(FktkeError, match="no quorum: the run needs 2 sites and has 0") as failure:
+        run_in(deployment, "refused", "--set=strategy=fktke-paper")
+    for name in HOLDINGS:
+        cause = "it accepts only fktke, not 'fktke-paper'"
+        assert f"client {name}: it refuses the run: {cause}" in str(failure.value)
+        deployment.await_line(name, cause)
+        assert not deployment.classifier(name).exists()
+
+
+def test_a_site_lost_in_mid_round_does_not_stop_the_others(deployment, ending):
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_in, deployment, "run")
+        deployment.await_line("west", "working on a message")
+        if ending == "killed":
+            west = psutil.Process(deployment.services["west"].pid)
+            for process in [*west.children(recursive=True), west]:
+                process.kill()
+        deployment.stop("west")
+    assert "Left out: west." in running.result().stderr
+    results = read_results(deployment.folder / "run")
+    assert list(results["left_out"]) == ["west"]
+    assert results["summary"]["accuracy_after"] is None  # No site chose to share it.
+    assert "the sites keep those" in (deployment.folder / "run" / "report.html").read_text()
+    assert fktke_flwr.load(deployment.classifier("east")).peers == ["north"]
+    assert not deployment.classifier("west").exists()
+
+
+def test_after_restarts_the_site_catches_up_to_the_simulations_result(
+    deployment, run, shared_federation
+):
+    deployment.stop(COORDINATOR)
+    deployment.start(COORDINATOR)
+    config = deployment.folder / "west" / "site.toml"
+    config.write_text(config.read_text().replace("share_scores = false", "share_scores = true"))
+    deployment.start("west")
+    deployment.await_line("west", "connected as")
+    assert fktke_flwr.load(deployment.classifier("east")).peers == ["north"]
+
+    assert "resuming" in run_in(deployment, "run").stderr
+
+    results = read_results(deployment.folder / "run")
+    assert results["left_out"] == {}
+    shared = {name: scores["accuracy_after"] for name, scores in results["clients"].items()}
+    simulated = read_results(run)["clients"]["west"]["accuracy_after"]
+    assert shared == {"east": None, "north": None, "west": simulated}
+    require_equal_predictions(deployment, run, shared_federation)
+    deployed, simulated = (
+        pyarrow.parquet.read_table(out / "broadcasts.parquet")
+        for out in (deployment.folder / "run", run)
+    )
+    assert deployed.equals(simulated)
+
+    log = (deployment.folder / "east" / "store" / "sent.jsonl").read_text().splitlines()
+    [(_, levels)] = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
+    relayed = [row["confidence"] for row in deployed.to_pylist() if row["client"] == "east"]
+    assert relayed == [level / 255 for level in levels]
+
+
+def test_a_revoked_key_is_refused(deployment):
+    deployment.fktke(COORDINATOR, "revoke", "north")
+    assert deployment.services["north"].wait(300) == 1
+    assert "refuses this key" in deployment.said("north")
+    assert deployment.fktke(COORDINATOR, "status").stdout == "east: connected\nwest: connected\n"
+
+
+def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
+    deployment.stop(COORDINATOR)
+    deployment.await_line("east", "cannot reach the coordinator")
+    deployment.fktke(COORDINATOR, "revoke", "west")
+    deployment.start(COORDINATOR)
+    assert deployment.services["west"].wait(300) == 1
+    assert "refuses this key" in deployment.said("west")
+
+
+def test_stopping_leaves_nothing_running(deployment):
+    for refused in ("north", "west"):
+        deployment.stop(refused)
+    family = processes_of(deployment)
+    deployment.stop("east")
+    deployment.stop(COORDINATOR)
+    assert family
+    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

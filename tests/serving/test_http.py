@@ -1,0 +1,141 @@
+import asyncio
+import os
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+import fktke_flwr
+from fktke_flwr.serving.batching import Batcher
+from tests.support import FKTKE, call, copy_client, csv_rows, held_out
+
+TEXTS = held_out().texts
+
+
+@pytest.fixture(scope="module")
+def folder(run, tmp_path_factory):
+    return copy_client(run, "east", tmp_path_factory.mktemp("elsewhere"))
+
+
+@pytest.fixture(scope="module")
+def http(folder):
+    command, environment = (
+        [FKTKE, "serve", folder, "--port", "0"],
+        os.environ | {"FKTKE_TOKEN": "s3"},
+    )
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            headers = {"Authorization": "Bearer s3"}
+            with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
+                yield http
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def restored(folder):
+    """Put the memory back after a test that changes it."""
+    memory = folder / "memory.safetensors"
+    content = memory.read_bytes()
+    yield
+    memory.write_bytes(content)
+
+
+def ask(http, texts, **options):
+    response = http.post("/predict", json={"texts": texts, **options})
+    return response.raise_for_status().json()["predictions"]
+
+
+def test_a_copied_folder_answers_alike_by_api_cli_and_sixteen_http_callers(
+    http, folder, run, shared_federation
+):
+    by_api = fktke_flwr.load(run / "clients" / "east").explain(TEXTS)
+    by_cli = csv_rows(call("predict", folder, shared_federation / "test.csv")[1])
+    with ThreadPoolExecutor(16) as pool:
+        answered = pool.map(lambda at: ask(http, TEXTS[at : at + 2]), range(0, len(TEXTS), 2))
+        by_http = [one for some in answered for one in some]
+    assert set(by_http[0]) == {"label", "confidence"}
+    for answers in (by_cli, by_http):
+        assert [one["label"] for one in answers] == [one.label for one in by_api]
+        confidences = [float(one["confidence"]) for one in answers]
+        assert confidences == pytest.approx([one.confidence for one in by_api], abs=1e-4)
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_changed_memory_is_served_without_a_restart(http, folder):
+    def peers():
+        return {peer for one in ask(http, TEXTS, explain=True) for peer in one["peers"] or []}
+
+    assert peers() == {"north", "west"}
+    call("forget", folder, "--peer", "west")
+    assert peers() == {"north"}
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_damaged_memory_is_reported_and_not_answered_from(http, folder):
+    (folder / "memory.safetensors").write_bytes(b"damaged")
+    for response in (http.get("/health"), http.post("/predict", json={"texts": ["Eye"]})):
+        assert response.status_code == 503
+        assert "is damaged" in response.json()["detail"]
+
+
+@pytest.mark.parametrize("header", ["", "Bearer s", "Basic s3"])
+def test_the_token_guards_predictions_but_not_health(http, header):
+    headers = {"Authorization": header}
+    assert http.post("/predict", json={"texts": ["Eye"]}, headers=headers).status_code == 401
+    assert http.get("/health", headers=headers).json() == {"status": "ok", "client": "east"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (b"{", 422, "Invalid JSON"),
+        (b'{"text": "a"}', 422, "text"),
+        (b'{"texts": "a"}', 422, "texts: Input should be a valid"),
+        (b'{"texts": ["a", ""]}', 422, "text 1 is empty"),
+        (b'{"texts": ["' + b"a" * 20_001 + b'"]}', 422, "over 20,000 characters"),
+        (b'{"texts": [' + b'"a",' * 1000 + b'"a"]}', 413, "1,000 texts"),
+        (b" " * 2_000_001, 413, "2,000,000 bytes"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_is_refused_with_its_cause(http, body, status, cause):
+    response = http.post("/predict", content=body)
+    assert response.status_code == status
+    assert cause in response.json()["detail"]
+    assert ask(http, []) == []
+
+
+def test_requests_that_wait_together_share_one_pass():
+    batches, busy, release = [], threading.Event(), threading.Event()
+
+    def answer(texts):
+        batches.append(texts)
+        busy.set()
+        release.wait()
+        return [text.upper() for text in texts]
+
+    async def callers():
+        batcher = Batcher(answer, most_texts=3)
+        worker = asyncio.create_task(batcher.work())
+        first = asyncio.create_task(batcher.ask(["a"]))
+        await asyncio.to_thread(busy.wait)
+        later = [asyncio.create_task(batcher.ask(texts)) for texts in (["b", "c"], ["d"], ["e"])]
+        await asyncio.sleep(0)
+        release.set()
+        answers = await asyncio.gather(first, *later)
+        worker.cancel()
+        return answers
+
+    assert asyncio.run(callers()) == [["A"], ["B", "C"], ["D"], ["E"]]
+    assert batches == [["a"], ["b", "c", "d"], ["e"]]
+
+
+def test_a_caller_can_ask_for_no_answer_to_a_foreign_text(http):
+    foreign = "lol who won the game last night?!"
+    assert ask(http, [foreign], abstain=0.05) == [{"label": None, "confidence": None}]
+    assert ask(http, [foreign])[0]["label"]

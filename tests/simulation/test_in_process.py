@@ -1,0 +1,88 @@
+"""Whole runs in this process."""
+
+import shutil
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.simulation.in_process import run_in_process
+from tests import support
+from tests.support import HOLDINGS, LABELS, TINY_OPTIONS, TINY_SETTINGS, call, held_out
+
+
+def test_every_client_learns_the_classes_that_it_lacked(run):
+    results = read_results(run)
+    assert results["strategy"] == "fktke"
+    assert results["settings"]["backbone"] == support.TINY
+    assert list(results["clients"]) == list(HOLDINGS)
+    for scores in results["clients"].values():
+        assert scores["accuracy_before"] <= 0.5
+        assert scores["accuracy_after"] > 0.7
+        assert scores["own_accuracy_after"] > 0.7
+        assert scores["edit_success"] > 0.97
+        assert scores["rounds"] == 1
+        assert 2 * 160 < scores["bytes_down"] < 1000
+
+
+def test_the_scores_are_those_of_the_saved_classifier(run):
+    test, predictor = held_out(), fktke_flwr.load(run / "clients" / "west")
+    scores = read_results(run)["clients"]["west"]
+    for key, memory in [("accuracy_before", False), ("accuracy_after", True)]:
+        answers = predictor.predict(test.texts, memory=memory)
+        assert scores[key] == pytest.approx(np.mean(np.array(answers) == test.labels))
+
+
+def test_the_broadcast_log_backs_every_trace(run):
+    log = pyarrow.parquet.read_table(run / "broadcasts.parquet")
+    assert log.column_names == ["round", "client", "row", "label", "confidence"]
+    assert len(log) == 3 * 160
+    public = support.public_texts()
+    said = {(r["client"], public[r["row"]], r["label"]): r["confidence"] for r in log.to_pylist()}
+    assert all(0 <= confidence <= 1 for confidence in said.values())
+    traces = fktke_flwr.load(run / "clients" / "east").traces(peer="west")
+    assert len(traces) > 40
+    assert all(said["west", one.text, one.label] <= one.strength + 1e-6 for one in traces)
+
+
+def test_no_private_text_is_in_any_file_of_the_run(run):
+    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
+    assert support.public_texts()[0].encode() in stored
+    harmless = "\n".join(support.public_texts())
+    private = [text for text in support.own_examples("east").texts if text not in harmless]
+    assert not [text for text in private if text.encode() in stored]
+
+
+def test_a_failing_client_is_named_with_its_cause(federation, tmp_path):
+    support.save_untrained("bert", tmp_path / "broken")
+    (tmp_path / "broken" / "model.safetensors").write_bytes(b"not a model")
+    (federation / "clients" / "north.toml").write_text(f'backbone = "{tmp_path / "broken"}"')
+    code, _, _ = call("run", federation, "--out", tmp_path / "run", *TINY_OPTIONS)
+    assert code.startswith(f"error: client north: cannot load the model {tmp_path / 'broken'}")
+    assert not (tmp_path / "run" / "results.json").exists()
+
+
+def test_a_later_run_continues_with_a_new_peer_texts_and_class(run, federation, tmp_path):
+    earlier = shutil.copytree(run, tmp_path / "earlier")
+    east = fktke_flwr.load(earlier / "clients" / "east")
+    east.correct("Stiff upper lip", "birth")
+    east.forget("north")
+    (federation / "labels.txt").unlink()
+    write_examples(
+        federation / "clients" / "south.csv", support.diagnoses(["accident", "eye"], 160, 190)
+    )
+    public = support.diagnoses([*LABELS, "accident"], 190, 220).texts
+    write_examples(federation / "public.csv", Examples(public))
+
+    later = tmp_path / "later"
+    run_in_process(federation, later, TINY_SETTINGS | {"prompt_tokens": 0}, earlier)
+
+    east = fktke_flwr.load(later / "clients" / "east")
+    assert east.labels == [*LABELS, "accident"]
+    assert east.peers == ["south", "west"]
+    assert set(support.public_texts()) <= {trace.text for trace in east.traces()}
+    assert east.predict(["Stiff upper lip"]) == ["birth"]
+    assert east.predict(support.diagnoses(["accident"], 0, 40).texts).count("accident") > 20

@@ -1,0 +1,105 @@
+"""Faulty peers and privacy, in whole runs."""
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.runs import run_folder
+from fktke_flwr.runs.dispatch import client_for
+from fktke_flwr.runs.plan import Plan, make_plan, read_plan
+from fktke_flwr.simulation.client import simulated_context
+from fktke_flwr.simulation.comparison import compare
+from fktke_flwr.simulation.in_process import simulate_in_process
+from fktke_flwr.simulation.launcher import simulate_in_flower
+from strategies.messages import Broadcast
+from tests.support import HOLDINGS, TINY_SETTINGS, make_context
+
+
+@pytest.fixture(scope="module")
+def runs(shared_federation, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trust")
+    entries = {
+        "faulty": TINY_SETTINGS | {"faulty_peers": 2, "fault": "max-confidence"},
+        "private": TINY_SETTINGS | {"epsilon": 8, "rounds": 2},
+    }
+    results, failure = compare(shared_federation, out, entries, [0], print, simulate_in_process)
+    assert failure is None
+    return out, {name: one for name, [one] in results.items()}
+
+
+def test_faulty_peers_are_excluded_with_a_reason_and_change_no_score(runs, run):
+    out, results = runs[0], runs[1]["faulty"]
+    assert list(results["clients"]) == list(HOLDINGS)
+    excluded = {
+        n: one["reason"] for n, one in results["peers"].items() if one["standing"] != "heard"
+    }
+    reason = "it gives most texts its highest confidence"
+    assert excluded == {"faulty-1": reason, "faulty-2": reason}
+    misled, clean = (fktke_flwr.load(one / "clients" / "east") for one in (out / "faulty", run))
+    assert misled.traces() == clean.traces()
+    assert misled.standings()["faulty-1"]["standing"] == "excluded"
+
+
+def test_a_private_run_teaches_and_is_charged_once_for_all_its_rounds(runs):
+    summary = runs[1]["private"]["summary"]
+    assert summary["accuracy_after"] > summary["accuracy_before"] + 0.1
+    assert summary["epsilon_spent"] == pytest.approx(8)
+    assert runs[1]["faulty"]["summary"]["epsilon_spent"] is None
+
+
+def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
+    folder = runs[0] / "private"
+    plan, log = read_plan(folder, Plan), pyarrow.parquet.read_table(folder / "broadcasts.parquet")
+    plan = plan.model_copy(
+        update={"settings": plan.settings.model_copy(update={"rounds": 1, "seed": 1})}
+    )
+    assert "moved" in run_folder.begin(folder, plan)
+    context = simulated_context(plan, "east", folder, 1, print)
+    (_, levels), _, _ = client_for(context).fit([], {"round": 1, "deliveries": "[]"})
+    sent = [row["confidence"] for row in log.to_pylist() if row["client"] == "east"]
+    assert (levels / 255).tolist() == sent
+    assert context.ledger.spent() == pytest.approx(8)
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "cause"),
+    [
+        ("", {"strategy": "fedavg", "epsilon": 4}, "sends weights and size, which epsilon cannot"),
+        ("", {"strategy": "ridge", "faulty_peers": 1}, "only fktke and fktke-paper take faulty"),
+        ("", {"epsilon": 4, "faulty_peers": 1}, "with no noise, which voids epsilon"),
+        ("max_epsilon = 4", {}, "east: it has max_epsilon=4, and the run sets no epsilon"),
+        ("max_epsilon = 4", {"epsilon": 5}, "east: .* would take its total to 5.00"),
+        ("max_epsilon = true", {"epsilon": 1}, "max_epsilon=True"),
+        ('block = "nort"', {}, "no peer 'nort'"),
+        ('block = "west"', {"strategy": "fedavg"}, "fedavg cannot block"),
+        ('block = "west"\nvouch = ["west"]', {}, "west is under both"),
+    ],
+)
+def test_a_safeguard_that_would_not_hold_is_refused(federation, own, settings, cause):
+    (federation / "clients" / "east.toml").write_text(own)
+    with pytest.raises(FktkeError, match=cause):
+        make_plan(federation, TINY_SETTINGS | settings)
+
+
+def test_a_release_counts_after_runs_that_the_client_missed(federation, tmp_path):
+    (federation / "clients" / "east.toml").write_text("max_epsilon = 5")
+    plan, _ = make_plan(federation, dict(TINY_SETTINGS, epsilon=4))
+    first, second, third = (tmp_path / name for name in "abc")
+    spent = run_folder.client_folder(first / "earlier" / "1", "east")
+    spent.mkdir(parents=True)
+    Ledger(spent).release("old", 4, 1e-5, lambda _: Broadcast.encode(np.ones(1), np.ones(1), 2))
+    run_folder.begin(second, plan.model_copy(update={"continue_from": first}))
+
+    with pytest.raises(FktkeError, match=r"^client east: .* its total to 5\.99$"):
+        simulate_in_flower({third: plan.model_copy(update={"continue_from": second})}, third, print)
+    assert not third.exists()
+
+
+def test_a_baselines_message_is_noted_as_having_no_guarantee(federation, tmp_path):
+    context = make_context(tmp_path, federation, "east", strategy="prototypes")
+    assert context.ledger.spent() == 0
+    client_for(context).fit([], {"round": 1})
+    assert context.ledger.spent() is None

@@ -1,0 +1,120 @@
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import SimpleClientManager
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fktke_flwr.memory.screening import screen
+from strategies.fktke import Relay
+from strategies.messages import Broadcast, Exchange, rows_of_round, unpack
+from strategies.roster import ExchangeError, SimulatedRoster
+from strategies.sparse_relay import Shortlist
+
+
+def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metrics):
+    arrays = [np.array(labels, dtype), np.array(levels, np.uint8), *extra]
+    metrics = {"client": name, "fingerprint": "same", **metrics}
+    return None, FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), 0, metrics)
+
+
+@pytest.fixture
+def log():
+    return Mock(relayed_before=lambda number: {}, sparse_before=list)
+
+
+@pytest.fixture
+def nodes():
+    manager = SimpleClientManager()
+    manager.register(Mock(cid="only"))
+    return manager
+
+
+@pytest.fixture
+def relay(log, nodes):
+    asking = Relay(SimulatedRoster(["a", "b", "c"]), Exchange(1, 2, 3, "same"), log, "xyz", screen)
+    asking.configure_fit(1, None, nodes)
+    return asking
+
+
+def test_each_client_gets_every_other_broadcast_unchanged(relay, log, nodes):
+    relay.aggregate_fit(1, [reply("c", (2, 2), (5, 6)), reply("a"), reply("b", (1, 0), (7, 8))], [])
+    a, b, c = (
+        unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)[0]
+        for _, ins in relay.configure_evaluate(1, None, nodes)
+    )
+
+    assert [a.peers, b.peers, c.peers] == [["b", "c"], ["a", "c"], ["a", "b"]]
+    labels, levels = a.broadcasts.arrays
+    assert labels.tolist() == [[1, 0], [2, 2]]
+    assert levels.tolist() == [[7, 8], [5, 6]]
+    number, rows, logged = log.relayed.call_args.args
+    assert (number, rows, list(logged)) == (1, range(2), ["a", "b", "c"])
+
+
+def test_only_a_client_that_asks_gets_a_shortlist(relay, nodes):
+    replies = [reply("a", sparse=True), reply("b", (1, 0), (7, 8)), reply("c", (2, 2), (9, 6))]
+    relay.aggregate_fit(1, replies, [])
+    a, b, _ = (ins for _, ins in relay.configure_evaluate(1, None, nodes))
+    told = Shortlist.decode(*parameters_to_ndarrays(a.parameters), 2, 3)
+    assert list(told.standings) == ["b", "c"]
+    assert told.speakers.tolist() == [[1, 0], [0, 1]]
+    assert told.confidence_levels.tolist() == [[9, 8], [7, 6]]
+    assert "deliveries" in b.config
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (reply("b", labels=(0, 3)), "label 3 is out of range"),
+        (reply("b", labels=(0, 1, 2)), r"got uint8\[3\]"),
+        (reply("b", dtype=np.float32), "got float32"),
+        (reply("b", extra=[np.zeros(4)]), "float64"),
+        (reply("b", fingerprint="other"), "public set or label set"),
+        (reply("b", failure="its disk is full"), "its disk is full"),
+    ],
+)
+def test_a_bad_broadcast_names_its_client_and_is_not_relayed(relay, log, bad, cause):
+    with pytest.raises(ExchangeError, match=f"^client b: .*{cause}"):
+        relay.aggregate_fit(1, [reply("a"), bad, reply("c")], [])
+    log.relayed.assert_not_called()
+
+
+def test_a_client_with_no_reply_is_the_one_that_crashed(relay):
+    with pytest.raises(ExchangeError, match=r"^client c: it crashed .*ActorDiedError"):
+        relay.aggregate_fit(1, [reply("a"), reply("b")], [ValueError("ActorDiedError")])
+
+
+@pytest.mark.parametrize("name", ["a", "stranger"])
+def test_nobody_speaks_twice_or_uninvited(relay, name):
+    with pytest.raises(ExchangeError, match=f"client {name}"):
+        relay.aggregate_fit(1, [reply("a"), reply("b"), reply("c"), reply(name)], [])
+
+
+@given(st.integers(1, 500), st.data())
+def test_the_rounds_cover_the_public_set_once(size, data):
+    rounds = data.draw(st.integers(1, size))
+    batches = [rows_of_round(number, rounds, size) for number in range(1, rounds + 1)]
+    assert all(batches)
+    assert [row for batch in batches for row in batch] == list(range(size))
+
+
+@given(st.sampled_from([2, 256, 257, 1000]), st.floats(0, 1))
+def test_a_claim_survives_the_wire(label_count, confidence):
+    sent = Broadcast.encode(np.array([label_count - 1]), np.array([confidence]), label_count)
+    received = Broadcast.decode(sent.arrays, (1,), label_count)
+    assert received.labels[0] == label_count - 1
+    assert abs(received.confidences[0] - confidence) <= 0.5 / 255 + 1e-9
+
+
+def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, nodes):
+    roster = SimulatedRoster(["a", "b", "c"], participation=0.6)
+    relay = Relay(roster, Exchange(1, 2, 3, "same"), log, "xyz", screen)
+    asked = [ins.config["client"] for _, ins in relay.configure_fit(1, None, nodes)]
+    assert len(asked) == 2
+    relay.aggregate_fit(1, list(map(reply, asked)), [])
+    for _, ins in relay.configure_evaluate(1, None, nodes):
+        [one] = unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)
+        assert one.peers == [name for name in asked if name != ins.config["client"]]
