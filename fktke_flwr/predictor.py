@@ -109,9 +109,9 @@ class Predictor(ABC):
         """Hear `peer` whatever screening finds. With `trusted=False` it is screened again."""
         changes.vouch(self._store, peer, trusted=trusted)
 
-    def delete_trace(self, trace_id: str) -> None:
+    def delete_trace(self, id: str) -> None:
         """Delete one trace, on disk too."""
-        changes.delete_trace(self._store, trace_id)
+        changes.delete_trace(self._store, id)
 
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""

@@ -188,7 +188,7 @@ class ClientSettings(Strict):
     """Peers that it always hears."""
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
     """As for the run."""
-    max_epsilon: float | None = Field(default=None, gt=0, strict=True)
+    max_epsilon: float | None = Field(default=None, gt=0)
     """The [most that all its releases may cost](privacy.md#the-ledger)."""
 
     @field_validator("query", "block", "vouch", mode="before")
@@ -197,6 +197,13 @@ class ClientSettings(Strict):
         """Take `query = "flu"`, and the numbers that label MedMNIST's classes."""
         names = given if isinstance(given, list | tuple) else [given]
         return [str(name) if type(name) is int else name for name in names]
+
+    @field_validator("max_epsilon", mode="before")
+    @classmethod
+    def _is_no_switch(cls, given: object) -> object:
+        if isinstance(given, bool):  # It would be read as 1.
+            raise ValueError("give a number, such as 4")
+        return given
 
     @model_validator(mode="after")
     def _knows_its_mind(self) -> Self:

@@ -38,8 +38,8 @@ def compare(
     common = read_settings(assignments, seed=seeds)
     if "strategy" in common:
         raise FktkeError("name the strategies with --strategies, not with --set")
+    numbers = list(map(_seed, _listed(str(common.pop("seed", 0)), "seed")))
     entries = {entry: common | _own_settings(entry) for entry in _listed(strategies, "strategy")}
-    numbers = list(map(_seed, _listed(str(common.get("seed", 0)), "seed")))
     with running() as progress:
         results, failure = comparison.compare(
             federation, out, entries, numbers, progress, launcher.simulate_in_flower

@@ -1,12 +1,11 @@
 import shutil
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from fktke_flwr.cli import main
 from tests.promises.write_fixtures import NEUTRAL_FOLDER
+from tests.support import call, without_flower
 
 STORED = Path(__file__).with_name("stored")
 
@@ -27,17 +26,19 @@ def stored(release, tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def _in_process():
+    with without_flower():
+        yield
+
+
 @pytest.fixture
-def fktke(monkeypatch, capsys):
+def fktke():
     """Call a command in this process. It has to succeed, or with `fails` to fail."""
 
-    def call(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["fktke", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert bool(ended.value.code) == fails, (ended.value.code, out, err)
-        return SimpleNamespace(out=out, err=err, code=ended.value.code)
+    def checked(*arguments, fails=False):
+        code, out, err = call(*arguments)
+        assert bool(code) == fails, (code, out, err)
+        return SimpleNamespace(out=out, err=err, code=code)
 
-    return call
+    return checked

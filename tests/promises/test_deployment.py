@@ -13,7 +13,7 @@ import pytest
 import tomli_w
 import transformers
 
-from fktke_flwr.runtime.deployment.site_folder import SiteFolder
+from fktke_flwr.deployment.site_folder import SiteFolder
 from tests.promises.write_fixtures import write_table
 
 # Each key's default, and another value.
@@ -175,7 +175,6 @@ def test_a_site_takes_every_setting_at_init_and_from_its_file(init_site):
     assert site_settings(settings) == settings
 
 
-@pytest.mark.xfail(strict=True, reason="max_epsilon is refused unless it is in site.toml")
 def test_a_site_takes_its_ceiling_at_init(init_site):
     init_site("--set", "max_epsilon=5")
     assert read_toml("north/site.toml")["max_epsilon"] == 5

@@ -115,7 +115,6 @@ def test_a_change_reaches_the_disk_and_other_predictors(east):
     assert (other.peers, list(other.standings())) == ([], ["west"])
 
 
-@pytest.mark.xfail(strict=True, raises=TypeError, reason="the parameter is called trace_id")
 def test_a_trace_is_deleted_by_the_documented_keyword(east):
     first, *others = [trace.id for trace in east.traces()]
     east.delete_trace(id=first)

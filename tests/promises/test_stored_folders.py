@@ -13,8 +13,8 @@ import pyarrow.parquet
 import pytest
 
 import fktke_flwr
-from fktke_flwr.runtime.deployment.site_folder import SiteFolder
-from fktke_flwr.runtime.deployment.site_seat import SiteSeat
+from fktke_flwr.deployment.site_client import SiteClient
+from fktke_flwr.deployment.site_folder import SiteFolder
 from tests.promises.write_fixtures import (
     CORRECTED_LABEL,
     CORRECTED_TEXT,
@@ -175,7 +175,7 @@ def test_a_comparison_takes_its_stored_runs_as_done(fktke):
 
 
 def seat():
-    return SiteSeat(SiteFolder.open(Path("site")), 2)
+    return SiteClient(SiteFolder.open(Path("site")), 2)
 
 
 def message(peers=()):

@@ -132,7 +132,7 @@ def test_more_seeds_and_other_methods_settings_leave_finished_runs_alone(texts, 
 
 def test_a_setting_that_some_strategies_ignore_is_named_once(texts):
     warnings = [line for line in texts[3].splitlines() if "is ignored by" in line]
-    encoder, rounds = (line.partition("warning: ")[2] for line in warnings)
+    encoder, rounds = sorted(line.partition("warning: ")[2] for line in warnings)
     assert encoder.startswith("the setting encoder is ignored by 'local', ")
     assert "'ensemble'" in rounds
     assert "'fedavg'" not in rounds
