@@ -48,25 +48,31 @@ class SharedSettings(Strict):
     """What all clients of a run have in common."""
 
     strategy: str = "fktke"
-    """The method; `fktke strategies` lists them."""
+    """The run uses this method, such as `fedavg`. `fktke strategies` lists all methods."""
     seed: int = Field(default=0, ge=0, lt=2**32)
-    """Of all training, and of the draws of queries and participants."""
+    """This number seeds all training, and the draws of queries and participants."""
     rounds: int = Field(default=1, ge=1)
-    """Exchanges, unless the method fixes them. Under FKT-KE, batches of the public set."""
+    """A run has this many exchanges, unless its method fixes them.
+
+    FKT-KE labels one part of the public set in each.
+    """
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
-    """The knowledge encoder, which all clients share."""
+    """All clients share this sentence encoder, whose embeddings decide which texts are alike."""
     prompt_tokens: int = Field(default=4, ge=0, le=32)
-    """The length of a prompt. With 0 no editor is trained, and the memory's label is the answer."""
+    """A prompt has this many vectors. With 0, the recalled label is the answer, with no prompt."""
     lambda_similarity: float = Field(default=1.0, ge=0)
-    """A weight in equation 4. With `pooling`, the three choose the trace but not the label."""
+    """Similarity to a new text has this weight when a trace is recalled (the paper's equation 4).
+
+    With `pooling`, the three lambdas choose the trace but not the label.
+    """
     lambda_strength: float = Field(default=1.0, ge=0)
-    """The weight of a trace's strength."""
+    """A trace's strength has this weight when a trace is recalled."""
     lambda_resonance: float = Field(default=0.03, ge=0)
-    """The weight of a trace's resonance."""
+    """A trace's resonance has this weight when a trace is recalled."""
     epsilon: float | None = Field(default=None, ge=0.01, le=100)
-    """The [privacy](privacy.md) of each client's broadcast, or `off`."""
+    """A number such as 4 gives broadcasts [differential privacy](privacy.md). `off` gives none."""
     delta: float = Field(default=1e-5, ge=1e-12, le=0.01)
-    """The δ that goes with `epsilon`."""
+    """The privacy guarantee has this δ, which matters only with `epsilon`."""
 
     @field_validator("epsilon", mode="before")
     @classmethod
@@ -82,39 +88,42 @@ class Settings(SharedSettings, extra="allow"):
     """
 
     backbone: str = DEFAULT_MODEL
-    """The task model; for images `cnn` or `resnet18`. Several, with commas, are dealt in turn."""
+    """Each client's task model is built on this transformer, or for images on `cnn` or `resnet18`.
+
+    Several models, with commas between them, are dealt to the clients in turn.
+    """
     finetune_epochs: int = Field(default=0, ge=0, le=100)
-    """Above 0, local training changes the backbone too."""
+    """Local training fine-tunes the backbone for this many epochs. With 0, only the head trains."""
     text_column: str = Field(default="text", min_length=1)
-    """Its name in the federation's tables."""
+    """The federation's tables hold their texts in this column, such as `description`."""
     label_column: str = Field(default="label", min_length=1)
-    """Its name in the federation's tables."""
+    """The federation's tables hold their labels in this column, such as `category`."""
     precision: Precision = "auto"
-    """Of training and labelling. `auto` takes bfloat16 where it is native."""
+    """Training and labelling run in this precision. `auto` takes bfloat16 where it is native."""
     actors: int = Field(default=0, ge=0)
-    """Ray actors; 0 takes as many as cores and memory allow. Not for `flwr run`."""
+    """The clients share this many Ray actors, or with 0 as many as fit (not with `flwr run`)."""
     ray_address: str | None = Field(default=None, min_length=1)
-    """The head of a [Ray cluster](cli.md#on-a-ray-cluster), as by `--ray`. Not for `flwr run`."""
+    """The clients run on this [Ray cluster](cli.md#on-a-ray-cluster) (not with `flwr run`)."""
     queries: Queries = "all"
-    """What the clients [ask to be taught](#queries)."""
+    """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
-    """The share of the clients that send in a round, and at least two."""
+    """This share of the clients sends in each round, and never fewer than two clients."""
     relay: Relay = "sparse"
-    """A client gets [the surest claims](method.md#the-sparse-relay), or all. `fktke` only."""
+    """The relay passes on only [the surest claims](method.md#the-sparse-relay), or all of them."""
     confidence: Confidence = "full"
-    """What is [sent with a label](method.md#where-fktke-departs-from-the-paper). `fktke` only."""
+    """A label is sent with [this confidence](method.md#where-fktke-departs-from-the-paper)."""
     anchors: bool = True
-    """Whether the memory holds own examples and label descriptions. `fktke` only."""
+    """The memory also holds the client's own examples and the labels' descriptions."""
     pooling: bool = True
-    """Whether all traces name the label together, which the harm limit needs. `fktke` only."""
+    """All traces together name a new text's label, which `harm_tolerance` needs."""
     screening: bool = True
-    """Whether clients [screen their peers](trust.md#screening). `fktke` only."""
+    """Clients [screen their peers](trust.md#screening), and ignore those that seem unreliable."""
     harm_tolerance: float = Field(default=0.1, ge=0, le=1)
-    """What a client [will give up](trust.md#do-no-harm) on its own classes. `fktke` only."""
+    """A client [gives up](trust.md#do-no-harm) at most this much accuracy on its own classes."""
     faulty_peers: int = Field(default=0, ge=0, le=100)
-    """How many [faulty peers](trust.md#faulty-peers) are added."""
+    """The simulation adds this many [faulty peers](trust.md#faulty-peers)."""
     fault: Fault = "random"
-    """How they misbehave."""
+    """The faulty peers misbehave in this way."""
 
     @field_validator("backbone")
     @classmethod
@@ -131,7 +140,7 @@ class Settings(SharedSettings, extra="allow"):
 
     @property
     def sent_confidence(self) -> Confidence:
-        """The kind of confidence that a client broadcasts, unless it is private."""
+        """The kind of confidence that a client broadcasts, unless `epsilon` is set."""
         return "softmax" if self.is_as_printed else self.confidence
 
     @property
@@ -160,36 +169,36 @@ class DeployedSettings(SharedSettings):
 
 
 class ClientSettings(Strict):
-    """A client's `clients/NAME.toml`. What it leaves out, the run's settings decide."""
+    """A client's `clients/NAME.toml`. The run's settings decide whatever the file leaves out."""
 
     model: str | None = Field(default=None, min_length=1)
-    """A fine-tuned `AutoModelForSequenceClassification`, used unchanged."""
+    """The client brings this fine-tuned `AutoModelForSequenceClassification`, used unchanged."""
     model_labels: dict[str, str] = {}
-    """The federation's label for each of its outputs whose name differs."""
+    """This table renames outputs of `model` to the federation's labels, as in `LABEL_0 = "flu"`."""
     backbone: str | None = Field(default=None, min_length=1)
-    """Its own task model; not together with `model`."""
+    """The client's task model is built on this transformer. The key excludes `model`."""
     finetune_epochs: int | None = Field(default=None, ge=0, le=100)
-    """As for the run; not together with `model`."""
+    """The client fine-tunes its backbone for this many epochs. The key excludes `model`."""
     data: str | None = Field(default=None, min_length=1)
-    """The client's table or data set, if it is not `clients/NAME.*`."""
+    """The client reads this table or data set in place of `clients/NAME.*`."""
     text_column: str | None = Field(default=None, min_length=1)
-    """Its name in that table."""
+    """The client's table holds its texts in this column."""
     label_column: str | None = Field(default=None, min_length=1)
-    """Its name in that table."""
+    """The client's table holds its labels in this column."""
     query: tuple[str, ...] = ()
-    """The labels that it [asks to be taught](#queries)."""
+    """The client [asks to be taught](#queries) only these labels, such as `["flu", "asthma"]`."""
     relay: Relay | None = None
-    """As for the run."""
+    """The client gets only the surest claims (`sparse`), or all of them (`full`)."""
     screening: bool | None = None
-    """As for the run."""
+    """The client screens its peers, or with `false` hears them all."""
     block: tuple[str, ...] = ()
-    """Peers that it [never hears](trust.md#your-own-judgement)."""
+    """The client [never hears](trust.md#your-own-judgement) these peers, such as `["north"]`."""
     vouch: tuple[str, ...] = ()
-    """Peers that it always hears."""
+    """The client hears these peers whatever screening finds."""
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
-    """As for the run."""
+    """The client gives up at most this much accuracy on its own classes. 0.1 is ten points."""
     max_epsilon: float | None = Field(default=None, gt=0)
-    """The [most that all its releases may cost](privacy.md#the-ledger)."""
+    """All the client's releases together [may cost at most this ε](privacy.md#the-ledger)."""
 
     @field_validator("query", "block", "vouch", mode="before")
     @classmethod
@@ -206,17 +215,11 @@ class ClientSettings(Strict):
         return given
 
     @model_validator(mode="after")
-    def _knows_its_mind(self) -> Self:
+    def _is_consistent(self) -> Self:
         if both := sorted({*self.block} & {*self.vouch}):
             raise ValueError(f"{both[0]} is under both `block` and `vouch`")
-        return self
-
-    @model_validator(mode="after")
-    def _names_one_model(self) -> Self:
         if self.model and (self.backbone or self.finetune_epochs):
-            raise ValueError(
-                "`model` is used unchanged, so it excludes `backbone` and `finetune_epochs`"
-            )
+            raise ValueError("`model` is used unchanged; drop `backbone` and `finetune_epochs`")
         if self.model_labels and not self.model:
             raise ValueError("`model_labels` renames the labels of `model`, which is not set")
         return self

@@ -40,7 +40,11 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Text classifiers that teach each other in one exchange of labels."""
+    """Let organisations' text classifiers teach each other, and share neither data nor weights.
+
+    The method is FKT-KE, Federated Knowledge Transfer through Knowledge Editing: each client labels
+    the same public texts, and keeps its peers' labels in a memory beside its frozen model.
+    """
 
 
 def main() -> None:

@@ -12,15 +12,17 @@ from fktke_flwr.cli.progress import stopwatch
 
 def audit(
     folder: Annotated[
-        Path, typer.Argument(metavar="FED|SITE", help="A federation's folder, or a site's.")
+        Path, typer.Argument(metavar="FED|SITE", help="Name a federation's or a site's folder.")
     ],
-    client: Annotated[str | None, typer.Option(metavar="NAME", help="Only this client.")] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Audit only this client.")
+    ] = None,
     strategy: Strategy = None,
     assignments: Assignments = None,
 ) -> None:
     """Show how well a peer could tell which texts a client has.
 
-    It attacks trial broadcasts. Nothing is sent, and no privacy budget is spent.
+    The audit attacks trial broadcasts. Nothing is sent, and no privacy budget is spent.
     """
     settings = read_settings(assignments, strategy=strategy)
 

@@ -8,9 +8,9 @@ from fktke_flwr.cli.options import Assignments, Federation, Strategy, read_setti
 def check(
     federation: Federation, strategy: Strategy = None, assignments: Assignments = None
 ) -> None:
-    """Report every problem in a federation, with no model loaded.
+    """List every problem in a federation, without loading a model.
 
-    Errors would stop a run, and give a non-zero exit. Warnings would not.
+    An error would stop a run, and gives a non-zero exit status. A warning does neither.
     """
     from fktke_flwr.runs.preflight import check_federation
 

@@ -14,22 +14,28 @@ from fktke_flwr.errors import FktkeError
 
 def compare(
     federation: Federation,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Each run goes to DIR/NAME.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write each run to DIR/NAME.")],
     strategies: Annotated[
         str,
         typer.Option(
             metavar="NAME,NAME,...",
-            help="See `fktke strategies`. NAME:KEY=VALUE gives one of them a setting of its own.",
+            help="Choose from `fktke strategies`. NAME:KEY=VALUE gives one method a setting.",
         ),
     ],
     seeds: Annotated[
-        str | None, typer.Option("--seeds", "--seed", metavar="S,S,...", help="0 by default.")
+        str | None,
+        typer.Option(
+            "--seeds",
+            "--seed",
+            metavar="S,S,...",
+            help="Run with each of these seeds. The default is 0.",
+        ),
     ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Run several strategies on one federation, and show them side by side.
 
-    The same command resumes, and runs nothing again that has finished.
+    The same command resumes an interrupted comparison, and skips the finished runs.
     """
     from fktke_flwr.evaluation.comparison import comparison_table
     from fktke_flwr.runs.registry import what_leaves
@@ -47,7 +53,7 @@ def compare(
     if results:
         print_table(comparison_table(results, what_leaves()))
         remark_if_unscored(next(iter(results.values()))[0])
-        remark(f"The runs are in {out}. Bytes are one client's, up and down.")
+        remark(f"The runs are in {out}. The bytes are what one client sent and received.")
         remark("Work that methods share is charged to the time of the first.")
         print(f"Report: {launcher.report(out)}")
     if failure:
@@ -76,5 +82,5 @@ def _own_settings(entry: str) -> dict[str, object]:
 
 def _seed(text: str) -> int:
     if not text.isdecimal():
-        raise FktkeError(f"the seed {text!r} is no whole number; write them as --seeds 0,1,2")
+        raise FktkeError(f"the seed {text!r} is no whole number; write seeds as --seeds 0,1,2")
     return int(text)

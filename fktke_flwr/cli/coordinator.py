@@ -13,26 +13,28 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Host a federation of real sites.")
 
-_Folder = Annotated[Path, typer.Argument(metavar="COORD", help="The coordinator's folder.")]
-_Name = Annotated[str, typer.Argument(metavar="NAME", help="The site's name.")]
+_Folder = Annotated[Path, typer.Argument(metavar="COORD", help="Name the coordinator's folder.")]
+_Name = Annotated[str, typer.Argument(metavar="NAME", help="Give the site's name.")]
 
 
 @app.command()
 def init(
     folder: _Folder,
-    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="What the sites will dial.")],
-    public: Annotated[str, typer.Option(metavar="TABLE", help="The texts that all sites label.")],
-    labels: Annotated[Path, typer.Option(metavar="FILE", help="A labels.txt: one label a line.")],
+    address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Sites will dial this address.")
+    ],
+    public: Annotated[str, typer.Option(metavar="TABLE", help="All sites label these texts.")],
+    labels: Annotated[Path, typer.Option(metavar="FILE", help="This file has one label a line.")],
     text_column: TextColumn = "text",
     assignments: Assignments = None,
     control_port: Annotated[
-        int, typer.Option(metavar="PORT", help="The SuperLink's own port, on loopback.")
+        int, typer.Option(metavar="PORT", help="Run Flower's SuperLink on this loopback port.")
     ] = 9092,
     no_authentication: Annotated[
         bool, typer.Option("--no-authentication", help="Let anyone connect under any name.")
     ] = False,
     no_tls: Annotated[
-        bool, typer.Option("--no-tls", help="Encrypt nothing. Needs --no-authentication.")
+        bool, typer.Option("--no-tls", help="Encrypt nothing. This needs --no-authentication.")
     ] = False,
 ) -> None:
     """Create a federation: its certificate authority, public set, labels and settings."""
@@ -57,7 +59,7 @@ def invite(folder: _Folder) -> None:
 
 @app.command()
 def start(folder: _Folder) -> None:
-    """Run the SuperLink behind nginx, until interrupted."""
+    """Run Flower's SuperLink behind nginx, until interrupted."""
     from fktke_flwr.deployment.coordinator_service import serve_link
 
     coordinator = _open(folder)
@@ -72,7 +74,7 @@ def register(
     folder: _Folder,
     name: _Name,
     key: Annotated[
-        Path | None, typer.Argument(metavar="KEY", help="The site.pub that the site sent.")
+        Path | None, typer.Argument(metavar="KEY", help="Name the site.pub that the site sent.")
     ] = None,
 ) -> None:
     """Admit a site by its public key."""
@@ -84,11 +86,11 @@ def register(
 
 @app.command()
 def revoke(folder: _Folder, name: _Name) -> None:
-    """Shut a site out. Its key cannot be used again."""
+    """Shut a site out. The site's key cannot be used again."""
     from fktke_flwr.deployment import control
 
     control.revoke(_open(folder), name)
-    remark(f"Revoked {name}. The other sites keep what it taught until they forget it.")
+    remark(f"Revoked {name}. The other sites keep its claims until they run `fktke forget`.")
 
 
 @app.command()
@@ -105,7 +107,11 @@ def run(
     out: RunFolder,
     assignments: Assignments = None,
     send_public_set: Annotated[
-        bool, typer.Option("--send-public-set", help="For sites whose invitation has another.")
+        bool,
+        typer.Option(
+            "--send-public-set",
+            help="Send the public set to sites whose invitation has another one.",
+        ),
     ] = False,
 ) -> None:
     """Run the federation across the sites.
@@ -127,7 +133,9 @@ def run(
     if any(scores["accuracy_after"] is None for scores in results["clients"].values()):
         remark("Only shared scores are shown. Each site has its own in store/current/scores.json.")
     if left_out := ", ".join(results["left_out"]):
-        remark(f"Left out: {left_out}. Once they are back, the same command catches them up.")
+        remark(
+            f"Left out: {left_out}. Once those sites are back, the same command catches them up."
+        )
     print(f"Report: {launcher.report(out)}")
 
 

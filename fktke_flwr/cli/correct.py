@@ -10,8 +10,8 @@ from fktke_flwr.cli.progress import remark
 
 def correct(
     client: Client,
-    text: Annotated[str, typer.Option("--text", metavar="TEXT", help="The misfiled text.")],
-    label: Annotated[str, typer.Option("--label", metavar="LABEL", help="Its right label.")],
+    text: Annotated[str, typer.Option("--text", metavar="TEXT", help="Give the misfiled text.")],
+    label: Annotated[str, typer.Option("--label", metavar="LABEL", help="Give the right label.")],
 ) -> None:
     """Give a text its right label, whatever the peers say."""
     from fktke_flwr.predictor import load
@@ -20,4 +20,4 @@ def correct(
     trace = predictor.correct(text, label)
     print(f"Stored the correction as trace {trace.id}.")
     if (answer := predictor.predict([text])[0]) != label:
-        remark(f"warning: its prompt does not steer the model, which still answers {answer}")
+        remark(f"warning: the correction's prompt fails, and the model still answers {answer}")

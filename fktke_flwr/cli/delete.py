@@ -9,7 +9,7 @@ from fktke_flwr.cli.options import Client
 
 def delete(
     client: Client,
-    trace: Annotated[str, typer.Option(metavar="ID", help="An id that `fktke traces` shows.")],
+    trace: Annotated[str, typer.Option(metavar="ID", help="Give an id from `fktke traces`.")],
 ) -> None:
     """Delete one trace from a client's memory."""
     from fktke_flwr.memory import changes

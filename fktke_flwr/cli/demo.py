@@ -9,7 +9,7 @@ from fktke_flwr.cli.run import run_and_show
 def demo(out: RunFolder = Path("runs/demo"), assignments: Assignments = None) -> None:
     """Let ten hospitals teach each other to file diagnoses.
 
-    Each knows 5 of the 21 ICD-10-CM chapters, and learns the rest in one exchange.
+    Each hospital knows 5 of the 21 ICD-10-CM chapters, and learns the rest in one exchange.
     """
     from fktke_flwr.data.demo import demo_federation
 

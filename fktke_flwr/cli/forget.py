@@ -9,7 +9,7 @@ from fktke_flwr.cli.options import Client
 
 def forget(
     client: Client,
-    peer: Annotated[str, typer.Option(metavar="NAME", help="The peer to forget.")],
+    peer: Annotated[str, typer.Option(metavar="NAME", help="Forget this peer.")],
     no_block: Annotated[
         bool, typer.Option("--no-block", help="Hear the peer again in later runs.")
     ] = False,
@@ -22,5 +22,5 @@ def forget(
     from fktke_flwr.memory.store import MemoryStore
 
     changes.forget(MemoryStore(client), peer, block=not no_block)
-    later = "hears it again" if no_block else "ignores it"
+    later = "hears that peer again" if no_block else "ignores that peer"
     print(f"Forgot {peer}. A run that continues from this memory {later}.")

@@ -7,16 +7,22 @@ import typer
 
 from fktke_flwr.errors import FktkeError
 
-Federation = Annotated[Path, typer.Argument(metavar="FED", help="A federation folder.")]
-Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="A folder RUN/clients/NAME.")]
-RunFolder = Annotated[Path, typer.Option("--out", metavar="RUN", help="The folder to write to.")]
+Federation = Annotated[Path, typer.Argument(metavar="FED", help="Name a federation's folder.")]
+Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="Name a folder RUN/clients/NAME.")]
+RunFolder = Annotated[Path, typer.Option("--out", metavar="RUN", help="Write the run here.")]
 Strategy = Annotated[
-    str | None, typer.Option(metavar="NAME", help="fktke by default; see `fktke strategies`.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Choose a method from `fktke strategies`. The default is fktke."
+    ),
 ]
 TextColumn = Annotated[
     str,
     typer.Option(
-        "--text-column", "--image-column", metavar="NAME", help="The column of the texts or images."
+        "--text-column",
+        "--image-column",
+        metavar="NAME",
+        help="Read texts or images from this column.",
     ),
 ]
 Assignments = Annotated[
@@ -32,7 +38,7 @@ def read_settings(assignments: list[str] | None, **options: object) -> dict[str,
         written, equals, value = assignment.partition("=")
         key = written.strip().lower().replace("-", "_")
         if not equals:
-            raise FktkeError(f"--set {assignment}: write it as KEY=VALUE")
+            raise FktkeError(f"--set {assignment}: write a setting as KEY=VALUE")
         if str(settings.setdefault(key, value.strip())) != value.strip():
             raise FktkeError(f"the setting {key} is given twice, as {settings[key]} and {value}")
     return settings

@@ -1,4 +1,4 @@
-"""Rows on standard output."""
+"""Print rows and tables on standard output."""
 
 import csv
 import io
@@ -32,7 +32,7 @@ FormatOption = Annotated[
     typer.Option(
         "--format",
         case_sensitive=False,
-        help="CSV puts ' before a text that a spreadsheet would run. JSON Lines is verbatim.",
+        help="Choose the output's format. CSV puts ' before a text that a spreadsheet would run.",
     ),
 ]
 
@@ -65,7 +65,7 @@ def print_table(table: "Table") -> None:
 
 
 def _csv_line(values: Iterable[object]) -> str:
-    # Told to end lines with \n alone, the writer would leave a cell's \r unquoted.
+    # If it ended lines with \n alone, the writer would leave a cell's \r unquoted.
     line = io.StringIO()
     csv.writer(line).writerow(map(_inert, values))
     return line.getvalue().removesuffix("\r\n")

@@ -5,7 +5,7 @@ from fktke_flwr.cli.output import Format, FormatOption, print_rows
 
 
 def peers(client: Client, form: FormatOption = Format.CSV) -> None:
-    """List a client's peers, and whether and why it hears each."""
+    """List a client's peers, whether the client hears each, and why."""
     from fktke_flwr.memory.store import MemoryStore
 
     standings = MemoryStore(client).read().memory.peer_standings

@@ -18,7 +18,7 @@ _OWN_RAY = "local"
 
 
 class PredictCommand(TyperCommand):
-    """Lets `--ray` stand alone, since Typer has no options with an optional value."""
+    """This command lets `--ray` stand alone, since Typer has no options with an optional value."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Give `--ray` its default, unless an address follows."""
@@ -29,25 +29,20 @@ class PredictCommand(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
-def _is_address(word: str) -> bool:
-    """Take what is meant as one too, so that its fault can be named."""
-    return bool(re.fullmatch(r"(\w+://)?[\w.-]+:\w*|(\d+\.){3}\d+|auto|local|localhost", word))
-
-
 def predict(
     client: Client,
     texts: Annotated[
         str,
         typer.Argument(
-            metavar="TEXTS", help="A table, a .txt file with one text a line, or images."
+            metavar="TEXTS", help="Name a table, a .txt file with one text a line, or images."
         ),
     ],
     no_memory: Annotated[
-        bool, typer.Option("--no-memory", help="Answer as before the federation.")
+        bool, typer.Option("--no-memory", help="Answer with the task model alone.")
     ] = False,
     no_prompts: Annotated[
         bool,
-        typer.Option("--no-prompts", help="Answer from the memory alone, which is twice as fast."),
+        typer.Option("--no-prompts", help="Answer with the recalled label, twice as fast."),
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the trace and the peers behind each answer.")
@@ -58,8 +53,8 @@ def predict(
             min=0,
             max=1,
             metavar="SHARE",
-            help="Give no label to a text unlike anything known, and to about this share of"
-            " ordinary ones. Try 0.05.",
+            help="Leave unfamiliar texts unlabelled, and about this share of ordinary ones."
+            " Try 0.05.",
         ),
     ] = 0,
     ray: Annotated[
@@ -72,21 +67,16 @@ def predict(
     text_column: TextColumn = "text",
     form: FormatOption = Format.CSV,
 ) -> None:
-    """Classify texts or images: one row out for each row in."""
+    """Classify texts or images, and print one row for each."""
+    from fktke_flwr.data import inputs
     from fktke_flwr.data.images import open_images
-    from fktke_flwr.data.inputs import (
-        check_image_table,
-        check_text_table,
-        stream_images,
-        stream_texts,
-    )
 
     if math.isnan(abstain):
         raise FktkeError("--abstain needs a share from 0 to 1")
     if has_images := open_images(texts, [text_column]) is not None:
-        check_image_table(texts, text_column)
+        inputs.check_image_table(texts, text_column)
     else:
-        for warning in check_text_table(texts, text_column):
+        for warning in inputs.check_text_table(texts, text_column):
             remark(f"warning: {warning}")
     cluster = None if ray == _OWN_RAY else ray
     if cluster:
@@ -105,7 +95,7 @@ def predict(
         held, wanted = ("images", "texts") if has_images else ("texts", "images")
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
 
-    batches = (stream_images if has_images else stream_texts)(texts, text_column)
+    batches = (inputs.stream_images if has_images else inputs.stream_texts)(texts, text_column)
     columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
     if ray is None:
         print_rows(columns, (row for one in batches for row in options.rows(predictor, one)), form)
@@ -118,3 +108,8 @@ def predict(
         from fktke_flwr.serving.ray_predict import predict_on_ray
 
         print_rows(columns, predict_on_ray(client, options, batches, nodes, remark), form, stdout)
+
+
+def _is_address(word: str) -> bool:
+    """Accept a malformed address too, so that an error can name its fault."""
+    return bool(re.fullmatch(r"(\w+://)?[\w.-]+:\w*|(\d+\.){3}\d+|auto|local|localhost", word))

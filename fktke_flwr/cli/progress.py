@@ -10,12 +10,12 @@ from fktke_flwr.errors import Progress
 
 
 def remark(message: str) -> None:
-    """Tell the user something that is no result."""
+    """Show the user a line that is not a result."""
     print(message, file=sys.stderr, flush=True)
 
 
 def stopwatch() -> Progress:
-    """Return a function that remarks each line with the time since now."""
+    """Return a function that shows each line with the time since now."""
     started = time.monotonic()
 
     def show(line: str) -> None:
@@ -27,7 +27,7 @@ def stopwatch() -> Progress:
 
 @contextmanager
 def serving() -> Iterator[Progress]:
-    """Yield a function that remarks lines with their date. Ctrl-C and SIGTERM end the block."""
+    """Yield a function that shows lines with their date. Ctrl-C and SIGTERM end the block."""
     _interrupt_on_signals()
     with suppress(KeyboardInterrupt):
         yield lambda line: remark(f"{time.strftime('%F %T')}  {line}")

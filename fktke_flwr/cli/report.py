@@ -8,7 +8,7 @@ import typer
 
 def report(
     folder: Annotated[
-        Path, typer.Argument(metavar="RUN_OR_DIR", help="What `run` or `compare` got as --out.")
+        Path, typer.Argument(metavar="RUN_OR_DIR", help="Name the --out of `run` or `compare`.")
     ],
 ) -> None:
     """Write report.html, one self-contained page, into the folder, and print its path."""

@@ -17,7 +17,9 @@ def run(
     federation: Federation,
     out: RunFolder,
     strategy: Strategy = None,
-    seed: Annotated[int | None, typer.Option(metavar="S", help="The seed; 0 by default.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="S", help="Seed the run. The default is 0.")
+    ] = None,
     assignments: Assignments = None,
     continue_from: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Start from this earlier run's memories.")
@@ -26,7 +28,7 @@ def run(
         str | None, typer.Option(metavar="HOST:PORT", help="Run the clients on this Ray cluster.")
     ] = None,
 ) -> None:
-    """Run a federation, and show each client before and after.
+    """Run a federation, and show each client's accuracy before and after.
 
     The same command resumes a run that was interrupted.
     """

@@ -11,9 +11,12 @@ from fktke_flwr.cli.progress import remark
 def serve(
     client: Client,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="P", help="With 0, any free port.")
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="P", help="Listen on this port. 0 takes a free one."
+        ),
     ] = 8000,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Listen here.")] = "127.0.0.1",
     token: Annotated[
         str | None,
         typer.Option(

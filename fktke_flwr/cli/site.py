@@ -16,13 +16,15 @@ _Folder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder
 @app.command()
 def init(
     folder: _Folder,
-    invitation: Annotated[Path, typer.Option(metavar="FILE", help="From the coordinator.")],
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What peers call the site.")],
-    data: Annotated[str, typer.Option(metavar="TABLE", help="The site's labelled texts.")],
-    test: Annotated[str | None, typer.Option(metavar="TABLE", help="Its own test set.")] = None,
+    invitation: Annotated[
+        Path, typer.Option(metavar="FILE", help="Name the coordinator's invitation.json.")
+    ],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Peers will see this name.")],
+    data: Annotated[str, typer.Option(metavar="TABLE", help="Train on these labelled texts.")],
+    test: Annotated[str | None, typer.Option(metavar="TABLE", help="Score on this table.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Check the site's files, and make its configuration and its key."""
+    """Check the site's files, and make the site's configuration and key."""
     from fktke_flwr.deployment.protocol import Invitation
     from fktke_flwr.deployment.site_folder import PUBLIC_KEY_FILE, SiteFolder
 

@@ -9,34 +9,44 @@ from fktke_flwr.cli.options import TextColumn
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import counted
 
-_TABLE = "a file, or a data set as NAME[:CONFIG][@SPLIT]"
+_TABLE = "Name a file, or a data set as NAME[:CONFIG][@SPLIT]."
 
 
 def split(
     train: Annotated[
-        str, typer.Argument(metavar="TRAIN", help=f"Labelled texts or images: {_TABLE}.")
+        str,
+        typer.Argument(
+            metavar="TRAIN", help=f"Labelled texts or images to split are in TRAIN. {_TABLE}"
+        ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FED", help="A new folder for the federation.")],
+    out: Annotated[Path, typer.Option(metavar="FED", help="Write to this new folder.")],
     partition: Annotated[
         Literal["pathological", "dirichlet", "iid"],
-        typer.Option(help="A few classes each, uneven shares of each class, or even shares."),
+        typer.Option(help="Give each client a few classes, uneven shares of each, or even shares."),
     ],
     test: Annotated[
-        str | None, typer.Option("--test", metavar="TEST", help=f"The test set: {_TABLE}.")
+        str | None, typer.Option("--test", metavar="TEST", help=f"Use this test set. {_TABLE}")
     ] = None,
-    clients: Annotated[int, typer.Option(min=2, max=1000, metavar="N", help="How many.")] = 10,
-    seed: Annotated[int, typer.Option(min=0, metavar="S", help="The seed of every draw.")] = 0,
+    clients: Annotated[
+        int, typer.Option(min=2, max=1000, metavar="N", help="Make N clients.")
+    ] = 10,
+    seed: Annotated[int, typer.Option(min=0, metavar="S", help="Seed every random draw.")] = 0,
     public_share: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of TRAIN, made public without its labels.")
+        float, typer.Option(metavar="SHARE", help="Make this share of TRAIN public, unlabelled.")
     ] = 0.3,
     test_share: Annotated[
-        float, typer.Option(metavar="SHARE", help="Of TRAIN, held out if there is no --test.")
+        float,
+        typer.Option(metavar="SHARE", help="Hold out this share of TRAIN in place of --test."),
     ] = 0.0,
     classes_per_client: Annotated[
-        int | None, typer.Option(metavar="M", help="For pathological; by default 30% of all.")
+        int | None,
+        typer.Option(
+            metavar="M",
+            help="Give each client M classes under pathological. The default is 30% of all.",
+        ),
     ] = None,
     alpha: Annotated[
-        float, typer.Option(metavar="A", help="For dirichlet; smaller is more uneven.")
+        float, typer.Option(metavar="A", help="A smaller A makes dirichlet's shares more uneven.")
     ] = 0.1,
     text_column: TextColumn = "text",
     label_column: Annotated[

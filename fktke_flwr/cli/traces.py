@@ -11,10 +11,10 @@ from fktke_flwr.cli.output import Format, FormatOption, print_rows
 def traces(
     client: Client,
     search: Annotated[
-        str, typer.Option(metavar="WORDS", help="Only texts that hold all these words.")
+        str, typer.Option(metavar="WORDS", help="List only texts that hold all these words.")
     ] = "",
-    label: Annotated[str | None, typer.Option(metavar="NAME", help="Only this label.")] = None,
-    peer: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this peer.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by label.")] = None,
+    peer: Annotated[str | None, typer.Option(metavar="NAME", help="Filter by peer.")] = None,
     form: FormatOption = Format.CSV,
 ) -> None:
     """List or search the traces in a client's memory."""

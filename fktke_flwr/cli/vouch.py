@@ -10,7 +10,7 @@ from fktke_flwr.cli.progress import remark
 
 def vouch(
     client: Client,
-    peer: Annotated[str, typer.Option(metavar="NAME", help="The peer to trust.")],
+    peer: Annotated[str, typer.Option(metavar="NAME", help="Trust this peer.")],
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Screen the peer again.")] = False,
 ) -> None:
     """Hear a peer whatever screening finds, in later runs too."""
@@ -22,4 +22,4 @@ def vouch(
     print(f"No longer vouching for {peer}." if withdraw else f"Vouched for {peer}.")
     found = store.read().memory.relay_standings.get(peer)
     if found and found["reason"] and not withdraw:
-        remark("The relay held back claims of this peer. A run that continues this one gets them.")
+        remark("The relay held back claims of this peer. A run with --continue-from gets them.")
