@@ -57,7 +57,7 @@ class BaseStrategy(Strategy):
     """Each step is a `fit` of the clients that take part, and one `evaluate` ends the run.
 
     A method overrides `aggregate` and `delivery`, and perhaps `select_clients` and `instruction`.
-    Its arguments are further fields of the dataclass.
+    A method's arguments are further fields of the dataclass.
     """
 
     roster: Roster
@@ -151,7 +151,7 @@ class BaseStrategy(Strategy):
 
     def _packed(self, name: str, number: int, message: Message) -> tuple[Parameters, Config]:
         arrays, config = message
-        # Only then may a client use its state. Any other was left by a run that broke off.
+        # A client may use its state only if it took part. Any other is from a run that broke off.
         resumes = {"resume": True} if name in self._heard_from else {}
         return ndarrays_to_parameters(arrays), {"round": number, **config, **resumes}
 

@@ -10,7 +10,7 @@ from strategies.base import CentralStrategy, Replies
 
 
 class FedAvg(CentralStrategy):
-    """Flower's own FedAvg averages. The roster samples, since Flower's sampling has no seed."""
+    """Flower's FedAvg does the averaging. The roster samples, as Flower's sampling has no seed."""
 
     _flower = strategy.FedAvg(fit_metrics_aggregation_fn=lambda _: {})
 

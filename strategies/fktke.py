@@ -71,7 +71,9 @@ class Relay(BaseStrategy):
             try:
                 sound[name] = self._check(reply, rows)
             except Exception as error:  # NumPy's reader raises many kinds for foreign bytes.
-                self.roster.leave_out(name, f"its broadcast is refused: {error}")
+                self.roster.leave_out(
+                    name, f"the client replied, but its broadcast is refused: {error}"
+                )
         self._held[number] |= sound
         self._sparse -= set(sound)
         self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
@@ -108,6 +110,6 @@ class Relay(BaseStrategy):
 
     def _check(self, reply: FitRes, rows: range) -> Broadcast:
         if reply.metrics.get("fingerprint") != self.exchange.fingerprint:
-            raise ValueError("its public set or label set is not the run's")
+            raise ValueError("the public set or label set is not the run's")
         arrays = parameters_to_ndarrays(reply.parameters)
         return Broadcast.decode(arrays, (len(rows),), self.exchange.label_count)

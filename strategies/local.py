@@ -6,7 +6,7 @@ from strategies.base import BaseStrategy, Config, Message, Replies
 
 
 class Local(BaseStrategy):
-    """It tells each client to start, which outside a simulation nobody would have to."""
+    """The server only cues each client to start, which outside a simulation is not needed."""
 
     def select_clients(self, number: int) -> Sequence[str]:
         return []

@@ -24,7 +24,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Broadcast:
-    """Label indices, and confidences in steps of 1/255. Stacked, it has a row for each client."""
+    """A client's label indices, and confidences in steps of 1/255. A stack has a row per client."""
 
     labels: NDArray[np.unsignedinteger]
     confidence_levels: NDArray[np.uint8]
@@ -58,7 +58,7 @@ class Broadcast:
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
-        """What travels."""
+        """The arrays that travel."""
         return [self.labels, self.confidence_levels]
 
     @property
@@ -75,10 +75,6 @@ def rows_of_round(number: int, rounds: int, public_size: int) -> range:
 def label_type(label_count: int) -> np.dtype[np.unsignedinteger]:
     """Return the smallest type that holds every label's index."""
     return np.dtype(np.uint8 if label_count <= 256 else np.uint16)
-
-
-def _describe(arrays: Sequence[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:
-    return ", ".join(f"{dtype}{list(shape)}" for dtype, shape in arrays[:5]) or "none"
 
 
 @dataclass(frozen=True)
@@ -109,3 +105,7 @@ def unpack(
         stacked = Broadcast.decode(arrays[2 * at : 2 * at + 2], shape, label_count)
         deliveries.append(Delivery(number, [str(peer) for peer in peers], stacked))
     return deliveries
+
+
+def _describe(arrays: Sequence[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:
+    return ", ".join(f"{dtype}{list(shape)}" for dtype, shape in arrays[:5]) or "none"

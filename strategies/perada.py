@@ -11,7 +11,7 @@ from strategies.base import CentralStrategy, Replies, by_position
 
 @dataclass
 class PerAda(CentralStrategy):
-    """Distilling needs a model, so it is handed in."""
+    """The server is handed a function that distils, since distilling needs a model."""
 
     distil: Callable[[NDArray, NDArrays], NDArray]
     """Given a student's weights and its teachers', this returns the student's new weights."""

@@ -9,7 +9,7 @@ from flwr.common import NDArray, NDArrays
 from strategies.base import CentralStrategy, Replies, by_position
 
 Assign = Callable[[NDArray], tuple[NDArray, NDArray]]
-"""Solves a linear assignment problem for the least cost, as SciPy's function does."""
+"""A function that solves a linear assignment problem for the least cost, as SciPy's does."""
 
 _PASSES = 5
 _PRIOR_BIAS = 0.1
@@ -17,7 +17,7 @@ _PRIOR_BIAS = 0.1
 
 @dataclass
 class Pfnm(CentralStrategy):
-    """A unit is one row: its input weights, its bias, then its output weights."""
+    """The server fuses hidden units, each a row of input weights, bias and output weights."""
 
     assign: Assign
     variance: float

@@ -1,4 +1,4 @@
-"""QKT's thrifty variant: answers to the noise travel first, and only chosen teachers' weights."""
+"""QKT with less traffic: answers to the noise travel first, then the chosen teachers' weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Step(IntEnum):
 
 @dataclass
 class QktProbeFirst(BaseStrategy):
-    """Relays answers, then weights. The clients choose."""
+    """The server relays answers to the noise, and then the weights that the clients chose."""
 
     _sent: dict[int, dict[str, NDArrays]] = field(default_factory=dict, init=False)
 

@@ -49,9 +49,8 @@ class Roster(ABC):
         """Address each instruction, and pair it with its client's node if that is connected."""
         node_of = self._nodes_by_name(nodes)
         self._asked = [name for name in instructions if name in node_of]
-        self.left_out = {
-            name: "it is not connected" for name in instructions if name not in node_of
-        }
+        absent = [name for name in instructions if name not in node_of]
+        self.left_out = dict.fromkeys(absent, "the client is not connected")
         for name in self._asked:
             instruction = instructions[name]
             instruction.config |= {"client": name, **self._envelope(name)}
@@ -66,7 +65,7 @@ class Roster(ABC):
         for node, reply in results:
             name = self._sender(node, reply.metrics)
             if name not in self._asked or name in replies:
-                raise ExchangeError(f"client {name}: it was not asked, or replied twice")
+                raise ExchangeError(f"client {name}: the client was not asked, or replied twice")
             replies[name] = reply
             tensors = reply.parameters.tensors if isinstance(reply, FitRes) else []
             self.bytes_up[name] += _size(tensors, reply.metrics)
@@ -117,10 +116,6 @@ class Roster(ABC):
         return []
 
 
-def _size(tensors: Sequence[bytes], values: Mapping[str, Scalar]) -> int:
-    return sum(map(len, tensors)) + len(ConfigRecord(dict(values)).deflate())
-
-
 class SimulatedRoster(Roster):
     """A simulated node can play any client, so the clients are dealt to the nodes that there are.
 
@@ -149,7 +144,7 @@ class SimulatedRoster(Roster):
 
     def _silence(self, failures: Sequence[object]) -> str:
         gist = str(failures[0]).partition("\n")[0][:300] if failures else "no reply"
-        return f"it crashed or ran out of memory ({gist})"
+        return f"the client crashed or ran out of memory ({gist})"
 
 
 class SiteRoster(Roster):
@@ -201,10 +196,9 @@ class SiteRoster(Roster):
     def _connected(self, nodes: ClientManager) -> dict[str, ClientProxy]:
         online = list(nodes.all().values())
         if self._takes_their_word:
+            unnamed = [node for node in online if node.cid not in self._name_of]
             with ThreadPoolExecutor() as executor:
-                executor.map(
-                    self._ask_name, [one for one in online if one.cid not in self._name_of]
-                )
+                executor.map(self._ask_name, unnamed)
         node_of = {self._name_of.get(node.cid): node for node in online}
         return {name: node_of[name] for name in self.names if name in node_of}
 
@@ -223,14 +217,20 @@ class SiteRoster(Roster):
 
     def _fault(self, name: str, metrics: Mapping[str, Scalar]) -> str:
         if metrics.get("ticket") != self._tickets[name]:
-            return "its reply is not to this round's message"
+            return "the site's reply is not to this round's message"
         if failure := super()._fault(name, metrics):
             return failure
         self._answered.add(name)
         return ""
 
     def _silence(self, failures: Sequence[object]) -> str:
-        return f"it crashed, was cut off, or took over round_timeout={self._timeout:g} seconds"
+        return (
+            f"the site crashed, was cut off, or took over round_timeout={self._timeout:g} seconds"
+        )
 
     def _shortfall(self, present: int) -> list[str]:
         return [f"no quorum: the run needs {self.quorum} sites and has {present}"]
+
+
+def _size(tensors: Sequence[bytes], values: Mapping[str, Scalar]) -> int:
+    return sum(map(len, tensors)) + len(ConfigRecord(dict(values)).deflate())

@@ -23,17 +23,17 @@ _PACKING: dict[str, Any] = {
 _Integers = NDArray[np.integer]
 Standings = Mapping[str, Mapping[str, Any]]
 Screen = Callable[[Sequence[str], Sequence[str], NDArray[Any], NDArray[Any]], Standings]
-"""Judges clients, given their names, the labels' names, and their labels and confidences."""
+"""A function that judges clients from their names, the labels' names, labels and confidences."""
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The arrays are [places, texts], the surest claim first."""
+    """A client's share of the claims. The arrays are [places, texts], the surest claim first."""
 
     standings: Standings
     """What screening found of each peer that has spoken."""
     speakers: _Integers
-    """Whose the claim is, by its place in `standings`, or `NOBODY`."""
+    """The peer that made each claim, by its place in `standings`, or `NOBODY`."""
     labels: _Integers
     confidence_levels: _Integers
     unnamed: _Integers
@@ -48,9 +48,8 @@ class Shortlist:
         planes = np.stack([labels[0], *np.array(rest)[:, labels[0].argsort(kind="stable")]])
         by_byte = np.stack(np.divmod(planes, 256)).astype(np.uint8)
         header = json.dumps(self.standings, separators=(",", ":")).encode()
-        return np.frombuffer(
-            lzma.compress(header + b"\n" + by_byte.tobytes(), **_PACKING), np.uint8
-        )
+        packed = lzma.compress(header + b"\n" + by_byte.tobytes(), **_PACKING)
+        return np.frombuffer(packed, np.uint8)
 
     @classmethod
     def decode(cls, sent: NDArray[Any], public_size: int, label_count: int) -> "Shortlist":
@@ -106,9 +105,8 @@ class Ranking:
         np.add.at(self._votes, (labels, self._texts), self._is_heard)
 
         # One more than the places, since a client's own claim takes none.
-        ranked = np.argsort(np.where(self._is_heard, -levels, 1), axis=0, kind="stable")[
-            : PLACES + 1
-        ]
+        order = np.argsort(np.where(self._is_heard, -levels, 1), axis=0, kind="stable")
+        ranked = order[: PLACES + 1]
         self._ranked = np.full((PLACES + 1, len(self._texts)), NOBODY)
         self._ranked[: len(ranked)] = np.where(self._is_heard[ranked, self._texts], ranked, NOBODY)
 
