@@ -33,7 +33,7 @@ __all__ = [
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-_HOMES = {
+_MODULES = {
     "Explanation": "predictor",
     "Predictor": "predictor",
     "Results": "evaluation.results",
@@ -48,6 +48,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use, because torch takes seconds."""
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Results that are dear to compute, shared between clients and runs.
+"""Results that are costly to compute, shared between clients and runs.
 
 An entry's key is a digest of all that went into it, so none can go stale.
 """

@@ -1,4 +1,4 @@
-"""What users are told: errors, lines of progress, and the wording of lists and counts."""
+"""Errors, lines of progress, and the wording of lists and counts in messages."""
 
 from collections.abc import Callable, Iterable, Sequence
 

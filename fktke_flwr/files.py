@@ -48,7 +48,7 @@ def write_secret(path: Path, content: bytes) -> None:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Make a folder that only its owner can open. It has to be new or empty."""
+    """Make a folder that only its owner can open. The folder has to be new or empty."""
     if folder.exists() and any(folder.iterdir()):
         raise FktkeError(f"{folder} is not empty; name a new folder")
     folder.mkdir(parents=True, exist_ok=True)

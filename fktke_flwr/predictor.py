@@ -43,7 +43,7 @@ class Explanation:
     trace: Trace | None
     """The trace whose prompt was injected, if one was."""
     similarity: float | None
-    """The cosine between the text's query and that trace's key."""
+    """The cosine between the text's search vector and that trace's key."""
     typicality: float | None = field(compare=False)
     """The share of the remembered texts that are less like the rest than this text is."""
     _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
@@ -52,7 +52,7 @@ class Explanation:
 class Predictor(ABC):
     """A client's classifier. Get one from `fktke_flwr.load`.
 
-    Threads may share it. It sees changes to the memory at once, whichever process made them.
+    Threads may share a predictor, which sees any process's changes to the memory at once.
     """
 
     has_memory = False
@@ -102,7 +102,7 @@ class Predictor(ABC):
         changes.forget(self._store, peer, block=block)
 
     def standings(self) -> dict[str, Standing]:
-        """Return for each peer whether it is heard, and why not."""
+        """Return for each peer whether the client hears the peer, and if not, why not."""
         return self._store.read().memory.peer_standings
 
     def vouch(self, peer: str, *, trusted: bool = True) -> None:
@@ -122,6 +122,34 @@ class Predictor(ABC):
 
     def _embed(self, text: str) -> Tensor:
         raise self._store.absence()
+
+
+def load(folder: str | Path, *, prompts: bool = True) -> Predictor:
+    """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one.
+
+    With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
+    """
+    hardware = Hardware.detect("auto").for_answering()
+    return open_predictor(Path(folder).absolute(), hardware, prompts=prompts)
+
+
+def open_predictor(
+    folder: Path,
+    hardware: Hardware,
+    *,
+    cache: bool = False,
+    prompts: bool = True,
+    watch: bool = True,
+) -> Predictor:
+    """Load a client's folder, whichever method made it.
+
+    With `cache`, features are kept. Without `watch`, the folder is never looked at again.
+    """
+    if not (folder / CLASSIFIER_FILE).exists():
+        return _MemoryPredictor(folder, hardware, cache=cache, prompts=prompts, watch=watch)
+    if not prompts:
+        raise MemoryStore(folder).absence()
+    return _BaselinePredictor(folder, hardware, cache=cache)
 
 
 class _Snapshot(NamedTuple):
@@ -205,41 +233,8 @@ class _BaselinePredictor(Predictor):
             inputs = classifier.featurizer.transform(some, cache=self._cache)
             before = classifier.local.logits(inputs).softmax(dim=1)
             after = classifier.learnt.probabilities(inputs) if memory else before
-            answers += [
-                Explanation(
-                    labels[row.argmax()], float(row.max()), labels[own], None, None, None, row
-                )
-                for row, own in zip(after.numpy(), before.argmax(dim=1).tolist(), strict=True)
-            ]
+            answers += _explanations(Answers(after, before.argmax(dim=1), None), labels, [])
         return answers
-
-
-def load(folder: str | Path, *, prompts: bool = True) -> Predictor:
-    """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one.
-
-    With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
-    """
-    hardware = Hardware.detect("auto").for_answering()
-    return open_predictor(Path(folder).absolute(), hardware, prompts=prompts)
-
-
-def open_predictor(
-    folder: Path,
-    hardware: Hardware,
-    *,
-    cache: bool = False,
-    prompts: bool = True,
-    watch: bool = True,
-) -> Predictor:
-    """Load a client's folder, whichever method made it.
-
-    With `cache`, features are kept. Without `watch`, the folder is never looked at again.
-    """
-    if not (folder / CLASSIFIER_FILE).exists():
-        return _MemoryPredictor(folder, hardware, cache=cache, prompts=prompts, watch=watch)
-    if not prompts:
-        raise MemoryStore(folder).absence()
-    return _BaselinePredictor(folder, hardware, cache=cache)
 
 
 def _explanations(

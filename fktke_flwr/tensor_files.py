@@ -40,14 +40,14 @@ class TensorFormat:
             tensors = safetensors.torch.load(path.read_bytes())
             envelope = _unpack(tensors.pop("envelope"))
             if envelope["format"] != self.name:
-                raise ValueError(f"it holds a {envelope['format']}, not a {self.name}")
+                raise ValueError(f"the file holds a {envelope['format']}, not a {self.name}")
             if envelope["version"] > self.version:
                 raise FktkeError(
                     f"{path} has format version {envelope['version']}, which is newer than this"
                     f" program's {self.version}; upgrade fktke"
                 )
             if envelope["checksum"] != _checksum(tensors):
-                raise ValueError("its checksum does not match")
+                raise ValueError("the checksum does not match")
             return _unpack(tensors.pop("header")), tensors
         except OSError as error:
             raise FktkeError(f"{path}: {error.strerror}") from error

@@ -32,7 +32,9 @@ def _simulated_client(out: Path) -> Client:
 
     # A real SuperNode must never open a path that the server names.
     if not ray.is_initialized():
-        raise FktkeError("this SuperNode is no site; start it with `fktke site start`")
+        raise FktkeError(
+            "this SuperNode is no site of a federation; start it with `fktke site start`"
+        )
 
     from fktke_flwr.simulation.client import SimulatedClient
 

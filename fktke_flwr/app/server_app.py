@@ -37,7 +37,7 @@ def _components(context: Context) -> ServerAppComponents:
 
 
 def _begin(folder: Path, link: Path) -> BaseStrategy:
-    """Point the link at which the nodes look for their run to `folder`, and return its strategy."""
+    """Point `link`, where the nodes look for their run, at `folder`. Return the run's strategy."""
     link.unlink(missing_ok=True)
     link.symlink_to(folder)
     return simulated_strategy(folder, progress_log(folder))

@@ -20,7 +20,7 @@ _STATE = TensorFormat("fktke state", version=1)
 
 
 class BaselineClient(NumPyClient, ABC):
-    """A method says what it sends in a round, and what it makes of the final delivery."""
+    """A baseline overrides `local_update` for what it sends, and `finalize` for what it keeps."""
 
     sends_its_size = False
 
@@ -31,7 +31,7 @@ class BaselineClient(NumPyClient, ABC):
         self._state_path = context.folder / "state.safetensors"
         self.config: Config = {}
         self.state: dict[str, Tensor] = {}
-        """What the client kept in an earlier round."""
+        """The tensors that the client kept from an earlier round."""
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Do a round's work."""

@@ -15,7 +15,7 @@ _MOST_EXAMPLES = 64
 
 
 class ClueClient(BaselineClient):
-    """For each queried class it gets a copy of its model, with an expert's weights written in."""
+    """For each queried class, the client copies its model and writes in an expert's weights."""
 
     def local_update(self, message: Message) -> NDArrays:
         if self.round == COUNTS_STEP:

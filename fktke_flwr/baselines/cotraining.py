@@ -18,7 +18,7 @@ _PUBLIC_ROWS_PER_ROUND = 5000
 
 
 class CoTrainingClient(BaselineClient):
-    """It starts from its local model, which may be of any architecture and never travels."""
+    """The client starts from its local model, which may have any architecture and never travels."""
 
     def local_update(self, message: Message) -> NDArrays:
         network = self._taught(message, about_round=self.round - 1)

@@ -6,7 +6,7 @@ from strategies.base import Message
 
 
 class EnsembleClient(BaselineClient):
-    """It answers with the mean of every model's probabilities."""
+    """The client answers with the mean of every model's probabilities."""
 
     def finalize(self, delivery: Message) -> Ensemble:
         models = [self.learner.local_model(), *self.peer_models(delivery).values()]

@@ -12,7 +12,7 @@ _FINE_TUNING_EPOCHS = 5
 
 
 class FedAvgClient(BaselineClient):
-    """Each round it trains the global model on its own examples, and sends it back."""
+    """In each round the client trains the global model on its own examples, and sends it back."""
 
     sends_its_size = True
 
@@ -41,14 +41,14 @@ class FedAvgClient(BaselineClient):
 
 
 class FedAvgOnceClient(FedAvgClient):
-    """It sends its fully trained local model."""
+    """The client sends its fully trained local model."""
 
     def _trained(self, network: Network) -> Network:
         return self.learner.local_model()
 
 
 class FedAvgFineTuneClient(FedAvgClient):
-    """After the last round it trains the global model on its own examples once more."""
+    """After the last round, the client trains the global model on its own examples once more."""
 
     def finalize(self, delivery: Message) -> Network:
         network = self._received(delivery)

@@ -14,7 +14,7 @@ _LEAST_LIKELIHOOD = 1e-8
 
 
 class FedBoostClient(BaselineClient):
-    """Each round it tells how its loss would change with the share of each model that it got."""
+    """The client sends the gradient of its loss by the share of each model that it received."""
 
     sends_its_size = True
 

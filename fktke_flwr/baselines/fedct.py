@@ -11,7 +11,7 @@ from strategies.messages import label_type
 
 
 class FedCtClient(CoTrainingClient):
-    """It sends labels, and trains on as many public examples, with the vote's labels, as own."""
+    """The client sends labels, and trains on equally many own and majority-labelled examples."""
 
     def _claims(self, logits: Tensor, rows: Tensor) -> NDArrays:
         return [logits.argmax(dim=1).numpy().astype(label_type(logits.shape[1]))]

@@ -10,7 +10,7 @@ from fktke_flwr.models.baselines.networks import Network
 
 
 class FedMdClient(CoTrainingClient):
-    """It sends logits. It digests their mean for one epoch, and then revisits its own examples."""
+    """The client sends logits, trains one epoch on their mean, and revisits its own examples."""
 
     def _claims(self, logits: Tensor, rows: Tensor) -> NDArrays:
         return [logits.numpy()]
@@ -19,5 +19,5 @@ class FedMdClient(CoTrainingClient):
         [mean] = map(torch.tensor, consensus)
         trainer = self.learner.trainer(("digest", number), epochs=1)
         trainer.train(network, lambda rows: l1_loss(network(inputs[rows]), mean[rows]), len(inputs))
-        if number < self.settings.rounds:  # A last revisit would undo much of what it learnt.
+        if number < self.settings.rounds:  # A last revisit would undo much of the digest.
             self._revisit(network, number)

@@ -9,7 +9,7 @@ from fktke_flwr.models.baselines.training import Loss
 
 
 class FedProxClient(FedAvgClient):
-    """FedProx (Li et al., 2020): its weights are held near those that it received."""
+    """The client's loss holds its weights near those that it received."""
 
     def _loss(self, network: Network) -> Loss:
         return proximal(super()._loss(network), network, network, float(self.config["proximal_mu"]))

@@ -25,7 +25,7 @@ def soft_targets(labels: Tensor, opinions: Collection[Tensor], weights: Tensor) 
 
 
 class KdClient(BaselineClient):
-    """Naive distillation: every peer teaches every class."""
+    """In naive distillation, every peer teaches every class."""
 
     def finalize(self, delivery: Message) -> Network:
         teachers = self.peer_models(delivery)
@@ -72,7 +72,7 @@ class KdClient(BaselineClient):
 
     @cached_property
     def _test(self) -> tuple[Tensor, list[str]]:
-        """The test rows of its own and its query classes. They are scored, and decide nothing."""
+        """The test rows of the own and the queried classes, which are scored and decide nothing."""
         test, wanted = self.context.test, {*self.context.examples.labels, *self._query_names}
         if not (rows := [row for row, label in enumerate(test.labels) if label in wanted]):
             return self.learner.inputs[:1], []

@@ -22,7 +22,7 @@ _VALIDATION_SHARE = 0.1
 
 
 class Learner:
-    """All that the baselines share at a client, so that they differ in nothing else."""
+    """All baselines take their data and local model from here, so that comparisons are fair."""
 
     def __init__(self, context: ClientContext):
         self._context, self._options, self._seed = context, context.options, context.settings.seed
@@ -57,7 +57,7 @@ class Learner:
 
     @cached_property
     def query(self) -> list[int]:
-        """The labels that it asks for: by default, all but its own."""
+        """The indices of the labels that the client asks for: by default, all but its own."""
         own, asked = own_classes(self._context.examples.labels), self._context.spec.query
         labels = enumerate(self._context.labels)
         return [at for at, label in labels if (label in asked if asked else label not in own)]
@@ -69,13 +69,8 @@ class Learner:
     def trained_alone(self, inputs: Tensor, labels: Tensor) -> Network:
         """Train the task model from the start, once for all strategies and runs."""
         options, architecture = self._options, self.setup.architecture
-        trainer = Trainer(
-            "adam",
-            options.local_learning_rate,
-            options.batch_size,
-            options.local_epochs,
-            self._seed,
-        )
+        rate, epochs = options.local_learning_rate, options.local_epochs
+        trainer = Trainer("adam", rate, options.batch_size, epochs, self._seed)
 
         def train() -> dict[str, Tensor]:
             if architecture.body == "none":
@@ -84,15 +79,8 @@ class Learner:
                 network = self.trained_until_best(architecture, inputs, labels, trainer)
             return {"weights": torch.from_numpy(network.vector())}
 
-        key = digest(
-            ("local model", tensor_digest(inputs), labels.tolist()),
-            (
-                asdict(architecture),
-                asdict(trainer),
-                self._context.hardware.device,
-                torch.__version__,
-            ),
-        )
+        setup = asdict(architecture), asdict(trainer), self.setup.hardware.device, torch.__version__
+        key = digest(("local model", tensor_digest(inputs), labels.tolist()), setup)
         weights = cached(key, train)["weights"].numpy()
         return self.setup.first_network(architecture).with_vector(weights)
 
@@ -117,7 +105,7 @@ class Learner:
         return order[count:], order[:count] if count else order
 
     def trainer(self, step: object, epochs: int = 0) -> Trainer:
-        """Return the method's way of training, with a shuffle of this client's and step's own."""
+        """Return the method's trainer, with a shuffle of its own for this client and step."""
         options, seed = self._options, seed_from(self._seed, self._context.spec.name, step)
         epochs = epochs or options.epochs
         return Trainer(options.optimiser, options.learning_rate, options.batch_size, epochs, seed)

@@ -6,7 +6,7 @@ from strategies.base import Message
 
 
 class LocalClient(BaselineClient):
-    """It keeps the model that it trained alone."""
+    """The client keeps the model that it trained alone."""
 
     def finalize(self, delivery: Message) -> Network:
         return self.learner.local_model()

@@ -11,7 +11,7 @@ _TEMPERATURE = 0.5
 
 
 class MoonClient(FedAvgClient):
-    """MOON (Li et al., 2021): its features move towards the global ones, and from its last."""
+    """The client pulls its features towards the global model's, and away from its previous ones."""
 
     def _architecture(self) -> Architecture:
         return super()._architecture().with_extractor()
@@ -23,7 +23,6 @@ class MoonClient(FedAvgClient):
     def _loss(self, network: Network) -> Loss:
         inputs, labels = self.learner.inputs, self.learner.labels
         received, previous = network.features(inputs), self.kept_network(network).features(inputs)
-
         mu: float = self.options.mu
 
         def loss(rows: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _DISTILLATION_RATE = 1e-3
 
 
 class GlobalPerAdaClient(FedAvgClient):
-    """It trains the shared adapter, and ends with that."""
+    """The client trains the shared adapter, and ends with that adapter."""
 
     sends_its_size = False
 
@@ -31,7 +31,7 @@ class GlobalPerAdaClient(FedAvgClient):
 
 
 class PerAdaClient(GlobalPerAdaClient):
-    """It also trains a personal adapter, which is held near the shared one and never travels."""
+    """The client also trains a personal adapter, which stays near the shared one and is private."""
 
     def local_update(self, message: Message) -> NDArrays:
         self.keep_network(self._personal(message))

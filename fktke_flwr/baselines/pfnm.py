@@ -15,20 +15,15 @@ _HIDDEN_LAYER = "extractor.2.0"
 
 
 class PfnmClient(BaselineClient):
-    """It trains one hidden layer on the frozen features, and sends it unit by unit."""
+    """The client trains one hidden layer on the frozen features, and sends it unit by unit."""
 
     def local_update(self, message: Message) -> NDArrays:
         learner, architecture = self.learner, self.setup.head_architecture
-        state = (
-            learner.trained_until_best(
-                replace(architecture, hidden=_HIDDEN_UNITS),
-                learner.frozen_features,
-                learner.labels,
-                learner.trainer("hidden layer"),
-            )
-            .cpu()
-            .state_dict()
+        architecture = replace(architecture, hidden=_HIDDEN_UNITS)
+        network = learner.trained_until_best(
+            architecture, learner.frozen_features, learner.labels, learner.trainer("hidden layer")
         )
+        state = network.cpu().state_dict()
         inputs, biases = state[f"{_HIDDEN_LAYER}.weight"], state[f"{_HIDDEN_LAYER}.bias"]
         units = torch.cat([inputs, biases[:, None], state["head.weight"].T], dim=1)
         counts = learner.class_counts.numpy().astype(np.uint32)

@@ -11,7 +11,7 @@ from strategies.base import Message
 
 
 class PooledClient(BaselineClient):
-    """It hands over its examples, and trains on everybody's."""
+    """The client hands over its examples, and trains on everybody's."""
 
     def local_update(self, message: Message) -> NDArrays:
         return [self.learner.inputs.numpy(), self.learner.labels.numpy().astype(np.uint16)]

@@ -14,7 +14,7 @@ _NEVER = -1e4
 
 
 class PrototypeClient(BaselineClient):
-    """It sends the sum and count of each class's features, and answers with the nearest mean."""
+    """The client sends each class's feature sum and count, and answers with the nearest mean."""
 
     def local_update(self, message: Message) -> NDArrays:
         features, labels = self.learner.frozen_features, self.learner.labels

@@ -24,16 +24,10 @@ class QktClient(KdClient):
 
     def finalize(self, delivery: Message) -> Network:
         peers = self.peer_models(delivery)
-        teachers = {
-            name: one
-            for name, one in peers.items()
-            if self._is_teacher(self._answers_to_noise(one))
-        }
+        teachers = {n: m for n, m in peers.items() if self._is_teacher(self._answers_to_noise(m))}
         if not teachers:
-            cause = (
-                "no peer knows a class of its query" if self.learner.query else "it lacks no class"
-            )
-            self.context.progress(f"warning: {cause}, so it keeps its model")
+            cause = "no peer knows a queried class" if self.learner.query else "no class is lacking"
+            self.context.progress(f"warning: {cause}, so the client keeps its model")
             write_training(self.context.folder, [], [])
             return self.learner.local_model()
         self.context.progress(f"learns from {name_some(teachers)}")
@@ -83,14 +77,14 @@ class QktClient(KdClient):
 
 
 class QktLightClient(QktClient):
-    """Its first phase is naive distillation, so one extractor would serve any query."""
+    """The first phase is naive distillation, so one extractor would serve any query."""
 
     def _first_targets(self, masked: Tensor, peers: Collection[Network]) -> Tensor:
         return self._targets(peers)
 
 
 class QktProbeFirstClient(QktClient):
-    """It chooses by its peers' answers to the noise, and gets the weights of those alone."""
+    """The client chooses teachers by their answers to the noise, and gets only their weights."""
 
     def local_update(self, message: Message) -> NDArrays:
         if self.round == Step.ANSWERS:

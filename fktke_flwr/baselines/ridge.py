@@ -12,7 +12,7 @@ _SHARPNESS = 10.0  # The scores lie about between 0 and 1, where a softmax would
 
 
 class RidgeClient(BaselineClient):
-    """It sends the two sums from which the server solves the regression on everybody's data."""
+    """The client sends the two sums from which the server solves the regression for everybody."""
 
     def local_update(self, message: Message) -> NDArrays:
         features = pad(self.learner.frozen_features, (0, 1), value=1).double()

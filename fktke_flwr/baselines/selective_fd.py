@@ -17,7 +17,7 @@ _REJECTED_SHARE = 0.25
 
 
 class SelectiveFdClient(CoTrainingClient):
-    """It speaks only of those public examples that are like some class of its own."""
+    """The client labels only those public examples that resemble one of its own classes."""
 
     def _claims(self, logits: Tensor, rows: Tensor) -> NDArrays:
         if "accepted" not in self.state:

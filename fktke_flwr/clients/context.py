@@ -18,7 +18,7 @@ from fktke_flwr.settings import Options, Settings
 
 @dataclass(frozen=True)
 class ClientContext:
-    """A client's files, settings and machine. It lives for one message; its state is on disk."""
+    """A client's files, settings and machine, for one message. Lasting state is on disk."""
 
     spec: ClientSpec
     settings: Settings
@@ -28,7 +28,7 @@ class ClientContext:
     test_table: Path | str | None
     folder: Path
     earlier_folder: Path | None
-    """The client's folder after the run that this one continues. It may be `folder`."""
+    """The client's folder after the run that this one continues, which may be `folder` itself."""
     ledger: Ledger
     hardware: Hardware
     progress: Progress
@@ -55,7 +55,7 @@ class ClientContext:
 
     @cached_property
     def test(self) -> Examples:
-        """The test set. It is empty where there is none, or none that can be read."""
+        """The test set, which is empty if there is none or if it cannot be read."""
         if self.test_table is None:
             return Examples([])
         columns = self.settings.text_column, self.settings.label_column

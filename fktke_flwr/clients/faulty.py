@@ -20,7 +20,7 @@ _INFLATION = 0.2
 
 
 class FaultyClient(NumPyClient):
-    """Its broadcasts are well formed, so only screening can tell them from honest ones."""
+    """The client's broadcasts are well formed, so only screening can tell them from honest ones."""
 
     def __init__(self, context: ClientContext):
         self.context = context
@@ -32,14 +32,10 @@ class FaultyClient(NumPyClient):
         honest = encode_client(context, *untrained_models(context))
         labels, confidence = faulty_claims(spec.fault, honest, spec.name, context.settings.seed)
         rows = rows_of_round(int(config["round"]), context.settings.rounds, len(context.public))
-        broadcast = Broadcast.encode(
-            labels[rows].numpy(), confidence[rows].numpy(), len(context.labels)
-        )
-        return (
-            broadcast.arrays,
-            0,
-            {"fingerprint": exchange_fingerprint(context.public, context.labels)},
-        )
+        claims = labels[rows].numpy(), confidence[rows].numpy()
+        broadcast = Broadcast.encode(*claims, len(context.labels))
+        fingerprint = exchange_fingerprint(context.public, context.labels)
+        return broadcast.arrays, 0, {"fingerprint": fingerprint}
 
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
         """Ignore the delivery."""

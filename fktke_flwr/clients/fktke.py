@@ -30,12 +30,12 @@ from strategies.base import Config
 from strategies.messages import Broadcast, Delivery, rows_of_round, unpack
 from strategies.sparse_relay import Shortlist
 
-# Flower has a field for the number of examples. That is private too.
-_UNTOLD = 0
+# Flower's replies have a field for the number of examples, which is private too.
+_HIDDEN_COUNT = 0
 
 
 class FktkeClient(NumPyClient):
-    """It serves `fktke`, `fktke-paper`, and the settings that lead from one to the other."""
+    """The client of `fktke`, of `fktke-paper`, and of every mix of their settings."""
 
     def __init__(self, context: ClientContext):
         self.context, settings = context, context.settings
@@ -65,10 +65,11 @@ class FktkeClient(NumPyClient):
         context.progress(f"labelled {len(rows):,} public texts")
         if number == 1 and context.settings.epsilon is not None:
             context.progress(context.ledger.statement())
-        return broadcast.arrays, _UNTOLD, {"fingerprint": self._fingerprint, "sparse": self._sparse}
+        metrics: Config = {"fingerprint": self._fingerprint, "sparse": self._sparse}
+        return broadcast.arrays, _HIDDEN_COUNT, metrics
 
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
-        """Remember the final round's broadcasts. The scores stay at the site."""
+        """Remember the final round's broadcasts. The scores stay with the client."""
         context = self.context
         self._remember(parameters, config)
         memory, _ = MemoryStore(context.folder).read()
@@ -80,7 +81,7 @@ class FktkeClient(NumPyClient):
             "epsilon_spent": context.ledger.spent(),
         }
         score_locally(context, beside, traces_by_peer(memory, context.examples))
-        return 0.0, _UNTOLD, {}
+        return 0.0, _HIDDEN_COUNT, {}
 
     @cached_property
     def _encoded(self) -> EncodedClient:
@@ -93,10 +94,8 @@ class FktkeClient(NumPyClient):
     def _whole_broadcast(self) -> Broadcast:
         """The claims on all public texts at once, so that the number of rounds changes none."""
         context, settings = self.context, self.context.settings
-        if settings.epsilon is not None:
-            return context.ledger.release(
-                self._inputs, settings.epsilon, settings.delta, self._draw
-            )
+        if (epsilon := settings.epsilon) is not None:
+            return context.ledger.release(self._inputs, epsilon, settings.delta, self._draw)
         context.ledger.note_unprotected(self._inputs)
         scores = self._model.head.scores(cached_features(self._model.backbone, context.public))
         public, own = self._embed(context.public), self._embed(context.examples.texts)
@@ -109,10 +108,9 @@ class FktkeClient(NumPyClient):
         """Make private claims. The task model has seen the examples, so it has no part in them."""
         context, count = self.context, len(self.context.labels)
         examples = self._model.encoder.independent_embeddings(context.examples.texts)
-        said = private_claims(
-            self._embed(context.public), examples, context.example_labels, count, noise
-        )
-        return Broadcast.encode(said[0].numpy(), said[1].numpy(), count)
+        public = self._embed(context.public)
+        labels, confidences = private_claims(public, examples, context.example_labels, count, noise)
+        return Broadcast.encode(labels.numpy(), confidences.numpy(), count)
 
     def _broadcast(self, rows: range) -> Broadcast:
         return Broadcast(*(array[rows] for array in self._whole_broadcast.arrays))
@@ -141,12 +139,11 @@ class FktkeClient(NumPyClient):
     def _with_delivery(self, memory: Memory, delivery: Delivery) -> Memory:
         context, rows = self.context, self._rows(delivery.number)
         texts = [context.public[row] for row in rows]
-        own = full_relay_claims(
-            texts, [context.spec.name], Broadcast.stack([self._broadcast(rows)])
-        )
+        stacked = Broadcast.stack([self._broadcast(rows)])
+        own = full_relay_claims(texts, [context.spec.name], stacked)
         claims = full_relay_claims(texts, delivery.peers, delivery.broadcasts).merged(own)
         if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
-            context.progress(f"ignores the blocked {name_some(ignored)}")
+            context.progress(f"ignores the blocked peers {name_some(ignored)}")
         row_of = {text: row for row, text in enumerate(context.public)}
         embeddings = self._embed(context.public)[[row_of[text] for text in claims.texts]]
         return memory.with_claims(claims, embeddings)

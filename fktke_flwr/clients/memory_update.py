@@ -1,4 +1,4 @@
-"""From the relay's messages to a client's memory, and what its operator is told of the result."""
+"""Turn the relay's messages into a client's memory, and describe the result to the operator."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -61,22 +61,20 @@ def sparse_relay_claims(
     peers = list(shortlist.standings)
     speakers = np.vstack([shortlist.speakers, np.full(len(texts), len(peers))])
     said = (speakers != NOBODY).nonzero()
+    levels = np.vstack([shortlist.confidence_levels, own.confidence_levels])
     return Claims(
         texts,
         [*peers, name],
         rows=torch.tensor(said[1]),
         speakers=torch.tensor(speakers[said]),
         labels=torch.tensor(np.vstack([shortlist.labels, own.labels])[said]),
-        confidences=torch.tensor(
-            np.vstack([shortlist.confidence_levels, own.confidence_levels])[said]
-            / CONFIDENCE_LEVELS
-        ).float(),
+        confidences=torch.tensor(levels[said] / CONFIDENCE_LEVELS).float(),
         unnamed=torch.tensor(shortlist.unnamed[said]),
     )
 
 
 def relay_standings(shortlist: Shortlist) -> dict[str, Standing]:
-    """Return the relay's findings, with no field but a standing's own."""
+    """Return the relay's standings, without any field that a `Standing` does not have."""
     return {
         name: cast(Standing, {key: found[key] for key in unjudged()})
         for name, found in shortlist.standings.items()
@@ -100,7 +98,7 @@ def remarks_on(memory: Memory) -> Iterator[str]:
             yield f"{verdict} after screening: {name_some(names)}; `fktke peers` says why"
     if (harm_limit := memory.harm_limit).margin:
         yield (
-            "its memory fires less, to keep within"
+            "the client's memory fires less, to keep within"
             f" harm_tolerance={memory.config.harm_tolerance:g}: on held-out examples its own"
             f" classes lose {harm_limit.loss:.1%} in place of {harm_limit.unrestrained_loss:.1%}"
         )

@@ -33,9 +33,8 @@ def score_locally(
         teachers = dict.fromkeys(distilled, 1)
     write_scores(context.folder, scores | (beside or {}), _details(context, answers, teachers))
     if outcomes:
-        context.progress(
-            f"accuracy {scores['accuracy_before']:.1%} -> {scores['accuracy_after']:.1%}"
-        )
+        before, after = scores["accuracy_before"], scores["accuracy_after"]
+        context.progress(f"accuracy {before:.1%} -> {after:.1%}")
 
 
 def _details(

@@ -61,13 +61,28 @@ def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) 
     """
     if context.spec.brought or context.spec.finetune_epochs:
         backbone = encoder.backbone
-    public, own = (
-        Encoded.of(one, backbone, encoder) for one in (context.public, context.examples.texts)
-    )
+    public = Encoded.of(context.public, backbone, encoder)
+    own = Encoded.of(context.examples.texts, backbone, encoder)
     codes = label_codes(list(context.labels), backbone.width, context.settings.seed)
-    return EncodedClient(
-        Head.untrained(public.features, codes), public, own, context.example_labels
-    )
+    head = Head.untrained(public.features, codes)
+    return EncodedClient(head, public, own, context.example_labels)
+
+
+def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> None:
+    """Name the client's classes that its peers cannot learn, since no public text shows them."""
+    own, labels = own_classes(context.examples.labels), list(context.labels)
+    public, examples = encoded.public.embeddings, encoded.examples.embeddings
+    uncovered = [
+        label
+        for label in sorted(own)
+        if not is_covered(public, examples[encoded.labels == labels.index(label)])
+    ]
+    if uncovered:
+        names = name_some(uncovered, most=len(uncovered))
+        context.progress(
+            f"warning: the client finds hardly any public text like {len(uncovered)} of its"
+            f" {len(own)} classes, so it cannot teach {names}"
+        )
 
 
 def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
@@ -80,14 +95,10 @@ def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
 
 def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> str:
     # The public set is left out: new public texts are no reason to train again.
+    spec, examples = context.spec, context.examples
     return digest(
-        (
-            backbone.cache_key,
-            encoder.cache_key,
-            context.spec.model_labels,
-            context.spec.finetune_epochs,
-        ),
-        (context.examples.texts, context.examples.labels, list(context.labels)),
+        (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
+        (examples.texts, examples.labels, list(context.labels)),
         (context.settings.seed, context.settings.prompt_tokens),
     )
 
@@ -146,24 +157,8 @@ def _copy_model(source: Path, target: Path) -> None:
     for name in (_BACKBONE_FOLDER, _ENCODER_FOLDER):
         if (source / name).is_dir():
             shutil.copytree(source / name, target / name, dirs_exist_ok=True)
-    # Last and atomically, because its presence says that the rest is there.
+    # The model file comes last, because its presence says that the rest is there.
     write_atomically(target / MODEL_FILE, (source / MODEL_FILE).read_bytes())
-
-
-def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> None:
-    """Name the client's classes that its peers cannot learn, since no public text shows them."""
-    own, labels = own_classes(context.examples.labels), list(context.labels)
-    public, examples = encoded.public.embeddings, encoded.examples.embeddings
-    uncovered = [
-        label
-        for label in sorted(own)
-        if not is_covered(public, examples[encoded.labels == labels.index(label)])
-    ]
-    if uncovered:
-        context.progress(
-            f"warning: the public set has hardly any text like {len(uncovered)} of its {len(own)}"
-            f" classes, so it cannot teach {name_some(uncovered, most=len(uncovered))}"
-        )
 
 
 def _finetune(
@@ -171,7 +166,7 @@ def _finetune(
 ) -> None:
     """Train `backbone` in place, under a head that is already fitted and stays fixed.
 
-    Its fingerprints no longer hold afterwards: save it, and load what was saved.
+    The backbone's digests are stale afterwards: save the backbone, and load what was saved.
     """
     head, labels = head.to(backbone.hardware.device), labels.to(backbone.hardware.device)
     weights = list(backbone.model.requires_grad_(True).train().parameters())

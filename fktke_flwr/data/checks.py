@@ -1,4 +1,4 @@
-"""Read a whole federation folder and report all that is wrong with it, with no model loaded."""
+"""Read a whole federation folder and find all that is wrong with it, with no model loaded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ class CheckResult:
 def check_tables(folder: Path, settings: Settings) -> CheckResult:
     """Read and check every file of the federation in `folder`."""
     if not folder.is_dir():
-        raise FktkeError(f"{folder}: no such federation folder")
+        raise FktkeError(f"{folder}: there is no such federation folder")
     checked = CheckResult()
     _read_shared_tables(checked, folder, settings)
     _read_clients(checked, folder, settings)
@@ -97,7 +97,7 @@ def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> Non
     if len(names) < 2:
         checked.errors.append(
             f"{folder / 'clients'}: a federation needs two clients or more, each with a table"
-            f" such as NAME.csv; found {len(names)}"
+            f" such as NAME.csv; the folder has {len(names)}"
         )
     for position, name in enumerate(names):
         if ";" in name:
@@ -109,7 +109,7 @@ def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> Non
             faults += image_faults(spec.data, examples)
             checked.errors += [f"client {name}: {fault}" for fault in faults]
     checked.warnings += [
-        f"{path} is not a table that can be read, so it is no client"
+        f"{path} is not a table that can be read, so the file is not used as a client"
         for path in sorted(folder.glob("clients/[!.~]*"))
         if path.is_file() and path.stem not in names
     ]
@@ -148,7 +148,7 @@ def _check_queries(checked: CheckResult) -> None:
         if strays := [label for label in spec.query if label not in checked.labels]:
             nearest = name_some(get_close_matches(strays[0], checked.labels, n=3, cutoff=0))
             checked.errors.append(
-                f"client {name}: its query has no such label as {name_some(strays)}; the nearest"
+                f"client {name}: the query has no such label as {name_some(strays)}; the nearest"
                 f" are {nearest}"
             )
 

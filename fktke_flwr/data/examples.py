@@ -22,7 +22,7 @@ class Examples:
     """Texts or images, their labels if they have any, and the rows that they came from."""
 
     texts: list[str]
-    """In a table of images, each one's digest. So copies are found as they are among texts."""
+    """A table of images has each image's digest here, so copies are found as among texts."""
     labels: list[str] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
     images: list[bytes] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Examples:
 
     @property
     def noun(self) -> str:
-        """What one of these is called in a message."""
+        """The word for one example in a message."""
         return "image" if self.images else "text"
 
     def take(self, indices: Sequence[int]) -> "Examples":

@@ -36,7 +36,7 @@ class ClientSpec:
     model_labels: dict[str, str]
     finetune_epochs: int
     query: tuple[str, ...] = ()
-    """The classes that it asks to be taught. With none, it asks for all that it lacks."""
+    """The classes that the client asks to be taught. With none, it asks for all that it lacks."""
     relay: Relay = "sparse"
     screening: bool = True
     block: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class ClientSpec:
     harm_tolerance: float = 1.0
     max_epsilon: float | None = None
     fault: Fault | None = None
-    """How it misbehaves, if it was added to a simulation to do so."""
+    """The way in which the client misbehaves, if it was added to a simulation to do so."""
 
 
 def find_table(folder: Path, stem: str) -> Path | None:

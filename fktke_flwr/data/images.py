@@ -29,7 +29,7 @@ class ImageRow(NamedTuple):
     file: bytes
     cells: tuple[str, ...]
     path: str = ""
-    """Where it is in a folder of images."""
+    """The image's path within a folder of images."""
 
 
 def open_images(
@@ -136,7 +136,9 @@ def _read_arrays(path: Path, parts: Sequence[str], *, labelled: bool) -> Iterato
 
         def array(name: str) -> NDArray[np.uint8]:
             if name not in names:
-                raise ValueError(f"no array named {name}; found {', '.join(names) or 'nothing'}")
+                raise ValueError(
+                    f"there is no array named {name}; found {', '.join(names) or 'none'}"
+                )
             if archive.getinfo(f"{name}.npy").file_size > limits.IMAGE_TABLE_BYTES:
                 raise ValueError(f"{name} is over {limits.IMAGE_TABLE_BYTES:,} bytes")
             return np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
@@ -167,8 +169,7 @@ def _as_labels(array: NDArray[np.uint8], count: int) -> list[str]:
 def _find_images(path: Path, parts: Sequence[str]) -> dict[PurePath, Path]:
     """Return one image, or a folder's, by their paths below it. A folder of tables has none.
 
-    `datasets` would guess splits from words in file names, and drop most images for one
-    `night_train`.
+    `datasets` would guess splits from file names, and drop most images for one `night_train`.
     Of a folder that holds nothing but `train`, `test` and the like, the first of `parts` is taken.
     """
     if not path.is_dir():

@@ -47,22 +47,8 @@ def check_images(images: Iterable[Input]) -> Examples:
     return Examples.of_images(files)
 
 
-def _as_file(image: Input) -> bytes:
-    if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
-            raise ValueError("is not uint8, as [height, width] or [height, width, 3]")
-    elif not isinstance(image, bytes | Image):
-        raise ValueError(f"is a {type(image).__name__}, and this classifier takes images")
-    file = image if isinstance(image, bytes) else encode(image)
-    decode(file)
-    return file
-
-
 def check_text_table(source: str, column: str) -> list[str]:
-    """Read the whole table once, so that a fault stops the work before it starts.
-
-    Return the warnings.
-    """
+    """Read the whole table, so that a fault stops the work before it starts. Return warnings."""
     empty_count, first_empty = 0, None
     for number, (text,) in read_rows(source, [column]):
         if len(text) > limits.TEXT_CHARACTERS:
@@ -87,7 +73,7 @@ def check_image_table(source: str, column: str) -> None:
 
 
 def stream_images(source: str, column: str) -> Iterator[list[ImageRow]]:
-    """Yield the images in batches. Of an .npz file with several parts, the test part's."""
+    """Yield the images in batches. An .npz file with several parts gives its test part."""
     rows = open_images(source, [column], part="test")
     while rows and (batch := list(islice(rows, _PER_BATCH))):
         yield batch
@@ -98,3 +84,14 @@ def stream_texts(source: str, column: str) -> Iterator[list[str]]:
     texts = (text for _, (text,) in read_rows(source, [column]))
     while batch := list(islice(texts, _PER_BATCH)):
         yield batch
+
+
+def _as_file(image: Input) -> bytes:
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
+            raise ValueError("is not uint8, as [height, width] or [height, width, 3]")
+    elif not isinstance(image, bytes | Image):
+        raise ValueError(f"is a {type(image).__name__}, and this classifier takes images")
+    file = image if isinstance(image, bytes) else encode(image)
+    decode(file)
+    return file

@@ -52,4 +52,4 @@ def class_count_errors(labels: Iterable[str]) -> list[str]:
     count = len(set(labels))
     if 2 <= count <= limits.CLASSES:
         return []
-    return [f"a federation needs 2 to {limits.CLASSES:,} classes, and this has {count:,}"]
+    return [f"a federation needs 2 to {limits.CLASSES:,} classes, and this one has {count:,}"]

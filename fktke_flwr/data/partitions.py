@@ -42,7 +42,7 @@ def split_into_federation(
     if not (0 < split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
     if test and test.noun != train.noun:
-        raise FktkeError(f"the test table holds {test.noun}s, and the other {train.noun}s")
+        raise FktkeError(f"the test table holds {test.noun}s, and the training table {train.noun}s")
     rng = np.random.default_rng(split.seed)
     if split.test_share:
         if test:
@@ -62,29 +62,6 @@ def split_into_federation(
     }
     write_federation(folder, public, clients, test, labels)
     return clients
-
-
-def _hold_out_examples(
-    examples: Examples, share: float, rng: np.random.Generator, most: int | None = None
-) -> tuple[Examples, Examples]:
-    if most is not None:
-        share = min(share, most / len(examples))
-    kept, held = hold_out(examples.texts, examples.labels, share, rng)
-    surplus = held[most:] if most is not None else []
-    return examples.take(sorted(kept + surplus)), examples.take(held[:most])
-
-
-def _deal_to_clients(labels: list[str], split: Split, rng: np.random.Generator) -> list[list[int]]:
-    match split.partition:
-        case "pathological":
-            each = split.classes_per_client
-            return deal_pathological(labels, split.clients, each, rng)
-        case "dirichlet":
-            if not 0 < split.alpha < np.inf:
-                raise FktkeError(f"alpha must be a number above 0, not {split.alpha}")
-            return deal_dirichlet(labels, split.clients, split.alpha, rng)
-        case "iid":
-            return deal_iid(labels, split.clients, rng)
 
 
 def hold_out(
@@ -144,6 +121,28 @@ def deal_dirichlet(
 def deal_iid(labels: Sequence[str], clients: int, rng: np.random.Generator) -> list[list[int]]:
     """Share out the rows evenly and at random."""
     return [sorted(part.tolist()) for part in np.array_split(rng.permutation(len(labels)), clients)]
+
+
+def _hold_out_examples(
+    examples: Examples, share: float, rng: np.random.Generator, most: int | None = None
+) -> tuple[Examples, Examples]:
+    if most is not None:
+        share = min(share, most / len(examples))
+    kept, held = hold_out(examples.texts, examples.labels, share, rng)
+    surplus = held[most:] if most is not None else []
+    return examples.take(sorted(kept + surplus)), examples.take(held[:most])
+
+
+def _deal_to_clients(labels: list[str], split: Split, rng: np.random.Generator) -> list[list[int]]:
+    match split.partition:
+        case "pathological":
+            return deal_pathological(labels, split.clients, split.classes_per_client, rng)
+        case "dirichlet":
+            if not 0 < split.alpha < np.inf:
+                raise FktkeError(f"alpha must be a number above 0, not {split.alpha}")
+            return deal_dirichlet(labels, split.clients, split.alpha, rng)
+        case "iid":
+            return deal_iid(labels, split.clients, rng)
 
 
 def _deal(

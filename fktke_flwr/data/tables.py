@@ -14,14 +14,14 @@ from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
 ARRAYS = ".npz"
-"""The one kind of table that holds no texts."""
+"""The suffix of the one kind of table that holds no texts."""
 
 _SEPARATORS = ",;\t|"
 # A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
 _NO_SEPARATOR = "\x1f"
 _HEADER_WITHIN_ROWS = 20
 _FENCE = "```"
-_OTHER_NAMES = "Name yours with --text-column or --set text_column=NAME, and so for labels"
+_OTHER_NAMES = "Name your columns with --text-column or --set text_column=NAME, and likewise labels"
 
 
 class Row(NamedTuple):
@@ -63,6 +63,26 @@ def naming_faults(source: str | Path) -> Iterator[None]:
 def is_table(path: Path) -> bool:
     """Tell a table from its neighbours, such as hidden files and Excel's lock files."""
     return path.suffix.lower() in (*_READERS, ARRAYS) and not path.name.startswith((".", "~$"))
+
+
+def as_text(value: object) -> str:
+    """Return a typed cell as a person would have typed it."""
+    if isinstance(value, list | dict | bytes):
+        raise ValueError(f"a cell holds a {type(value).__name__}, where one text was expected")
+    if value is None or value != value:
+        return ""
+    # Typed formats may hold the label 7 as 7.0.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def spelt_as_in(header: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Return the header's own names for `columns`."""
+    return [header[at] for at in _positions(header, columns)]
+
+
+def names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
+    """Tell whether the header has every one of `columns`, in any letter case."""
+    return set(_folded(columns)) <= set(_folded(header))
 
 
 def _read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
@@ -182,37 +202,13 @@ def _read_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
                 yield Row(number, (line.rstrip("\n"),))
 
 
-def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    return _read_typed(open_parquet(path), columns)
-
-
 def _read_typed(table: TypedTable, columns: Sequence[str]) -> Iterator[Row]:
     for number, cells in table.rows(spelt_as_in(table.columns, columns)):
         yield Row(number, tuple(map(as_text, cells)))
 
 
-def as_text(value: object) -> str:
-    """Return a typed cell as a person would have typed it."""
-    if isinstance(value, list | dict | bytes):
-        raise ValueError(f"a cell holds a {type(value).__name__}, where one text was expected")
-    if value is None or value != value:
-        return ""
-    # Typed formats may hold the label 7 as 7.0.
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
 def _folded(names: Iterable[str]) -> list[str]:
     return [name.strip().casefold() for name in names]
-
-
-def spelt_as_in(header: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """Return the header's own names for `columns`."""
-    return [header[at] for at in _positions(header, columns)]
-
-
-def names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
-    """Tell whether the header has every one of `columns`, in any letter case."""
-    return set(_folded(columns)) <= set(_folded(header))
 
 
 def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
@@ -228,14 +224,14 @@ def _positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
 def _missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError:
     missing = " or ".join(repr(name) for name in columns if not names_all(header, [name]))
     found = ", ".join(repr(name[:40]) for name in header[:10] if name) or "nothing"
-    return ValueError(f"no column named {missing}; found {found}. {_OTHER_NAMES}")
+    return ValueError(f"the table has no column named {missing}; found {found}. {_OTHER_NAMES}")
 
 
 _READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
     ".csv": _read_delimited,
     ".tsv": _read_delimited,
     ".jsonl": _read_json_lines,
-    ".parquet": _read_parquet,
+    ".parquet": lambda path, columns: _read_typed(open_parquet(path), columns),
     ".xlsx": _read_workbook,
     ".txt": _read_lines,
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TypedTable:
-    """A table's columns, and a way to go through some of them."""
+    """A table's columns, and a way to read the rows of some of them."""
 
     columns: list[str]
     image_columns: list[str]
@@ -55,14 +55,14 @@ def open_data_set(source: str) -> TypedTable:
     """Open the data set named `NAME[:CONFIG][@SPLIT]`."""
     import datasets
 
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # It reports to a host other than the hub.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # That would contact a host beside the hub.
     datasets.disable_progress_bars()
     name, _, split = source.partition("@")
     name, _, config = name.partition(":")
     try:
         data = datasets.load_dataset(name, config or None, split=split or "train")
     except Exception as error:  # The hub, the network and each builder raise their own kinds.
-        raise ValueError(f"no such file, and no data set loads by this name: {error}") from error
+        raise ValueError(f"no file or data set loads by this name: {error}") from error
     images = [name for name, kind in data.features.items() if isinstance(kind, datasets.Image)]
 
     def records(names: Sequence[str]) -> Iterator[dict[str, Any]]:

@@ -24,7 +24,9 @@ def register(coordinator: Coordinator, name: str, public_key: Path | None) -> No
     with coordinator.register_lock():
         sites = coordinator.sites()
         if name in sites:
-            raise FktkeError(f"{name} is registered; revoke it first to give it another key")
+            raise FktkeError(
+                f"{name} is registered already; revoke the site before giving it a new key"
+            )
         node_id = None
         if coordinator.config.authentication:
             if public_key is None:
@@ -56,7 +58,7 @@ def unregister_revoked(coordinator: Coordinator) -> None:
 
 
 def describe_sites(coordinator: Coordinator) -> list[str]:
-    """Tell of each site whether it is connected."""
+    """Return a line for each site that says whether the site is connected."""
     with _connected(coordinator) as superlink:
         states = _node_states(superlink)
     sites = sorted(coordinator.sites().items())
@@ -64,7 +66,7 @@ def describe_sites(coordinator: Coordinator) -> list[str]:
         online = counted(list(states.values()).count("connected"), "node")
         names = ", ".join(name for name, _ in sites) or "none"
         return [f"registered: {names}", f"connected: {online}, unnamed without authentication"]
-    unknown = "its key is not known; revoke it and register it anew"
+    unknown = "the site's key is not known; revoke the site and register it anew"
     return [f"{name}: {states.get(node_id or '', unknown)}" for name, node_id in sites]
 
 
@@ -119,7 +121,9 @@ def _make_plan(
         sent_public_set=public_set if send_public_set else None,
     )
     if len(sites) < plan.quorum:
-        raise FktkeError(f"quorum={plan.quorum}, with {counted(len(sites), 'site')} registered")
+        raise FktkeError(
+            f"quorum={plan.quorum} exceeds the {counted(len(sites), 'site')} registered"
+        )
     return plan
 
 

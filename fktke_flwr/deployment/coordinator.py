@@ -28,7 +28,7 @@ _SERVING_LOCK_FILE = ".link.lock"
 
 
 class CoordinatorConfig(Strict):
-    """coordinator.toml. docs/deployment.md explains each key."""
+    """The content of coordinator.toml. docs/deployment.md explains each key."""
 
     version: protocol.Version = protocol.VERSION
     address: protocol.Address
@@ -41,7 +41,7 @@ class CoordinatorConfig(Strict):
 
 @dataclass(frozen=True)
 class Coordinator:
-    """The folder, and the configuration that was read from it."""
+    """A coordinator's folder, and the configuration that was read from it."""
 
     folder: Path
     config: CoordinatorConfig
@@ -85,7 +85,7 @@ class Coordinator:
 
     @property
     def is_serving(self) -> bool:
-        """Whether its own SuperLink is up. Another federation's may be using the same port."""
+        """Whether this coordinator's SuperLink is up. Another's may be using the same port."""
         try:
             with FileLock(self.folder / _SERVING_LOCK_FILE).acquire(blocking=False):
                 return False
@@ -119,7 +119,7 @@ class Coordinator:
         return FileLock(self.folder / ".sites.lock")
 
     def sites(self) -> dict[str, str | None]:
-        """Return the id of each registered site's node. Without authentication it has none."""
+        """Return each registered site's node id, which is `None` without authentication."""
         path = self.folder / _SITES_FILE
         return _Register.from_json(path.read_bytes(), path).sites if self.has_register else {}
 

@@ -114,7 +114,7 @@ def _security_options(coordinator: Coordinator) -> list[str]:
 
 
 def _find_nginx() -> str:
-    """Return the program. Debian keeps it off an ordinary user's PATH."""
+    """Return nginx's path. Debian keeps the program off an ordinary user's PATH."""
     if nginx := shutil.which("nginx", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin"):
         return nginx
     raise FktkeError("nginx is not installed; on Debian, run `apt-get install nginx-light`")

@@ -77,7 +77,7 @@ def require_public_key(path: Path) -> Path:
         raise FktkeError(f"{path} is a private key, which must stay at its site; give site.pub")
     try:
         is_elliptic = isinstance(load_ssh_public_key(content), ec.EllipticCurvePublicKey)
-    except Exception:  # Each kind of key that it does not know raises its own error.
+    except Exception:  # Each kind of key that is unknown raises its own error.
         is_elliptic = False
     if not is_elliptic:
         raise FktkeError(f"{path} is not a site.pub that `fktke site init` made")
@@ -87,7 +87,7 @@ def require_public_key(path: Path) -> Path:
 def require_private(key_file: Path) -> Path:
     """Refuse a key that others can read."""
     if key_file.stat().st_mode & 0o077:
-        raise FktkeError(f"others can read the key {key_file}; run `chmod 600` on it")
+        raise FktkeError(f"others can read the key {key_file}; run `chmod 600` on that file")
     return key_file
 
 

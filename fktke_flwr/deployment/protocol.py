@@ -46,7 +46,7 @@ _Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARACTERS)]
 
 
 class Document(Strict):
-    """JSON with a format version."""
+    """A JSON document with a format version."""
 
     version: Version = VERSION
 
@@ -75,25 +75,25 @@ class PublicSet(Document):
 
 
 class Terms(Document):
-    """What a run asks of a site. No part of it is used as a path or to load a model."""
+    """What a run asks of a site. No part of the terms is used as a path or to load a model."""
 
     settings: SharedSettings
     fingerprint: str
 
 
 class Invitation(Document):
-    """The one file that a site gets from the coordinator. It holds no secret."""
+    """The one file that a site gets from the coordinator. An invitation holds no secret."""
 
     address: Address
     authority: str | None
-    """The certificate that the coordinator's must be signed by, or none without TLS."""
+    """The certificate that must have signed the coordinator's, or `None` without TLS."""
     authentication: bool
     terms: Terms
     public_set: PublicSet
 
     @property
     def checksum(self) -> str:
-        """A digest for the two sides to compare, by another way than the file came."""
+        """A digest for the two sides to compare, over another channel than the file came by."""
         return digest(self.model_dump_json())
 
     @classmethod
@@ -135,6 +135,6 @@ def terms_of(settings: DeployedSettings, fingerprint: str) -> Terms:
 
 
 def shared_scores(metrics: Mapping[str, object]) -> Scores:
-    """Return the scores in a site's reply. One that it kept to itself is `None`."""
+    """Return the scores in a site's reply. A score that the site kept to itself is `None`."""
     shared = {key: metrics.get(key) for key in score([], [])}
     return {k: v if isinstance(v, float) and -1 <= v <= 1 else None for k, v in shared.items()}

@@ -1,4 +1,4 @@
-"""A site's SuperNode: it checks what is asked of it, and logs all that it sends."""
+"""A site's Flower client, which checks what is asked of the site and logs all that it sends."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _RECEIVED_FILE = "public_set.json"
 
 
 class SiteClient(DispatchingClient):
-    """It reads nothing of Flower's run config, which is the server's to write."""
+    """The client reads nothing of Flower's run config, which is the server's to write."""
 
     def __init__(self, site: SiteFolder, run_id: int):
         self._site, self._run_id = site, run_id
@@ -57,11 +57,15 @@ class SiteClient(DispatchingClient):
         terms = Terms.from_json(str(config.get("terms")), "the run's terms")
         strategy, encoder = terms.settings.strategy, terms.settings.encoder
         if config.get("client") != own.name:
-            raise FktkeError(f"it calls itself {own.name}, not {config.get('client')!r:.80}")
+            raise FktkeError(f"the site calls itself {own.name}, not {config.get('client')!r:.80}")
         if strategy not in own.strategies:
-            raise FktkeError(f"it accepts only {', '.join(own.strategies)}, not {strategy!r:.80}")
+            raise FktkeError(
+                f"the site accepts only {', '.join(own.strategies)}, not {strategy!r:.80}"
+            )
         if encoder != own.encoder:
-            raise FktkeError(f"the encoder {encoder!r:.200} is not the one that it agreed to")
+            raise FktkeError(
+                f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
+            )
         return terms
 
     def _public_set(self, fingerprint: str, offered: PublicSet | None) -> PublicSet:
@@ -70,24 +74,26 @@ class SiteClient(DispatchingClient):
         # Whoever chooses the public texts can question the site's model, so the site must agree.
         if not self._site.config.accept_public_sets:
             raise RefusalError(
-                "the run's public set is not its invitation's; it needs a new invitation, or"
+                "the run's public set is not the invitation's; the site needs a new invitation, or"
                 " accept_public_sets = true"
             )
         kept = self._site.store / _RECEIVED_FILE
         if offered is None and kept.exists():
             offered = PublicSet.from_json(kept.read_bytes(), kept)
         if offered is None or offered.fingerprint != fingerprint:
-            raise RefusalError("it has no public set of the run's hash; add --send-public-set")
+            raise RefusalError(
+                "no public set at the site has the run's hash; add --send-public-set"
+            )
         write_json(kept, offered.model_dump())
         return offered
 
     def _cause(self, error: Exception) -> str:
         if isinstance(error, RefusalError):
             self._progress(f"refused run {self._run_id}: {error}")
-            return f"it refuses the run: {error}"
+            return f"the site refuses the run: {error}"
         # Any other cause may quote the site's data.
         self._progress(f"error: {super()._cause(error)}")
-        return "it failed; the cause is in its own log"
+        return "the site failed; the cause is in the site's own log"
 
     def _scores_to_share(self, context: "ClientContext") -> Config:
         self._progress(f"the classifier in {self._site.store / 'current'} has the peers' claims")

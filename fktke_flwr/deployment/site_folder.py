@@ -34,7 +34,7 @@ _PATH_KEYS = ("data", "test", "model", "backbone", "encoder_folder")
 
 
 class SiteConfig(ClientSettings):
-    """site.toml. docs/deployment.md explains each key."""
+    """The content of site.toml. docs/deployment.md explains each key."""
 
     version: protocol.Version = protocol.VERSION
     name: protocol.SiteName
@@ -57,7 +57,7 @@ class SiteConfig(ClientSettings):
 
 @dataclass(frozen=True)
 class SiteFolder:
-    """The folder, and the configuration that was read from it."""
+    """A site's folder, and the configuration that was read from it."""
 
     folder: Path
     config: SiteConfig
@@ -114,12 +114,9 @@ class SiteFolder:
 
     def settings(self, shared: SharedSettings) -> Settings:
         """Lay what only the site may decide over a run's settings."""
-        own = {
-            "encoder": self._encoder,
-            "text_column": self.spec.text_column,
-            "label_column": self.spec.label_column,
-        }
-        return parse(Settings, shared.model_dump() | own)
+        spec = self.spec
+        columns = {"text_column": spec.text_column, "label_column": spec.label_column}
+        return parse(Settings, shared.model_dump() | {"encoder": self._encoder, **columns})
 
     def check(self, public_set: PublicSet) -> list[str]:
         """Return the warnings, or raise with all that would keep the site from taking part."""

@@ -27,7 +27,7 @@ _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 _STATES = {
     _CONNECTED: "connected as {name}",
     "Connection successful": "connected as {name}",
-    "Connection attempt failed": "cannot reach the coordinator, and keeps trying",
+    "Connection attempt failed": "the site cannot reach the coordinator, and keeps trying",
 }
 _PHRASES = re.compile("|".join([*_STATES, _NOT_LET_IN, _SIGNED_OFF, _UNTRUSTED]))
 
@@ -49,10 +49,7 @@ def serve_node(site: SiteFolder, progress: Progress) -> None:
 
 
 def _run_once(
-    site: SiteFolder,
-    invitation: Invitation,
-    progress: Progress,
-    meanwhile: Callable[[], None],
+    site: SiteFolder, invitation: Invitation, progress: Progress, meanwhile: Callable[[], None]
 ) -> set[str]:
     """Run a SuperNode until it stops, and return the telling phrases of its log."""
     log_path, said, state = site.folder / run_folder.FLOWER_LOG_FILE, set(), ""
@@ -86,7 +83,7 @@ def _reason_to_try_again(site: SiteFolder, said: set[str]) -> str:
         return "waiting for the site's last connection to lapse, which takes a minute"
     if _NOT_LET_IN in said:
         raise FktkeError(
-            "the coordinator refuses this key: it is unregistered, revoked, or in use elsewhere"
+            "the coordinator refuses this key, which is unregistered, revoked or in use elsewhere"
         )
     if _UNTRUSTED in said:
         raise FktkeError("the server's certificate is not from the invitation's authority")

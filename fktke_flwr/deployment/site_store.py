@@ -1,7 +1,7 @@
 """A site's classifier from run to run.
 
-Each trained model has a folder, and the link `current` names the one in use. It moves only when a
-new model has a memory, so a run that fails leaves the site's classifier as it was.
+Each trained model has a folder, and the link `current` names the one in use. The link moves only
+when a new model has a memory, so a run that fails leaves the site's classifier as it was.
 """
 
 import shutil
@@ -32,9 +32,8 @@ def prepare_site(site: SiteFolder, progress: Progress) -> None:
     invitation = site.invitation()
     for warning in site.check(invitation.public_set):
         progress(f"warning: {warning}")
-    with working_context(
-        site, invitation.terms.settings, invitation.public_set, progress
-    ) as context:
+    shared = invitation.terms.settings
+    with working_context(site, shared, invitation.public_set, progress) as context:
         model = prepare(context)
         warn_of_poor_coverage(context, encode_client(context, model.backbone, model.encoder))
 
@@ -42,7 +41,7 @@ def prepare_site(site: SiteFolder, progress: Progress) -> None:
 def audited_context(
     site: SiteFolder, changes: Mapping[str, object], progress: Progress
 ) -> ClientContext:
-    """Set the site up for an audit of the invitation's terms, with some settings changed."""
+    """Return the site's context for an audit of the invitation's terms, with `changes` to them."""
     invitation = site.invitation()
     shared = parse(SharedSettings, {**invitation.terms.settings.model_dump(), **changes})
     site.check(invitation.public_set)
@@ -54,7 +53,7 @@ def audited_context(
 def site_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> ClientContext:
-    """Return the site, with no folder chosen yet for its model."""
+    """Return the site's context, with no folder chosen yet for its model."""
     store, config = site.store, site.config
     return ClientContext(
         spec=site.spec,
@@ -74,7 +73,7 @@ def site_context(
 def working_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> Iterator[ClientContext]:
-    """Yield the site in its model's folder, which becomes current once it has a memory."""
+    """Yield the site's context in its model's folder, which a memory then makes current."""
     store = site.store
     with FileLock(store / ".store.lock"):
         context = site_context(site, shared, public_set, progress)

@@ -23,7 +23,7 @@ class ClientModel:
     """The task model (backbone and head), the knowledge encoder and the editor."""
 
     id: str
-    """A digest of all that went into training it."""
+    """A digest of all that went into training the model."""
     labels: list[str]
     backbone: Backbone
     head: Head
@@ -73,6 +73,6 @@ class ClientModel:
 
 
 def stored_id(folder: Path) -> str | None:
-    """Return the id of the bundle in `folder`, if there is one."""
+    """Return the id of the model in `folder`, if there is one."""
     path = folder / MODEL_FILE
     return str(_FORMAT.read(path)[0]["id"]) if path.exists() else None

@@ -1,17 +1,17 @@
-"""The key, query and prompt networks."""
+"""The editor's three networks, which make keys, search vectors and prompts."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 _HIDDEN = 256
-_CODE_SHARE = 0.2  # Small, so that a key's similarity to a query is about the text.
+_CODE_SHARE = 0.2  # Small, so that a key's similarity to a search vector is about the text.
 _PROMPT_SCALE = 0.1  # About the size of a word embedding's entries.
 _OFFSET_SPREAD = 0.3
 
 
 class Editor(nn.Module):
-    """Maps a trace to a key, a text to a query, and a key to a continuous prompt.
+    """The editor maps a trace to a key, a text to a search vector, and a key to a prompt.
 
     Each network is a linear map that already does roughly the right thing, plus a perceptron
     that starts at zero. That is why a hundred steps of training are enough.
@@ -29,6 +29,7 @@ class Editor(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.key_network = _perceptron(key_width, key_width)
+            # This network makes search vectors. Its name stays, since model files store it.
             self.query_network = _perceptron(text_width, key_width)
             prompt_width = prompt_tokens * word_width
             self.prompt_network = (
@@ -41,7 +42,7 @@ class Editor(nn.Module):
 
     @property
     def has_prompts(self) -> bool:
-        """Without any, it only finds the trace, whose label is then the answer."""
+        """Whether the editor makes prompts. Without them, the recalled label is the answer."""
         return len(self.prompt_offsets) > 0
 
     def keys(self, embeddings: Tensor, labels: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ class Editor(nn.Module):
         return normalize(knowledge + self.key_network(knowledge))
 
     def search_vectors(self, embeddings: Tensor) -> Tensor:
-        """Return a unit query for each text's embedding (equation 3)."""
+        """Return a unit search vector for each text's embedding (equation 3)."""
         unlabelled = pad(embeddings, (0, self.codes.shape[1]))
         return normalize(unlabelled + self.query_network(embeddings))
 

@@ -1,6 +1,6 @@
 """Teach the editor to steer a frozen task model to any label.
 
-It trains on public texts with random targets, so it needs no true label and no peer.
+The editor trains on public texts with random targets, so it needs no true label and no peer.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_RECIPE = 2  # Part of the cache's key: raise it when training changes.
+_TRAINING_VERSION = 2  # Part of the cache's key: raise it when training changes.
 _SHARED_STEPS = 120
 _STEPS_PER_CHECK = 40
 _MOST_SHARED_CHECKS = 2
@@ -38,15 +38,14 @@ _Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class EditorTrainer:
-    """Trains editors for one backbone, knowledge encoder and public set, on its device."""
+    """A trainer of editors for one backbone, knowledge encoder and public set."""
 
     def __init__(self, backbone: Backbone, encoder: Encoder, public: Sequence[str], seed: int):
         self._backbone, self._seed = backbone, seed
         self._device = backbone.hardware.device
         self._embeddings = encoder.cached_embeddings(public).to(self._device)
-        self._key = digest(
-            "editor", _RECIPE, backbone.cache_key, tensor_digest(self._embeddings), public, seed
-        )
+        inputs = backbone.cache_key, tensor_digest(self._embeddings), public, seed
+        self._key = digest("editor", _TRAINING_VERSION, *inputs)
         order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))
         shuffled = [public[row] for row in order]
         held_out = min(_TRIALS, len(public) // 4)
@@ -72,7 +71,7 @@ class EditorTrainer:
         head = head.to(self._device)
 
         def misclassification(features: Tensor, targets: Tensor) -> Tensor:
-            # Halved logits ask for a wide lead, where plain ones would settle for a win.
+            # Halved logits ask for a wide lead, where plain ones would accept any win.
             return cross_entropy(head.scores(features, prompted=True) / 2, targets)
 
         def fit() -> Entry:
@@ -125,7 +124,7 @@ class EditorTrainer:
             schedule.step()
 
     def _retrieval_loss(self, editor: Editor, generator: torch.Generator) -> Tensor:
-        """Ask that a query match a key as well as their texts match, whatever the key's label."""
+        """Ask that a search vector match a key as their texts match, whatever the key's label."""
         embeddings, labels = self._draw_traces(editor, 64, generator)
         similarities = editor.search_vectors(embeddings) @ editor.keys(embeddings, labels).T
         return 100 * mse_loss(similarities, embeddings @ embeddings.T)

@@ -15,7 +15,7 @@ _VERSION = 1
 
 
 class Change(NamedTuple):
-    """The accuracy on one class."""
+    """The accuracy on one class, before and after the federation."""
 
     before: float
     after: float
@@ -26,12 +26,12 @@ class Edit(BaseModel):
 
     row: int
     text: str = ""
-    """Left out in a client's own folder, since a site's test set is private."""
+    """The text is left out in a client's own folder, since a site's test set is private."""
     truth: str
     before: str
     after: str
     source_text: str
-    """The public text of the trace. It is empty if the trace is the client's own."""
+    """The trace's public text, which is empty if the trace is the client's own."""
     source_label: str
     peers: list[str]
 
@@ -44,9 +44,9 @@ class ClientDetails(BaseModel):
     teachers: dict[str, int] | None
     """Each peer's number of traces, or 1 for a model that was distilled. `None` if untraceable."""
     edits: list[Edit]
-    """A few of each `verdict`."""
+    """A few examples of each `verdict`."""
     verdicts: dict[str, int]
-    """How many of all its edits had each `verdict`."""
+    """The number of the client's edits that had each `verdict`."""
 
 
 class Details(BaseModel):
@@ -58,11 +58,11 @@ class Details(BaseModel):
     test_size: int
     test_rows_in_training: int
     data_digest: str
-    """Equal for the runs of one federation."""
+    """This digest is equal for all runs of one federation."""
     clients: dict[str, ClientDetails]
 
     def write(self, run_folder: Path) -> None:
-        """Write the file."""
+        """Write details.json into the run's folder."""
         write_json(run_folder / DETAILS_FILE, self.model_dump())
 
     @classmethod

@@ -69,10 +69,8 @@ def average_accuracy(
 ) -> float | None:
     """Return QKT's measure: each query class weighs as much as all own classes together."""
     weights = {label: n / sum(own.values()) for label, n in own.items()} | dict.fromkeys(query, 1.0)
-    tested = [label for label in weights if label in by_class]
-    return (
-        fmean(map(by_class.__getitem__, tested), [weights[t] for t in tested]) if tested else None
-    )
+    tested = {label: weight for label, weight in weights.items() if label in by_class}
+    return fmean([by_class[label] for label in tested], list(tested.values())) if tested else None
 
 
 def _calibration_error(outcomes: Sequence[Outcome]) -> float | None:

@@ -108,7 +108,7 @@ def read_results(run_folder: Path) -> Results:
     path = run_folder / RESULTS_FILE
     stored = {"left_out": {}, "peers": {}, **read_json(path, _VERSION)}
     if missing := sorted(Results.__required_keys__ - set(stored)):
-        raise FktkeError(f"{path} is damaged: it has no {missing[0]!r}")
+        raise FktkeError(f"{path} is damaged: the file has no {missing[0]!r}")
     return cast(Results, stored)
 
 

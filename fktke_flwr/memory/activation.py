@@ -1,4 +1,4 @@
-"""Activation: which trace, if any, a new text recalls. Nothing here waits for the device."""
+"""Activation finds the trace, if any, that a new text recalls. Nothing here waits for the GPU."""
 
 from typing import NamedTuple
 
@@ -14,10 +14,9 @@ from fktke_flwr.memory.traces import consolidate
 NO_TRACE = -1
 
 _HAIR = 1e-4
-_CELLS_AT_ONCE = {"cpu": 2**20}  # Of [texts, traces]. They fit in a core's cache.
+_CELLS_AT_ONCE = {"cpu": 2**20}  # So many of [texts, traces] fit in a core's cache.
 _CELLS_ON_A_GPU = 2**26
 _FEWEST_AT_ONCE = 128
-
 _NEIGHBOURS = 3
 _MOST_REFERENCES = 1000
 
@@ -29,7 +28,7 @@ class Recalls(NamedTuple):
     """The index of the trace to inject, or `NO_TRACE` where the model is to be left alone."""
     similarities: Tensor
     probabilities: Tensor
-    """The memory's own estimate for each label. Where it has none, they are all 0."""
+    """The memory's own estimate, [texts, labels]. Without an estimate, a row is all 0."""
     typicalities: Tensor
 
 
@@ -66,9 +65,8 @@ class Activation:
 
         strengths = column([trace.strength for trace in traces], torch.float)
         resonances = column([trace.resonance for trace in traces], torch.float)
-        self._rest = (
-            config.lambda_strength * strengths + config.lambda_resonance * resonances.log1p()
-        )
+        self._priors = config.lambda_strength * strengths
+        self._priors += config.lambda_resonance * resonances.log1p()
 
     @torch.no_grad()
     def recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
@@ -89,7 +87,7 @@ class Activation:
 
         to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.search_vectors(embeddings) @ self.keys.T
-        potentials = self._rest.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
+        potentials = self._priors.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
         if config.pools:
             weighed = self._pool(cosines, own_labels)
             named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
@@ -110,7 +108,7 @@ class Activation:
         return Recalls(chosen.where(fires, NO_TRACE), similarity, estimates, typicalities)
 
     def _pool(self, cosines: Tensor, own_labels: Tensor) -> Tensor:
-        """Return the evidence of all traces for each label. It uses `cosines` up."""
+        """Return the evidence of all traces for each label. `cosines` is overwritten."""
         weighed = kernel_(cosines, self.memory.config.sharpness) @ self._coefficients
         if not (margin := self.memory.harm_limit.margin):
             return weighed
@@ -120,7 +118,7 @@ class Activation:
 
 
 class Typicality:
-    """Ranks a text's closeness to the memory among the remembered texts' closeness to the rest."""
+    """A scale that ranks a text's closeness to the memory among the remembered texts' own."""
 
     def __init__(self, remembered: Tensor):
         step = 1 + len(remembered) // _MOST_REFERENCES

@@ -13,7 +13,7 @@ from fktke_flwr.models.backbone import FeatureSource
 
 
 class Answers(NamedTuple):
-    """A row for each text, on the device."""
+    """The answers to some texts, with a row for each, on the device."""
 
     probabilities: Tensor
     own_labels: Tensor

@@ -10,11 +10,9 @@ from torch import Tensor
 from fktke_flwr.files import digest
 
 SILENT = -1
-
-_PER_CLAIM = ("rows", "speakers", "labels", "confidences", "unnamed")
-
 Origin = Literal["public", "example", "description", "correction"]
 
+_PER_CLAIM = ("rows", "speakers", "labels", "confidences", "unnamed")
 _ID_LENGTH = 12
 _FOLDS = 5
 _EXAMPLE_STAND_IN = "(an own example)"
@@ -26,14 +24,14 @@ def _no_indices() -> Tensor:
 
 @dataclass(frozen=True)
 class Claims:
-    """Each tensor has an entry for each claim, so a sparse relay's take little room."""
+    """Claims on public texts. Tensors have one entry per claim, so sparse claims stay small."""
 
     texts: list[str] = field(default_factory=list)
     clients: list[str] = field(default_factory=list)
     rows: Tensor = field(default_factory=_no_indices)
-    """Which of `texts` the claim is about."""
+    """The index in `texts` of the text that each claim is about."""
     speakers: Tensor = field(default_factory=_no_indices)
-    """Which of `clients` made it."""
+    """The index in `clients` of the client that made each claim."""
     labels: Tensor = field(default_factory=_no_indices)
     confidences: Tensor = field(default_factory=lambda: torch.empty(0))
     unnamed: Tensor = field(default_factory=_no_indices)
@@ -43,7 +41,7 @@ class Claims:
     def from_table(
         cls, texts: list[str], clients: list[str], labels: Tensor, confidences: Tensor
     ) -> "Claims":
-        """Take two tensors of [texts, clients]."""
+        """Build claims from labels and confidences of shape [texts, clients]."""
         rows, speakers = said = (labels != SILENT).nonzero(as_tuple=True)
         return cls(texts, clients, rows, speakers, labels[said], confidences[said], 0 * rows)
 
@@ -96,23 +94,13 @@ class Claims:
         return Claims(self.texts, self.clients, *(one[chosen] for one in self.tensors().values()))
 
     def _without_repeats(self) -> "Claims":
-        """Of a text that the public set has twice, keep the claims about its last row."""
+        """Keep only the claims about a text's last row, if the public set has the text twice."""
         return self._where(self.rows == _positions(self.texts, self.texts)[self.rows])
 
     def _renumbered(self, texts: list[str], clients: list[str]) -> "Claims":
         rows = self.rows if texts is self.texts else _positions(self.texts, texts)[self.rows]
         speakers = _positions(self.clients, clients)[self.speakers]
         return replace(self, texts=texts, clients=clients, rows=rows, speakers=speakers)
-
-
-def _positions(names: Sequence[str], among: Collection[str]) -> Tensor:
-    """Return where each name last stands among the others, or -1."""
-    position_of = {name: at for at, name in enumerate(among)}
-    return torch.tensor([position_of.get(name, -1) for name in names], dtype=torch.long)
-
-
-def _is_among(names: Sequence[str], among: Collection[str]) -> Tensor:
-    return _positions(names, among) >= 0
 
 
 def trace_id(origin: Origin, text: str, label: str) -> str:
@@ -122,7 +110,7 @@ def trace_id(origin: Origin, text: str, label: str) -> str:
 
 @dataclass(frozen=True)
 class Anchor:
-    """One such text. Of an own example, the embedding is kept and the text is not."""
+    """A labelled text from the client itself. An own example keeps its embedding, not its text."""
 
     id: str
     origin: Origin
@@ -133,7 +121,7 @@ class Anchor:
 
     @property
     def fold(self) -> int:
-        """Which part of the examples it is held out with. Copies of a text stay together."""
+        """The fold with which the anchor is held out. Copies of a text stay together."""
         return int(self.id, 16) % _FOLDS
 
 
@@ -168,3 +156,13 @@ class Anchors:
         """Return the anchors, each with its held-out answer."""
         pairs = zip(self.items, answers, strict=True)
         return replace(self, items=[replace(one, held_out_answer=said) for one, said in pairs])
+
+
+def _positions(names: Sequence[str], among: Collection[str]) -> Tensor:
+    """Return where each name last stands among the others, or -1."""
+    position_of = {name: at for at, name in enumerate(among)}
+    return torch.tensor([position_of.get(name, -1) for name in names], dtype=torch.long)
+
+
+def _is_among(names: Sequence[str], among: Collection[str]) -> Tensor:
+    return _positions(names, among) >= 0

@@ -1,4 +1,4 @@
-"""All that a client has been told. Its traces are derived from this, and from nothing else."""
+"""A client's memory: the claims and anchors from which alone its traces are derived."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -76,7 +76,7 @@ class Memory:
     forgotten_peers: frozenset[str] = frozenset()
     vouched_peers: frozenset[str] = frozenset()
     relay_standings: Mapping[str, Standing] = field(default_factory=dict)
-    """Of the peers whose claims a sparse relay has cut. It screened them while they were whole."""
+    """The standings of peers whose claims a sparse relay screened whole and then cut."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
     """The standings follow from the claims, and `screened` brings them up to date."""
     harm_limit: HarmLimit = HarmLimit()
@@ -152,14 +152,14 @@ class Memory:
         """Refuse a later run that could not build on this memory."""
         if strategy != self.config.strategy:
             raise RefusalError(
-                f"its memory was made by {self.config.strategy}, whose confidences cannot be"
-                f" weighed against those of {strategy}"
+                f"the client's memory was made by {self.config.strategy}, whose confidences cannot"
+                f" be weighed against those of {strategy}"
             )
         if dropped := [label for label in self.labels if label not in labels]:
-            raise RefusalError(f"its memory needs the label {name_some(dropped)}")
+            raise RefusalError(f"the client's memory needs the label {name_some(dropped)}")
         if (count := len({*self.claims.texts, *public})) > limits.PUBLIC_TEXTS:
             raise RefusalError(
-                f"with the earlier runs' there are {count:,} public texts, and the limit is"
+                f"this run and the earlier ones have {count:,} public texts, and the limit is"
                 f" {limits.PUBLIC_TEXTS:,}"
             )
 
@@ -168,21 +168,20 @@ class Memory:
     ) -> "Memory":
         """Take in claims, with a row of `embeddings` for each of their texts.
 
-        From a sparse relay, `cut` has its findings on the peers.
+        `cut` holds a sparse relay's standings of the peers.
         """
         merged = self.claims.merged(claims.without(self.forgotten_peers))
         row_of = {text: row for row, text in enumerate(claims.texts)}
         new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
         still_cut = {n: one for n, one in self.relay_standings.items() if n not in claims.clients}
-        return replace(
-            self, claims=merged, embeddings=grown, relay_standings=still_cut | dict(cut or {})
-        )
+        standings = still_cut | dict(cut or {})
+        return replace(self, claims=merged, embeddings=grown, relay_standings=standings)
 
     def carried_over_from(
         self, earlier: "Memory", embed: Callable[[list[str]], Tensor]
     ) -> "Memory":
-        """Take over what an earlier memory was told, and what its operator changed in it."""
+        """Take over an earlier memory's claims, and its operator's changes."""
         is_same_model = earlier.model_id == self.model_id
         corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
         return replace(
@@ -215,7 +214,7 @@ class Memory:
         """Hear `peer` whatever screening finds, or without `trusted` screen it again."""
         self.require_peer(peer)
         if trusted and peer in self.forgotten_peers:
-            raise FktkeError(f"{peer} is blocked; lift that first, by forgetting with --no-block")
+            raise FktkeError(f"{peer} is blocked; unblock the peer with `fktke forget --no-block`")
         vouched = self.vouched_peers | {peer} if trusted else self.vouched_peers - {peer}
         return replace(self, vouched_peers=vouched)
 

@@ -12,11 +12,10 @@ from fktke_flwr.data.queries import own_classes
 from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory
 from fktke_flwr.memory.traces import LocatedTrace, consolidate
 
-_LEAST_EVIDENCE = 1e-3
-
 MOST_EXACT = 6000
 LANDMARKS = 3000
 
+_LEAST_EVIDENCE = 1e-3
 _CORRECTION_RIDGE = 0.01  # An operator's word is hardly smoothed against its neighbours.
 _JITTER = 1e-3  # Landmarks may be copies of each other.
 _ROWS_AT_ONCE = 2048
@@ -54,7 +53,7 @@ def probabilities(evidence: Tensor) -> Tensor:
 
 
 class Regression:
-    """The solved system. Its `coefficients` are [texts, labels], and zero but at the landmarks."""
+    """The solved regression. Its `coefficients`, [texts, labels], are zero but at the landmarks."""
 
     def __init__(
         self,
@@ -95,6 +94,18 @@ class Regression:
             inside = folds == fold
             evidence[inside] -= torch.linalg.solve(inverse[inside][:, inside], solution[inside])
         return evidence
+
+
+def least_margin(leads: Tensor, losses: Tensor, tolerance: float) -> HarmLimit:
+    """Return the least margin that keeps the mean loss within the tolerance.
+
+    An example is edited if its lead exceeds the margin, and then costs its loss: 1, 0 or -1.
+    """
+    margins, ranks = torch.cat([torch.zeros(1), leads]).unique(return_inverse=True)
+    spared = ranks[1:].bincount(losses.double()).cumsum(dim=0)
+    costs = (losses.sum() - spared) / len(losses)
+    at = int((costs <= tolerance).nonzero()[0])
+    return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))
 
 
 class _Exact:
@@ -180,15 +191,3 @@ def _harm_limit(
     counted = torch.tensor([one.label in own for one in examples])
     leads = lead(weighed, alone)
     return least_margin(leads[counted], losses[counted], memory.config.harm_tolerance)
-
-
-def least_margin(leads: Tensor, losses: Tensor, tolerance: float) -> HarmLimit:
-    """Return the least margin that keeps the mean loss within the tolerance.
-
-    An example is edited if its lead exceeds the margin, and then costs its loss: 1, 0 or -1.
-    """
-    margins, ranks = torch.cat([torch.zeros(1), leads]).unique(return_inverse=True)
-    spared = ranks[1:].bincount(losses.double()).cumsum(dim=0)
-    costs = (losses.sum() - spared) / len(losses)
-    at = int((costs <= tolerance).nonzero()[0])
-    return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))

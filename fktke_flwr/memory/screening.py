@@ -1,6 +1,6 @@
 """Judge peers by each other's claims, with no labelled text. docs/trust.md has the reasoning.
 
-A client is tried on its *exemplars*, its surest claims for each label. Only those who know a label
+A client is judged by its *exemplars*, its surest claims for each label. Only those who know a label
 are asked about it, so nobody can outvote a lone expert. No torch here: the server imports this.
 """
 
@@ -32,11 +32,11 @@ class Standing(TypedDict):
     standing: Literal["heard", "partly heard", "excluded", "vouched for", "blocked", "not screened"]
     reason: str
     agreement: float | None
-    """How often others who know its labels give them to its exemplars too."""
+    """How often others who know the client's labels give them to its exemplars too."""
     overruling: float | None
-    """How often it is surer of another label than the client whose exemplar a text is."""
+    """How often the client is surer of another label than the peer whose exemplar a text is."""
     muted_labels: list[str]
-    """The labels for which it is not heard, though it is for the rest."""
+    """The labels for which the client is not heard, though it is heard for the rest."""
 
 
 def screen(
@@ -117,7 +117,7 @@ class _AgreementCounts:
             np.add.at(self._overruled[at], label, present & ~same & (spoken[rows] > confidence))
 
     def standings(self, heard: _Mask) -> dict[int, Standing]:
-        """Try the clients that are still heard, with each other as witnesses."""
+        """Judge the clients that are still heard, with each other as witnesses."""
         rates = {at: self._rates(at, heard) for at in np.flatnonzero(heard).tolist()}
         credits = [_credit(*pair) for pair in rates.values() if pair[0] is not None]
         # Under a small epsilon nobody agrees much, and that is no sign of lying.
@@ -165,7 +165,7 @@ class _AgreementCounts:
 
 
 def _rate(hits: NDArray[np.float64], trials: NDArray[np.float64]) -> float | None:
-    """Pool the witnesses' counts. One word against another proves nothing."""
+    """Sum the witnesses' counts. One word against another proves nothing."""
     enough = np.count_nonzero(trials) >= _FEWEST_WITNESSES
     return round(float(hits.sum() / trials.sum()), 2) if enough else None
 

@@ -50,7 +50,7 @@ class MemoryStore:
         header = {
             "owner": memory.owner,
             "model_id": memory.model_id,
-            "rule": asdict(memory.config),
+            "rule": asdict(memory.config),  # "rule" and "restraint" are the format's names.
             "labels": memory.labels,
             "texts": memory.claims.texts,
             "clients": memory.claims.clients,
@@ -62,11 +62,9 @@ class MemoryStore:
             "standings": memory.standings,
             "restraint": asdict(memory.harm_limit),
         }
+        claims = memory.claims.tensors().items()
         tensors = {
-            **{
-                f"claims.{name}": one if one.is_floating_point() else one.int()
-                for name, one in memory.claims.tensors().items()
-            },
+            **{f"claims.{n}": one if one.is_floating_point() else one.int() for n, one in claims},
             "embeddings": memory.embeddings,
             "anchors": memory.anchors.embeddings,
             "coefficients": coefficients,

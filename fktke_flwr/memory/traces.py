@@ -24,13 +24,13 @@ class Trace:
     text: str
     label: str
     peers: tuple[str, ...]
-    """The other clients that said so. A sparse relay names the surest two at most."""
+    """The other clients that made the claim. A sparse relay names the surest two at most."""
     strength: float
-    """The highest confidence with which it was said."""
+    """The highest confidence with which the claim was made."""
     resonance: int
-    """How many clients said so, this one included."""
+    """The number of clients that made the claim, this one included."""
     belief: float
-    """Its share of the evidence about its text."""
+    """The trace's share of the weight of all claims about its text."""
 
 
 class LocatedTrace(NamedTuple):
@@ -118,6 +118,5 @@ def _sum_by_text(claims: Claims, values: Tensor) -> Tensor:
 
 def _anchor_traces(memory: Memory) -> Iterator[LocatedTrace]:
     for row, anchor in enumerate(memory.anchors.items, start=len(memory.claims.texts)):
-        yield LocatedTrace(
-            row, Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1)
-        )
+        trace = Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1)
+        yield LocatedTrace(row, trace)

@@ -21,8 +21,6 @@ from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
-
-
 _TEXTS_PER_ENTRY = 1024
 
 
@@ -101,7 +99,7 @@ class Backbone:
         hidden = self.model.base_model(**inputs).last_hidden_state
         if not self.brought:
             return hidden, hidden[:, 0, :0]
-        # Given embeddings and no ids, a decoder's own classifier would pool the padding.
+        # Given embeddings and no ids, a decoder's own classifier would read the padding.
         last = inputs["attention_mask"].sum(dim=1) - 1
         return hidden, self.model.score(hidden[torch.arange(len(last), device=last.device), last])
 
@@ -116,50 +114,6 @@ def shared_backbone(
     return (_from_hub if checkpoint.revision else Backbone)(checkpoint, hardware, brought=brought)
 
 
-_from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.
-
-
-def _load(checkpoint: Checkpoint, brought: bool) -> tuple[Any, Any]:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    kind = transformers.AutoModelForSequenceClassification if brought else transformers.AutoModel
-    source = checkpoint.source
-    where: dict[str, Any] = {"revision": checkpoint.revision, "trust_remote_code": False}
-    try:
-        model, loading = kind.from_pretrained(
-            source, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **where
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
-    except Exception as error:  # The hub, safetensors and each architecture raise their own kinds.
-        raise FktkeError(f"cannot load the model {source}: {error}") from error
-    if missing := sorted(key for key in loading["missing_keys"] if _is_used(key, brought)):
-        expected = "a fine-tuned classifier" if brought else "a whole model"
-        raise FktkeError(f"{source} is not {expected}: it has no weights for {missing[0]}")
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise FktkeError(f"{source} has no tokenizer; save the model's tokenizer in its folder")
-    model.config.use_cache = False
-    return model, tokenizer
-
-
-def _is_used(weight_name: str, brought: bool) -> bool:
-    """Mean pooling bypasses the pooler, which many checkpoints leave to random initialisation."""
-    return brought or not weight_name.startswith("pooler.")
-
-
-def _identity(model: Any, tokenizer: Any, brought: bool) -> str:
-    """Fingerprint weights and vocabulary, but no names: those change with library versions."""
-    weights = [tensor_digest(w) for name, w in model.named_parameters() if _is_used(name, brought)]
-    return digest(sorted(weights), tokenizer.get_vocab())
-
-
-def _position_limit(model: Any, tokenizer: Any) -> int:
-    positions = getattr(model.config, "max_position_embeddings", None) or _MOST_TOKENS
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(table, "padding_idx", None)
-    unusable = 0 if padding is None else padding + 1  # RoBERTa counts on from its padding index.
-    return int(min(positions - unusable, tokenizer.model_max_length))
-
-
 def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
     """Return `backbone.features(texts)`, computed once for all clients and runs."""
 
@@ -168,9 +122,8 @@ def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
 
     chunks = [texts[at : at + _TEXTS_PER_ENTRY] for at in range(0, len(texts), _TEXTS_PER_ENTRY)]
     keys = [digest("features", backbone.cache_key, chunk) for chunk in chunks]
-    entries = cached_together(
-        {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
-    )
+    jobs = {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
+    entries = cached_together(jobs)
     return torch.cat([entries[key]["features"] for key in keys])
 
 
@@ -206,3 +159,47 @@ def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware
             f" the client in {folder} was trained with"
         )
     return model
+
+
+_from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.
+
+
+def _load(checkpoint: Checkpoint, brought: bool) -> tuple[Any, Any]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kind = transformers.AutoModelForSequenceClassification if brought else transformers.AutoModel
+    source = checkpoint.source
+    where: dict[str, Any] = {"revision": checkpoint.revision, "trust_remote_code": False}
+    try:
+        model, loading = kind.from_pretrained(
+            source, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **where
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
+    except Exception as error:  # The hub, safetensors and each architecture raise their own kinds.
+        raise FktkeError(f"cannot load the model {source}: {error}") from error
+    if missing := sorted(key for key in loading["missing_keys"] if _is_used(key, brought)):
+        expected = "a fine-tuned classifier" if brought else "a whole model"
+        raise FktkeError(f"{source} is not {expected}: the model has no weights for {missing[0]}")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise FktkeError(f"{source} has no tokenizer; save the model's tokenizer in its folder")
+    model.config.use_cache = False
+    return model, tokenizer
+
+
+def _is_used(weight_name: str, brought: bool) -> bool:
+    """The mean hidden state bypasses the pooler, which many checkpoints leave random."""
+    return brought or not weight_name.startswith("pooler.")
+
+
+def _identity(model: Any, tokenizer: Any, brought: bool) -> str:
+    """Fingerprint weights and vocabulary, but no names: those change with library versions."""
+    weights = [tensor_digest(w) for name, w in model.named_parameters() if _is_used(name, brought)]
+    return digest(sorted(weights), tokenizer.get_vocab())
+
+
+def _position_limit(model: Any, tokenizer: Any) -> int:
+    positions = getattr(model.config, "max_position_embeddings", None) or _MOST_TOKENS
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    unusable = 0 if padding is None else padding + 1  # RoBERTa counts on from its padding index.
+    return int(min(positions - unusable, tokenizer.model_max_length))

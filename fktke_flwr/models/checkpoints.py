@@ -60,7 +60,7 @@ def _download_config(name: str, revision: str | None) -> Path:
         return Path(hf_hub_download(name, "config.json", revision=revision))
     except Exception as error:  # The hub and the network each raise their own kinds.
         cause = str(error).partition("\n")[0]
-        raise OSError(f"it is no folder, and the hub does not give it ({cause})") from error
+        raise OSError(f"no folder has this name, and the hub gives no model ({cause})") from error
 
 
 def _matching(name: str, labels: Sequence[str]) -> list[int]:

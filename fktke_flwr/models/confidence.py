@@ -14,7 +14,6 @@ _SHARE_WEIGHT = 0.1
 _RIDGE = 0.5
 _EXAMPLES_FOR_HALF_A_SHARE = 3
 _CELLS_AT_ONCE = 2**24
-
 _COVERING_NEIGHBOURS = 3
 _MOST_EXAMPLES = 1000
 _FAR_EXAMPLES = 0.25
@@ -44,7 +43,7 @@ def class_share(
 ) -> Tensor:
     """Return how much denser the predicted class is at each text than the public set is.
 
-    It is the least-squares estimate of that ratio, scaled to about 1 inside the class. Unlike a
+    This is the least-squares estimate of that ratio, scaled to about 1 inside the class. Unlike a
     cosine it heeds the directions that set the class apart, and not the text's topic.
     """
     texts, examples = (pad(one, (0, 1), value=1) for one in (public, own_embeddings))

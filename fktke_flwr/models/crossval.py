@@ -35,7 +35,7 @@ class Encoded:
 
 @dataclass(frozen=True)
 class EncodedClient:
-    """Shows what a client would say had it other examples, or had it not seen some."""
+    """An encoded client shows what it would claim with other examples, or without some of them."""
 
     untrained: Head
     public: Encoded

@@ -51,10 +51,8 @@ class Hardware:
         """Give each thread whole jobs: splitting one would make its sums depend on their number."""
         if self.threads == 1:
             return [work(job) for job in jobs]
-        within_a_job = (torch.get_num_threads(),)
-        with ThreadPoolExecutor(
-            self.threads, "batch", torch.set_num_threads, within_a_job
-        ) as executor:
+        limit = (torch.get_num_threads(),)  # The threads within a job.
+        with ThreadPoolExecutor(self.threads, "batch", torch.set_num_threads, limit) as executor:
             return list(executor.map(work, jobs))
 
 

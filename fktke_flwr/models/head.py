@@ -19,9 +19,8 @@ _STEP_SCALE = 10.0  # Unit-length features need large weights, which L-BFGS is s
 def label_codes(labels: Sequence[str], width: int, seed: int) -> Tensor:
     """Return a random unit vector for each label, so that no label's name needs a meaning."""
     generators = [np.random.default_rng(int(digest(seed, label), 16)) for label in labels]
-    return normalize(
-        torch.from_numpy(np.stack([rng.normal(size=width) for rng in generators]))
-    ).float()
+    codes = np.stack([rng.normal(size=width) for rng in generators])
+    return normalize(torch.from_numpy(codes)).float()
 
 
 @dataclass(frozen=True)
@@ -42,21 +41,19 @@ class Head:
     @classmethod
     def untrained(cls, public_features: Tensor, codes: Tensor) -> "Head":
         """Return the head that every client with this backbone starts from."""
-        mean_state = public_features[:, : codes.shape[1]]
-        spread = mean_state.std(dim=0, correction=0)
+        states = public_features[:, : codes.shape[1]]
+        spread = states.std(dim=0, correction=0)
         # The floor keeps a nearly constant feature from being blown up into noise.
         spread = spread.clamp(min=max(0.5 * spread.mean().item(), 1e-4))
         no_labels = torch.empty(0, dtype=torch.long)
-        return cls(
-            mean_state.mean(dim=0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels
-        )
+        return cls(states.mean(0), spread, _CODE_GAIN * codes, torch.zeros(len(codes)), no_labels)
 
     def to(self, device: str) -> "Head":
         """Return the head on a device."""
         return Head(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
     def standardise(self, features: Tensor) -> Tensor:
-        """Return the pooled features as unit vectors around the public set's mean."""
+        """Return the mean hidden states as unit vectors around the public set's mean."""
         return normalize((features[:, : len(self.mean)] - self.mean) / self.spread)
 
     def scores(self, features: Tensor, *, prompted: bool = False) -> Tensor:

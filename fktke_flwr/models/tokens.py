@@ -15,11 +15,11 @@ class Tokens:
 
     ids: Tensor
     lengths: Tensor
-    """They stay on the CPU, so that no batch's shape waits for the device."""
+    """The lengths stay on the CPU, so that no batch's shape waits for the device."""
 
     @classmethod
     def of(cls, texts: Sequence[list[int]], device: str, filler: int) -> "Tokens":
-        """Pad the texts' ids. A text with none gets the `filler`, or nothing could be pooled."""
+        """Pad the texts' ids. A text with none gets the `filler`, or it would have no mean."""
         lengths = np.fromiter(map(len, texts), np.int64)
         ids = np.full((len(texts), lengths.max(initial=1)), filler)
         is_token = np.arange(ids.shape[1]) < lengths[:, None]

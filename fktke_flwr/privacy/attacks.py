@@ -15,7 +15,7 @@ from torch import Tensor
 from fktke_flwr.models.crossval import EncodedClient
 
 Claimer = Callable[[EncodedClient], tuple[Tensor, Tensor]]
-"""Gives the label and the confidence that a client would send for each public text."""
+"""A function that gives the label and confidence that a client would send for each public text."""
 
 FEWEST_EXAMPLES = 20
 
@@ -46,7 +46,7 @@ class Leak:
 
     auc: Estimate
     true_positives: Estimate
-    """The share of members that it finds while accusing 1% of the others."""
+    """The share of members that the attack finds while accusing 1% of the others."""
 
 
 def audit_membership(client: EncodedClient, claim: Claimer, seed: int) -> tuple[Leak, Leak]:

@@ -62,9 +62,9 @@ class Ledger:
         """Say what has been spent."""
         book = self._read()
         total = total_epsilon(release.noise for release in book.releases)
-        caveat = "it has sent data with no guarantee; beside that, " if book.unprotected else ""
+        caveat = "some data was sent with no guarantee; beside that, " if book.unprotected else ""
         releases = counted(len(book.releases), "release")
-        return f"{caveat}it has spent epsilon={total:.2f} on {releases}"
+        return f"{caveat}the client has spent epsilon={total:.2f} on {releases}"
 
     def require_room(self, inputs: str, epsilon: float | None, delta: float) -> None:
         """Refuse a broadcast that would pass the ceiling. One that is repeated costs nothing."""
@@ -122,11 +122,12 @@ def release_inputs(fingerprint: str, settings: SharedSettings, examples: Example
 def excess(ceiling: float, noises: Sequence[float], epsilon: float | None, delta: float) -> str:
     """Say how a release after those with these noises would pass the ceiling, if it would."""
     if epsilon is None:
-        return f"it has max_epsilon={ceiling:g}, and the run sets no epsilon"
+        return f"the client has max_epsilon={ceiling:g}, and the run sets no epsilon"
     total = total_epsilon([*noises, noise_for(epsilon, delta)])
     if total <= ceiling + _ROUNDING:
         return ""
-    return f"it has max_epsilon={ceiling:g}, and the run would take its total to {total:.2f}"
+    cause = f"the run would take its total to {total:.2f}"
+    return f"the client has max_epsilon={ceiling:g}, and {cause}"
 
 
 def noise_for(epsilon: float, delta: float) -> float:

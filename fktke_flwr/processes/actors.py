@@ -14,7 +14,7 @@ _MOST_PREDICTING_PER_NODE = 8
 
 @dataclass(frozen=True)
 class Machine:
-    """What there is to share out."""
+    """The processors and memory that there are to share out."""
 
     cpus: int
     gpus: int
@@ -37,7 +37,7 @@ def federation_config(machine: Machine, clients: int, actors: int) -> str:
 
 
 def cluster_config(nodes: Sequence[Machine], clients: int, actors: int) -> str:
-    """Do the same for a cluster. All actors are alike, so the smallest node sets their size."""
+    """Return the same option for a cluster, whose smallest node sets every actor's size."""
     useful = _with_gpus_if_any(nodes)
     smallest = min(useful, key=lambda node: node.cpus)
     on_each = math.ceil(min(actors or clients, clients) / len(useful))

@@ -1,4 +1,4 @@
-"""The environment of our processes, in which Flower and Ray contact no host of their own accord."""
+"""The environment of our processes: a private home, ports and garbage collection."""
 
 import atexit
 import gc
@@ -22,13 +22,12 @@ _OFF_THE_NETWORK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-
 _ALLOCATIONS_PER_COLLECTION = 10_000
 
 
 @contextmanager
 def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, str]]]:
-    """Yield a scratch folder, and the variables that make it Flower's and Ray's home.
+    """Yield a scratch folder, and variables that make it Flower's and Ray's home, off the network.
 
     Ray joins the `cluster` at that address, and without one starts its own.
     """
@@ -60,8 +59,8 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
 
 def free_port() -> int:
     """Return a port of the loopback address that nothing listens on."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def is_listening(port: int, host: str = "127.0.0.1") -> bool:
@@ -75,6 +74,6 @@ def is_listening(port: int, host: str = "127.0.0.1") -> bool:
 
 @cache
 def collect_less_often() -> None:
-    """Spare two seconds of searching the objects of torch and transformers, which never die."""
+    """Collect garbage rarely, which saves two seconds of scanning torch's lasting objects."""
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)

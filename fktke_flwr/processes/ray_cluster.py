@@ -18,7 +18,7 @@ from fktke_flwr.processes.environment import is_listening, private_home
 def connected(cluster: str | None) -> Iterator[list[Machine]]:
     """Make this process Ray's driver, and yield the nodes that can work.
 
-    It changes the process's environment for good, and Ray must not have been imported before.
+    This changes the process's environment for good, and Ray must not have been imported before.
     Meanwhile `sys.stdout` leads to stderr, since Ray prints its notices there at any moment.
     """
     if cluster:

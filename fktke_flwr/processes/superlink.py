@@ -67,7 +67,7 @@ class SuperLink:
 
     def flwr(self, *arguments: str) -> Any:
         """Run a `flwr` command, and return its answer."""
-        # It exits with 0 even when it fails, so only its answer counts.
+        # `flwr` exits with 0 even when it fails, so only its answer counts.
         answer = subprocess.run(
             ["flwr", *arguments, "--format", "json"],
             env=self.environment,

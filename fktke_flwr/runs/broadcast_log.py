@@ -1,4 +1,4 @@
-"""broadcasts.parquet: all that the relay was told."""
+"""broadcasts.parquet: the log of every claim that the relay received."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -30,7 +30,7 @@ _SPARSE_KEY = "fktke.sparse"
 
 
 class BroadcastLog:
-    """The file is whole after every round."""
+    """The log's file is complete after every round."""
 
     def __init__(self, run_folder: Path, labels: list[str]):
         self._path, self._labels = run_folder / BROADCASTS_FILE, labels

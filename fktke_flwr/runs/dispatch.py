@@ -16,12 +16,11 @@ from strategies.base import Config
 if TYPE_CHECKING:  # Flower also imports this module in the server's process, which needs no torch.
     from fktke_flwr.clients.context import ClientContext
 
-
 _FAULTY_CLIENT = "fktke_flwr.clients.faulty:FaultyClient"
 
 
 class DispatchingClient(NumPyClient, ABC):
-    """Hands a message to the method's client. A failure travels as a reply, with its cause."""
+    """A node hands a message to the method's client. A failure's cause travels as a reply."""
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Answer a round's instruction."""

@@ -106,12 +106,11 @@ def make_plan(
     if continue_from:
         labels = _continued_labels(labels, settings, continue_from)
     public_table = find_table(federation, "public")
-    assert public_table, "the checked has read it"
+    assert public_table, "the checks have read the public table"
     held = {name: examples.labels for name, examples in checked.clients.items()}
+    kind, seed = settings.queries, settings.seed
     clients = {
-        name: replace(
-            spec, query=spec.query or draw_query(name, held, settings.queries, settings.seed)
-        )
+        name: replace(spec, query=spec.query or draw_query(name, held, kind, seed))
         for name, spec in checked.specs.items()
     }
     plan = Plan(

@@ -31,7 +31,7 @@ def check_federation(
     if settings.epsilon is not None and not (federation / "labels.txt").exists():
         checked.warnings.append(
             "with no labels.txt the label set is read from the clients' tables, and epsilon does"
-            " not hide it"
+            " not hide that set"
         )
     if method.is_fktke and checked.public:
         with checked.noting_errors():
@@ -42,7 +42,7 @@ def check_federation(
 
 
 def check_models(checked: CheckResult, encoder: str | None) -> None:
-    """Add to the checked what is wrong with the encoder and with its clients' text models."""
+    """Add to `checked` what is wrong with the encoder and with the clients' text models."""
     if encoder:
         with checked.noting_errors("setting encoder"):
             find_checkpoint(encoder)
@@ -97,13 +97,12 @@ def _safeguard_errors(checked: CheckResult, settings: Settings) -> Iterator[str]
             yield f"client {name}: {settings.strategy} cannot block a peer"
         peers = {*checked.specs, *faulty} - {name}
         if strangers := sorted({*spec.block, *spec.vouch} - peers):
-            yield f"client {name}: it has no peer {name_some(strangers)} to block or vouch for"
+            yield f"client {name}: there is no peer {name_some(strangers)} to block or vouch for"
 
 
 def _ceiling_errors(checked: CheckResult, settings: Settings) -> Iterator[str]:
     """Find the clients that would refuse the run even with nothing spent."""
     for name, spec in checked.specs.items():
-        if refusal := spec.max_epsilon and excess(
-            spec.max_epsilon, [], settings.epsilon, settings.delta
-        ):
+        ceiling = spec.max_epsilon
+        if ceiling and (refusal := excess(ceiling, [], settings.epsilon, settings.delta)):
             yield f"client {name}: {refusal}"

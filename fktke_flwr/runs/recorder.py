@@ -26,7 +26,7 @@ _SHORTEST_QUOTATION = 12  # Shorter texts, such as "no", lie inside many others 
 
 @dataclass
 class RunRecorder:
-    """The run's broadcast log, progress and results."""
+    """A recorder writes a run's broadcast log, progress and results."""
 
     folder: Path
     plan: AnyPlan
@@ -60,7 +60,7 @@ class RunRecorder:
         self.progress(f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
 
     def answered(self, number: int, steps: int, clients: int) -> None:
-        """Report a step, and of a long run every tenth part."""
+        """Log a step's progress. A long run logs only ten of its steps."""
         if number == steps or number % max(1, steps // 10) == 0:
             answered = f"{counted(clients, 'client')} answered"
             self.progress(f"step {number} of {steps}: {answered}")
@@ -130,7 +130,7 @@ def _tables_as_planned(plan: Plan, clients: list[str]) -> tuple[list[str], list[
 
 
 class _PrivateTexts:
-    """It compares texts by their letters and digits alone."""
+    """The clients' training texts, compared by their letters and digits alone."""
 
     def __init__(self, texts: Iterable[str]):
         self._texts = set(map(_folded, texts))
@@ -141,13 +141,10 @@ class _PrivateTexts:
     def overlap(self, text: str) -> bool:
         """Tell whether the text is one of them, quotes one, or is a part of one."""
         folded = _folded(text)
+        long_ones = (one for one in self._texts if len(one) >= _SHORTEST_QUOTATION)
         return folded in self._texts or (
             len(folded) >= _SHORTEST_QUOTATION
-            and any(
-                one in folded or folded in one
-                for one in self._texts
-                if len(one) >= _SHORTEST_QUOTATION
-            )
+            and any(one in folded or folded in one for one in long_ones)
         )
 
 

@@ -86,9 +86,7 @@ _QKT = Method(
             "The noise has the public set's mean and covariance, or is white.",
             ("public", "white"),
         ),
-        Option(
-            "qkt_probes", 20, "Each peer's model is shown this many noise inputs.", ge=1, le=1000
-        ),
+        Option("qkt_probes", 20, "Each peer's model gets this many noise inputs.", ge=1, le=1000),
         Option(
             "qkt_threshold",
             0.1,

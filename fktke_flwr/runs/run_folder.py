@@ -1,4 +1,4 @@
-"""A run's folder: starting in it, resuming in it, and reporting progress through it."""
+"""A run's folder: starting in it, resuming in it, and logging progress to it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,7 +22,6 @@ _CONTENTS = (
     *(RESULTS_FILE, DETAILS_FILE, REPORT_FILE, "clients", BROADCASTS_FILE),
     *(PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE),
 )
-
 
 _to_flowers_log = partial(print, flush=True)
 
@@ -52,10 +51,8 @@ def begin(run_folder: Path, plan: AnyPlan) -> str | None:
     notice = None
     if present:
         if _is_unfinished(run_folder, plan):
-            has_work = "clients" in present or BROADCASTS_FILE in present
-            notice = (
-                "resuming the unfinished run; a new one needs another folder" if has_work else None
-            )
+            if "clients" in present or BROADCASTS_FILE in present:
+                notice = "resuming the unfinished run; a new one needs another folder"
         else:
             notice = f"moved the run that was here to {_move_aside(run_folder, present)}"
     write_json(run_folder / PLAN_FILE, plan.model_dump(mode="json"))
@@ -84,7 +81,7 @@ def progress_log(folder: Path, echo: Progress = _to_flowers_log) -> Progress:
 
 @contextmanager
 def following_progress(folder: Path, show: Progress) -> Iterator[Callable[[], None]]:
-    """Yield a function that shows the lines reported since it was last called."""
+    """Yield a function that shows the lines logged since it was last called."""
     with (folder / PROGRESS_FILE).open("a+", encoding="utf-8") as file:
 
         def show_new_lines() -> None:
@@ -109,9 +106,8 @@ def locked(folder: Path) -> Iterator[None]:
 def _is_unfinished(run_folder: Path, plan: AnyPlan) -> bool:
     """Tell whether the folder's run has the same work, and a client for which it is not done."""
     with suppress(FktkeError, ValueError):
-        has_ended = (run_folder / RESULTS_FILE).exists() and not read_results(run_folder).get(
-            "left_out"
-        )
+        has_results = (run_folder / RESULTS_FILE).exists()
+        has_ended = has_results and not read_results(run_folder)["left_out"]
         return not has_ended and read_plan(run_folder, type(plan)).work() == plan.work()
     return False
 

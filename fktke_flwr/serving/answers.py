@@ -29,7 +29,7 @@ class AnswerOptions:
     abstain: float = 0
 
     def rows(self, predictor: Predictor, batch: Batch) -> list[Row]:
-        """Return a row for each text or image. That of an empty text has no answer."""
+        """Return a row for each text or image. An empty text's row has no answer."""
         named = list(map(_named, batch))
         inputs = [content for _, content in named if content]
         answers = iter(predictor.explain(inputs, memory=self.memory))

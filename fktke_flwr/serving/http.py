@@ -23,7 +23,7 @@ from fktke_flwr.serving.batching import Batcher
 def serve(
     predictor: Predictor, host: str, port: int, token: str | None, progress: Progress
 ) -> None:
-    """Serve `predictor`, and report the address once it takes connections."""
+    """Serve `predictor`, and show the address once it takes connections."""
     if token is not None and not (token.strip() and token.isascii()):
         raise FktkeError("the token must be ASCII, and not empty")
     app = create_app(predictor, token)
@@ -35,27 +35,19 @@ def serve(
     with listener:
         address, port = listener.getsockname()[:2]
         if not token and not ipaddress.ip_address(address).is_loopback:
-            progress("warning: anybody who can reach this port can use it; set FKTKE_TOKEN")
+            progress(
+                "warning: anybody who can reach this port can use the classifier; set FKTKE_TOKEN"
+            )
         shown = f"[{address}]" if family == socket.AF_INET6 else address
         progress(f"Serving {predictor.name} on http://{shown}:{port}")
         config = uvicorn.Config(app, log_level="warning")
         uvicorn.Server(config).run([listener])
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-    texts: list[str]
-    explain: bool = False
-    abstain: float = Field(default=0, ge=0, le=1)
-
-
 def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
     """Return the application that serves `predictor`."""
     if predictor.takes_images:
-        raise FktkeError(
-            "serving needs text, and this classifier takes images; use `fktke predict`"
-        )
+        raise FktkeError("this classifier takes images, which only `fktke predict` can read")
     batcher = Batcher(predictor.explain, limits.REQUEST_TEXTS)
 
     @asynccontextmanager
@@ -89,6 +81,14 @@ def create_app(predictor: Predictor, token: str | None = None) -> FastAPI:
         return JSONResponse({"predictions": predictions})
 
     return app
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    texts: list[str]
+    explain: bool = False
+    abstain: float = Field(default=0, ge=0, le=1)
 
 
 def _authorise(request: Request, token: str) -> None:

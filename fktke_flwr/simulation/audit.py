@@ -27,12 +27,12 @@ def audit(contexts: Sequence[ClientContext], client: str | None) -> dict[str, tu
             f"the folder has no client {client!r}; its clients are {name_some(names, most=50)}"
         )
     if not find_method(strategy := contexts[0].settings.strategy).is_fktke:
-        raise FktkeError(f"an audit is of fktke's or fktke-paper's broadcast, not of {strategy}")
+        raise FktkeError(f"only fktke and fktke-paper can be audited, not {strategy}")
     leaks = {}
     for context in [one for one in contexts if client in (None, one.spec.name)]:
         if len(context.examples) < FEWEST_EXAMPLES:
             context.progress(
-                f"warning: it is skipped, as an audit needs {FEWEST_EXAMPLES} examples"
+                f"warning: the client is skipped, as an audit needs {FEWEST_EXAMPLES} examples"
             )
         else:
             leaks[context.spec.name] = _audit_client(context)
@@ -44,7 +44,7 @@ def audit(contexts: Sequence[ClientContext], client: str | None) -> dict[str, tu
 def federation_contexts(
     folder: Path, settings: Mapping[str, object], progress: Progress
 ) -> list[ClientContext]:
-    """Set up the honest clients of a federation folder, for an audit."""
+    """Return the contexts of a federation folder's honest clients, for an audit."""
     plan, _ = make_plan(folder.resolve(), settings, sending=False)
     honest = [name for name in plan.clients if name not in plan.faulty]
     return [simulated_context(plan, name, folder, joblib.cpu_count(), progress) for name in honest]
@@ -65,7 +65,7 @@ def _private_claims(client: EncodedClient, noise: float) -> tuple[Tensor, Tensor
 def _audit_client(context: ClientContext) -> tuple[Leak, Leak]:
     context.progress(f"auditing {len(context.examples):,} examples")
     if (context.spec.brought or context.spec.finetune_epochs) and context.settings.epsilon is None:
-        context.progress("warning: a linear head stands in for its own model, which may leak more")
+        context.progress("warning: a linear head stands in for the real model, which may leak more")
     encoded = encode_client(context, *untrained_models(context))
     warn_of_poor_coverage(context, encoded)
     return audit_membership(encoded, _claimer(context.settings), context.settings.seed)

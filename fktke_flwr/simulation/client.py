@@ -18,7 +18,7 @@ from strategies.base import Config
 
 
 class SimulatedClient(DispatchingClient):
-    """It finds every client's files in the run's plan."""
+    """A simulated node finds every client's files in the run's plan."""
 
     def __init__(self, folder: Path, threads: int, progress: Progress):
         self._folder, self._threads, self._progress = folder, threads, progress
@@ -26,7 +26,7 @@ class SimulatedClient(DispatchingClient):
     @contextmanager
     def _open_context(self, config: Config) -> Iterator[ClientContext]:
         if not self._folder.is_dir():
-            raise FktkeError("its Ray node cannot see the run's folder; that needs a shared disk")
+            raise FktkeError("the client's Ray node cannot see the run's folder; share the disk")
         name, plan = str(config["client"]), read_plan(self._folder, Plan)
         yield simulated_context(plan, name, self._folder, self._threads, self._progress)
 
@@ -37,7 +37,7 @@ class SimulatedClient(DispatchingClient):
 def simulated_context(
     plan: Plan, name: str, run: Path, threads: int, progress: Progress
 ) -> ClientContext:
-    """Set up one of the plan's clients, for the run in the folder `run`."""
+    """Return the context of one of the plan's clients, for the run in the folder `run`."""
     spec, folder = plan.clients[name], client_folder(run, name)
     continued = plan.continue_from and client_folder(plan.continue_from, name)
     earlier = continued if continued and continued.is_dir() else None

@@ -14,7 +14,7 @@ from fktke_flwr.runs.options import ignored_settings
 from fktke_flwr.runs.plan import PLAN_FILE, Plan, make_plan, read_plan
 
 Simulator = Callable[[Mapping[Path, Plan], Path, Progress], None]
-"""Either `simulate_in_flower` or `simulate_in_process`."""
+"""A simulator is either `simulate_in_flower` or `simulate_in_process`."""
 
 
 class Comparison(NamedTuple):
@@ -66,7 +66,7 @@ def _run_pending(
 
 
 def _folders(top: Path, seeds: Sequence[int]) -> dict[int, Path]:
-    """The first seed that was ever run keeps the top folder, and the others lie below it."""
+    """Return each seed's folder. The first seed ever run keeps `top`, and the others lie below."""
     first = seeds[0]
     with suppress(FktkeError):
         first = read_plan(top, Plan).settings.seed

@@ -45,11 +45,10 @@ def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress
     """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
     first = next(iter(plans.values()))
     cluster, sizes = first.settings.ray_address, (len(first.clients), first.settings.actors)
-    resources = (
-        cluster_config(nodes_of(cluster), *sizes)
-        if cluster
-        else federation_config(Machine.detect(), *sizes)
-    )
+    if cluster:
+        resources = cluster_config(nodes_of(cluster), *sizes)
+    else:
+        resources = federation_config(Machine.detect(), *sizes)
     begin_runs(plans, out, progress)
     with ExitStack() as stack:
         followers = [
@@ -62,9 +61,8 @@ def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress
                 follow()
 
         progress("starting Flower")
-        superlink = stack.enter_context(
-            private_superlink(out / run_folder.FLOWER_LOG_FILE, cluster)
-        )
+        log_path = out / run_folder.FLOWER_LOG_FILE
+        superlink = stack.enter_context(private_superlink(log_path, cluster))
         link = (out if cluster else superlink.scratch) / ".running"  # Every node must see it.
         stack.callback(link.unlink, missing_ok=True)
         run_config = {"planned_runs": json.dumps(list(map(str, plans))), "out": str(link)}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from flwr.server import History, Server, SimpleClientManager
 
 from fktke_flwr.errors import Progress
+from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.runs.method import StrategyInputs
 from fktke_flwr.runs.plan import Plan, read_plan
@@ -30,14 +31,11 @@ def simulated_strategy(
     plan = read_plan(folder, Plan)
     settings, method = plan.settings, find_method(plan.settings.strategy)
     roster = SimulatedRoster(list(plan.clients), settings.participation, settings.seed)
-    recorder = RunRecorder(
-        folder,
-        plan,
-        roster,
-        lambda name, _: read_scores(client_folder(folder, name)),
-        progress,
-        prints_results,
-    )
+
+    def scores_of(name: str, _: object) -> Scores:
+        return read_scores(client_folder(folder, name))
+
+    recorder = RunRecorder(folder, plan, roster, scores_of, progress, prints_results)
     inputs = StrategyInputs(
         method.options_in(settings), settings.seed, list(plan.labels), partial(_shared_setup, plan)
     )

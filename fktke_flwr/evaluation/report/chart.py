@@ -20,7 +20,7 @@ _INCHES_PER_NAME = 0.19
 
 
 class Point(NamedTuple):
-    """One method."""
+    """One method's place in the chart."""
 
     name: str
     traffic: float

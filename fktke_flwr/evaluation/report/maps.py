@@ -9,11 +9,11 @@ from fktke_flwr.evaluation.details import ClientDetails, Details
 MOST_CLIENTS = 50
 """More columns would not fit a printed page."""
 SHADES = 5
-"""Of gain, and as many of loss. style.css has a class for each."""
+"""A map has this many shades of gain, and as many of loss. style.css has a class for each."""
 
 
 class Square(NamedTuple):
-    """A place in a heat map. Its `shade` is negative for a loss."""
+    """A cell of a heat map, whose `shade` is negative for a loss."""
 
     text: str = ""
     hint: str = ""
@@ -57,12 +57,11 @@ def teaching_map(details: Details) -> HeatMap:
 
 
 def _shown(details: Details) -> dict[str, ClientDetails]:
-    """Return all clients, or of too many those that lost most."""
+    """Return all clients or, if there are too many, those that lost most."""
 
     def loss(name: str) -> float:
-        return sum(
-            max(0, one.before - one.after) for one in details.clients[name].by_class.values()
-        )
+        changes = details.clients[name].by_class.values()
+        return sum(max(0, one.before - one.after) for one in changes)
 
     kept = sorted(details.clients, key=loss, reverse=True)[:MOST_CLIENTS]
     return {name: one for name, one in details.clients.items() if name in kept}

@@ -1,4 +1,4 @@
-"""Put the page together. Jinja escapes every value, and the page has no script."""
+"""Put report.html together. Jinja escapes every value, and the page has no script."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -41,6 +41,29 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     return folder / REPORT_FILE
 
 
+class EditExamples(NamedTuple):
+    """How many of all clients' edits had one verdict, and some of them with their clients."""
+
+    verdict: str
+    total: int
+    shown: list[tuple[str, Edit]]
+
+
+def edit_examples(details: Details) -> list[EditExamples]:
+    """Return examples of each verdict that occurs. The clients take turns, and no text repeats."""
+    turns = zip_longest(*([(n, e) for e in one.edits] for n, one in details.clients.items()))
+    edits = [pair for pair in chain.from_iterable(turns) if pair]
+    found = []
+    for kind in VERDICTS:
+        by_row: dict[int, tuple[str, Edit]] = {}
+        for name, edit in edits:
+            if verdict(edit.truth, edit.before, edit.after) == kind:
+                by_row.setdefault(edit.row, (name, edit))
+        if total := sum(one.verdicts.get(kind, 0) for one in details.clients.values()):
+            found.append(EditExamples(kind, total, list(by_row.values())[:_MOST_EXAMPLES]))
+    return found
+
+
 def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
     points = [
         Point(one.name, one.traffic, accuracy, one.results["strategy"] == "fktke")
@@ -67,32 +90,6 @@ def _template() -> jinja2.Template:
         counted=counted,
     )
     environment.globals.update(
-        comparison=comparison,
-        maps=maps,
-        edit_examples=edit_examples,
-        version=version("fktke-flwr"),
+        comparison=comparison, maps=maps, edit_examples=edit_examples, version=version("fktke-flwr")
     )
     return environment.get_template("page.html")
-
-
-class EditExamples(NamedTuple):
-    """How many of all clients' edits had one verdict, and some of them with their clients."""
-
-    verdict: str
-    total: int
-    shown: list[tuple[str, Edit]]
-
-
-def edit_examples(details: Details) -> list[EditExamples]:
-    """Return examples of each verdict that occurs. The clients take turns, and no text repeats."""
-    turns = zip_longest(*([(n, e) for e in one.edits] for n, one in details.clients.items()))
-    edits = [pair for pair in chain.from_iterable(turns) if pair]
-    found = []
-    for kind in VERDICTS:
-        by_row: dict[int, tuple[str, Edit]] = {}
-        for name, edit in edits:
-            if verdict(edit.truth, edit.before, edit.after) == kind:
-                by_row.setdefault(edit.row, (name, edit))
-        if total := sum(one.verdicts.get(kind, 0) for one in details.clients.values()):
-            found.append(EditExamples(kind, total, list(by_row.values())[:_MOST_EXAMPLES]))
-    return found

@@ -21,11 +21,11 @@ class Entry:
     name: str
     seeds: list[Results]
     details: Details | None
-    """Of the first seed."""
+    """The details of the first seed's run."""
 
     @property
     def results(self) -> Results:
-        """The first seed's."""
+        """The results of the first seed's run."""
         return self.seeds[0]
 
     @property
@@ -49,7 +49,7 @@ def find_entries(folder: Path) -> tuple[list[Entry], list[str]]:
     found = {path: _entry(path) for path in sorted(folder.glob("[!.]*")) if path.is_dir()}
     if not (entries := [entry for entry in found.values() if entry]):
         raise FktkeError(
-            f"{folder} holds no finished run; {advice}, and if that was interrupted, repeat it"
+            f"{folder} holds no finished run; {advice}, or repeat an interrupted command"
         )
     entries.sort(key=lambda entry: -(entry.mean("accuracy_after") or 0))
     return entries, [unquote(path.name) for path, entry in found.items() if not entry]

@@ -48,7 +48,7 @@ class Classifier:
     learnt: Ensemble
 
     def save(self, folder: Path) -> None:
-        """Write it, with a copy of the backbone if the hub does not have that."""
+        """Write the classifier, with a copy of the backbone if the hub does not have that."""
         networks = [self.local, *self.learnt.members, *self.learnt.specialists.values()]
         header: dict[str, Any] = {
             "owner": self.owner,
@@ -69,9 +69,8 @@ class Classifier:
             if not backbone.checkpoint.revision:
                 backbone = keep_backbone(backbone, folder / "backbone")
             header["backbone"] = describe_backbone(backbone, folder)
-            tensors |= {
-                f"reader.{name}": one for name, one in vars(self.featurizer.standard).items()
-            }
+            standard = vars(self.featurizer.standard)  # Stored files have the prefix "reader".
+            tensors |= {f"reader.{name}": one for name, one in standard.items()}
         _FORMAT.write(folder / CLASSIFIER_FILE, header, tensors)
 
     @classmethod

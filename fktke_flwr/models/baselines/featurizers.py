@@ -15,15 +15,15 @@ from fktke_flwr.models.head import Head
 
 @dataclass(frozen=True)
 class TextFeaturizer:
-    """A backbone's features, standardised as for FKT-KE's task model, and to unit variance."""
+    """A text's input is the backbone's features, standardised as for FKT-KE, at unit variance."""
 
     backbone: Backbone
     standard: Head
-    """A head with no labels, for its mean and spread."""
+    """A head with no labels, which is kept for its mean and spread."""
 
     @classmethod
     def fitted(cls, backbone: Backbone, public: Examples) -> "TextFeaturizer":
-        """Return the reader that every client with this backbone derives from the public set."""
+        """Return the featurizer that all clients with this backbone derive from the public set."""
         features = cached_features(backbone, public.texts)
         return cls(backbone, Head.untrained(features, torch.empty(0, backbone.width)))
 
@@ -36,7 +36,7 @@ class TextFeaturizer:
 
 @dataclass(frozen=True)
 class ImageFeaturizer:
-    """Pixels, in squares of one size."""
+    """An image's input is its pixels, scaled to a square of one size."""
 
     side: int
 

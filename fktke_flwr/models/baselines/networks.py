@@ -24,7 +24,7 @@ class Architecture:
 
     body: Body
     width: int
-    """Of the body's output."""
+    """The number of features that the body gives."""
     labels: int
     adapter: bool = False
     hidden: int = 0
@@ -35,7 +35,7 @@ class Architecture:
 
 
 class Network(nn.Module):
-    """It takes tensors from the CPU and returns them there, wherever it runs."""
+    """A network takes tensors from the CPU and returns them there, wherever it runs."""
 
     def __init__(self, architecture: Architecture, seed: int = 0):
         super().__init__()

@@ -21,7 +21,7 @@ from fktke_flwr.settings import IMAGE_MODELS
 
 @dataclass(frozen=True)
 class SharedSetup:
-    """The reader, the first weights and the frozen features that go with a model."""
+    """The featurizer, the first weights and the frozen features that go with a model."""
 
     model: str
     label_count: int
@@ -32,7 +32,7 @@ class SharedSetup:
 
     @cached_property
     def featurizer(self) -> Featurizer:
-        """From examples to a network's inputs."""
+        """The step from examples to a network's inputs."""
         if self.model in IMAGE_MODELS:
             return ImageFeaturizer(self.image_size)
         return TextFeaturizer.fitted(_frozen_backbone(self.model, self.hardware), self.public)
@@ -44,7 +44,7 @@ class SharedSetup:
 
     @cached_property
     def architecture(self) -> Architecture:
-        """The task model's: a whole network for images, and a head for texts."""
+        """The task model's architecture: a whole network for images, and a head for texts."""
         if isinstance(self.featurizer, TextFeaturizer):
             return Architecture("none", self.featurizer.backbone.width, self.label_count)
         body = next(name for name in IMAGE_MODELS if name == self.model)
@@ -52,7 +52,7 @@ class SharedSetup:
 
     @property
     def head_architecture(self) -> Architecture:
-        """That of a head on `frozen_features`."""
+        """The architecture of a head on `frozen_features`."""
         if isinstance(self.featurizer, TextFeaturizer):
             return self.architecture
         return Architecture("none", vision.WIDTHS["patches"], self.label_count)
@@ -71,7 +71,7 @@ class SharedSetup:
         )["features"]
 
     def on_frozen_encoder(self, network: Network) -> Network:
-        """Turn a network on `frozen_features` into one on the reader's inputs."""
+        """Turn a network on `frozen_features` into one on the featurizer's inputs."""
         if isinstance(self.featurizer, TextFeaturizer):
             return network
         whole = network.grown_into(replace(network.architecture, body="patches"))

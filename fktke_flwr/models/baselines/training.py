@@ -15,7 +15,7 @@ from fktke_flwr.errors import FktkeError
 Optimiser = Literal["adam", "sgd"]
 
 Loss = Callable[[Tensor], Tensor]
-"""Gives the mean loss of a batch, from the numbers of its rows."""
+"""A function that gives a batch's mean loss, from the numbers of its rows."""
 
 _WEIGHT_DECAY = 4e-4
 _MOMENTUM = 0.9
@@ -24,7 +24,7 @@ _PATIENCE = 5
 
 @dataclass(frozen=True)
 class Trainer:
-    """How to train."""
+    """An optimiser's settings, and the loop that uses them."""
 
     optimiser: Optimiser
     learning_rate: float

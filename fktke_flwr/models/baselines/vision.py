@@ -24,7 +24,7 @@ def body(name: str) -> nn.Module:
 class PatchBank(nn.Module):
     """A frozen encoder that needs no label: filters cut from the public images, and whitened.
 
-    It stands in for a pretrained one, after Coates, Lee and Ng (2011).
+    The bank stands in for a pretrained encoder, after Coates, Lee and Ng (2011).
     """
 
     filters: Tensor
@@ -58,10 +58,8 @@ class PatchBank(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """Return each filter's mean response, of either sign, in each quarter of an image."""
         responses = conv2d(_channels_first(pixels), self.filters)
-        mean_state = [
-            adaptive_avg_pool2d(one.relu(), _PATCH_GRID) for one in (responses, -responses)
-        ]
-        return (torch.cat(mean_state, dim=1).flatten(1).sqrt() - self.mean) / self.spread
+        means = [adaptive_avg_pool2d(one.relu(), _PATCH_GRID) for one in (responses, -responses)]
+        return (torch.cat(means, dim=1).flatten(1).sqrt() - self.mean) / self.spread
 
 
 class _SmallCnn(nn.Module):
