@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 EXPERIMENTS := $(addprefix experiments-,main ablations sweeps trust cifar quick)
 
-.PHONY: install demo deploy-local deploy-namespaces test soak lint bench bench-gpu
+.PHONY: install demo deploy-local deploy-namespaces test soak test-lowest lint bench bench-gpu
 .PHONY: experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
@@ -30,10 +31,17 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest $(IN_PARALLEL)
 
 soak: install
 	$(BIN)/pytest -m soak
+
+# The tests, on the lowest versions that pyproject.toml allows. Flower brings uv with it.
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/lowest \
+		--resolution lowest-direct -e '.[dev]'
+	build/lowest/bin/pytest $(IN_PARALLEL)
 
 # make bench [FEDERATIONS=folder] [PARTS="bytes prediction ..."]; see docs/performance.md.
 bench: install

@@ -22,7 +22,7 @@ Options: TypeAlias = SimpleNamespace
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
-Relay = Literal["sparse", "full"]
+RelayKind = Literal["sparse", "full"]
 Confidence = Literal["softmax", "familiarity", "full"]
 Queries = Literal["all", "single", "multi"]
 Fault = Literal[
@@ -108,7 +108,7 @@ class Settings(SharedSettings, extra="allow"):
     """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """This share of the clients sends in each round, and never fewer than two clients."""
-    relay: Relay = "sparse"
+    relay: RelayKind = "sparse"
     """The relay passes on only [the surest claims](method.md#the-sparse-relay), or all of them."""
     confidence: Confidence = "full"
     """A label is sent with [this confidence](method.md#where-fktke-departs-from-the-paper)."""
@@ -187,7 +187,7 @@ class ClientSettings(Strict):
     """The client's table holds its labels in this column."""
     query: tuple[str, ...] = ()
     """The client [asks to be taught](#queries) only these labels, such as `["flu", "asthma"]`."""
-    relay: Relay | None = None
+    relay: RelayKind | None = None
     """The client gets only the surest claims (`sparse`), or all of them (`full`)."""
     screening: bool | None = None
     """The client screens its peers, or with `false` hears them all."""

@@ -11,7 +11,7 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
 from strategies.base import BaseStrategy, Config, Message, Replies
-from strategies.messages import Broadcast, Delivery, pack, rows_of_round
+from strategies.messages import Broadcast, Delivery, pack_deliveries, rows_of_round
 from strategies.sparse_relay import NOBODY, Ranking, Screen
 
 
@@ -105,7 +105,7 @@ class Relay(BaseStrategy):
             held = self._held[number]
             peers = [peer for peer in self.roster.names if peer in held and peer != name]
             deliveries.append(Delivery(number, peers, Broadcast.stack([held[p] for p in peers])))
-        arrays, manifest = pack(deliveries)
+        arrays, manifest = pack_deliveries(deliveries)
         return arrays, {"deliveries": manifest}
 
     def _check(self, reply: FitRes, rows: range) -> Broadcast:

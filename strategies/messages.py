@@ -86,17 +86,17 @@ class Delivery:
     broadcasts: Broadcast
 
 
-def pack(deliveries: Sequence[Delivery]) -> tuple[list[NDArray[Any]], str]:
+def pack_deliveries(deliveries: Sequence[Delivery]) -> tuple[list[NDArray[Any]], str]:
     """Return the arrays that travel, and a manifest that says whose they are."""
     arrays = [array for delivery in deliveries for array in delivery.broadcasts.arrays]
     manifest = [[delivery.number, delivery.peers] for delivery in deliveries]
     return arrays, json.dumps(manifest, separators=(",", ":"))
 
 
-def unpack(
+def unpack_deliveries(
     arrays: list[NDArray[Any]], manifest: str, rounds: int, public_size: int, label_count: int
 ) -> list[Delivery]:
-    """Undo `pack`, or raise a ValueError that says what is wrong."""
+    """Undo `pack_deliveries`, or raise a ValueError that says what is wrong."""
     deliveries = []
     for at, (number, peers) in enumerate(json.loads(manifest)):
         if not 1 <= number <= rounds:

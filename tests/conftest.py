@@ -1,5 +1,6 @@
 import os
 
+import huggingface_hub
 import pytest
 import torch
 from filelock import FileLock
@@ -11,6 +12,7 @@ from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.processes.environment import collect_less_often
+from fktke_flwr.settings import DEFAULT_MODEL
 from tests import support
 from tests.support import TINY, copy_client, write_small_federation
 
@@ -46,6 +48,17 @@ def commons(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(commons):
     os.environ[CACHE_VARIABLE] = str(commons / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _models_fetched_once():
+    """Otherwise every load of a model would ask the hub whether it has changed."""
+    for name in (TINY, DEFAULT_MODEL):
+        huggingface_hub.snapshot_download(
+            name, allow_patterns=["*.json", "*.txt", "model.safetensors"]
+        )
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    huggingface_hub.constants.HF_HUB_OFFLINE = True
 
 
 @pytest.fixture(scope="session")

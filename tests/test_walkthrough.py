@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
+import pytest
 
 from tests.support import FKTKE, LABELS, ROOT, csv_rows, diagnoses
 
@@ -22,7 +23,19 @@ def save_workbook(path, *columns):
     workbook.save(path)
 
 
-def test_the_walkthrough_does_what_it_says(tmp_path):
+# Training the default model's editor takes most of a minute, and no step here is about prompts.
+WITHOUT_PROMPTS = """
+fktke() {
+  if [ "$1" = run ]; then set -- "$@" --set prompt_tokens=0 --set actors=1; fi
+  command fktke "$@"
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "preamble", [WITHOUT_PROMPTS, pytest.param("", marks=pytest.mark.soak)], ids=["quick", "whole"]
+)
+def test_the_walkthrough_does_what_it_says(tmp_path, preamble):
     for name, labels in [("north", ["cancer", "eye"]), ("south", ["injury", "birth"])]:
         own = diagnoses(labels, 40, 60)
         save_workbook(tmp_path / f"{name}.xlsx", own.texts, own.labels)
@@ -31,7 +44,7 @@ def test_the_walkthrough_does_what_it_says(tmp_path):
     save_workbook(tmp_path / "new.xlsx", new.texts)
     blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        script = "".join(blocks).replace("8000", str(probe.getsockname()[1]))
+        script = preamble + "".join(blocks).replace("8000", str(probe.getsockname()[1]))
     environment = os.environ | {"PATH": f"{Path(FKTKE).parent}{os.pathsep}{os.environ['PATH']}"}
 
     shell = subprocess.Popen(

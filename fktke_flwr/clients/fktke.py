@@ -27,7 +27,7 @@ from fktke_flwr.models.crossval import EncodedClient
 from fktke_flwr.privacy.ledger import release_inputs
 from fktke_flwr.privacy.release import private_claims
 from strategies.base import Config
-from strategies.messages import Broadcast, Delivery, rows_of_round, unpack
+from strategies.messages import Broadcast, Delivery, rows_of_round, unpack_deliveries
 from strategies.sparse_relay import Shortlist
 
 # Flower's replies have a field for the number of examples, which is private too.
@@ -48,7 +48,7 @@ class FktkeClient(NumPyClient):
         if context.earlier_folder:
             earlier, _ = MemoryStore(context.earlier_folder).read()
             earlier.require_continuable(settings.strategy, context.labels, context.public)
-            judges_for_itself |= bool(earlier.forgotten_peers or earlier.vouched_peers)
+            judges_for_itself |= bool(earlier.blocked_peers or earlier.vouched_peers)
         # The relay would cut the claims by its own judgement of the peers.
         self._sparse = spec.relay == "sparse" and not (judges_for_itself or settings.is_as_printed)
         self._model = prepare(context)
@@ -122,7 +122,7 @@ class FktkeClient(NumPyClient):
         with store.lock():
             if config.get("sparse"):
                 memory = self._with_shortlist(Shortlist.decode(arrays[0], *sizes))
-            elif deliveries := unpack(
+            elif deliveries := unpack_deliveries(
                 arrays, str(config["deliveries"]), context.settings.rounds, *sizes
             ):
                 # The first round starts afresh, so a resumed run repeats an unbroken one's steps.
@@ -142,7 +142,7 @@ class FktkeClient(NumPyClient):
         stacked = Broadcast.stack([self._broadcast(rows)])
         own = full_relay_claims(texts, [context.spec.name], stacked)
         claims = full_relay_claims(texts, delivery.peers, delivery.broadcasts).merged(own)
-        if ignored := sorted(memory.forgotten_peers & set(delivery.peers)):
+        if ignored := sorted(memory.blocked_peers & set(delivery.peers)):
             context.progress(f"ignores the blocked peers {name_some(ignored)}")
         row_of = {text: row for row, text in enumerate(context.public)}
         embeddings = self._embed(context.public)[[row_of[text] for text in claims.texts]]

@@ -11,7 +11,7 @@ from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, write_atomically
-from fktke_flwr.settings import ClientSettings, Fault, Relay, Settings, read_toml
+from fktke_flwr.settings import ClientSettings, Fault, RelayKind, Settings, read_toml
 
 _OVERRIDABLE = {
     "relay",
@@ -37,7 +37,7 @@ class ClientSpec:
     finetune_epochs: int
     query: tuple[str, ...] = ()
     """The classes that the client asks to be taught. With none, it asks for all that it lacks."""
-    relay: Relay = "sparse"
+    relay: RelayKind = "sparse"
     screening: bool = True
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()

@@ -73,7 +73,7 @@ class Memory:
     """One row for each of `claims.texts`."""
     anchors: Anchors
     deleted_traces: frozenset[str] = frozenset()
-    forgotten_peers: frozenset[str] = frozenset()
+    blocked_peers: frozenset[str] = frozenset()
     vouched_peers: frozenset[str] = frozenset()
     relay_standings: Mapping[str, Standing] = field(default_factory=dict)
     """The standings of peers whose claims a sparse relay screened whole and then cut."""
@@ -115,12 +115,12 @@ class Memory:
     @property
     def peer_standings(self) -> dict[str, Standing]:
         """What screening found of each peer, and where the operator has decided instead."""
-        names = sorted({*self.peers, *self.forgotten_peers})
+        names = sorted({*self.peers, *self.blocked_peers})
         judged = {**self.relay_standings, **self.standings}
         found = {name: judged.get(name, unjudged()).copy() for name in names}
         for name in self.vouched_peers.intersection(names):
             found[name]["standing"] = "vouched for"
-        for name in self.forgotten_peers:
+        for name in self.blocked_peers:
             found[name]["standing"] = "blocked"
         return found
 
@@ -136,7 +136,7 @@ class Memory:
 
     def require_peer(self, peer: str) -> None:
         """Refuse a name that never was a peer's."""
-        if peer not in {*self.peers, *self.forgotten_peers, *self.vouched_peers}:
+        if peer not in {*self.peers, *self.blocked_peers, *self.vouched_peers}:
             known = name_some(self.peers, most=50) or "none"
             raise FktkeError(f"{self.owner} has no peer {peer!r}; its peers are {known}")
 
@@ -170,7 +170,7 @@ class Memory:
 
         `cut` holds a sparse relay's standings of the peers.
         """
-        merged = self.claims.merged(claims.without(self.forgotten_peers))
+        merged = self.claims.merged(claims.without(self.blocked_peers))
         row_of = {text: row for row, text in enumerate(claims.texts)}
         new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
@@ -190,7 +190,7 @@ class Memory:
             embeddings=earlier.embeddings if is_same_model else embed(earlier.claims.texts),
             anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
             deleted_traces=earlier.deleted_traces,
-            forgotten_peers=earlier.forgotten_peers,
+            blocked_peers=earlier.blocked_peers,
             vouched_peers=earlier.vouched_peers,
             relay_standings=earlier.relay_standings,
         )
@@ -200,20 +200,20 @@ class Memory:
         return replace(
             self,
             claims=self.claims.without(blocked),
-            forgotten_peers=self.forgotten_peers.union(blocked),
+            blocked_peers=self.blocked_peers.union(blocked),
             vouched_peers=self.vouched_peers.union(vouched).difference(blocked),
         )
 
     def forgetting(self, peer: str, *, block: bool = True) -> "Memory":
         """Drop all that `peer` said, and with `block` ignore what it says from now on."""
         self.require_peer(peer)
-        blocked = self.forgotten_peers | {peer} if block else self.forgotten_peers - {peer}
-        return replace(self.with_peer_lists({peer}, ()), forgotten_peers=blocked)
+        blocked = self.blocked_peers | {peer} if block else self.blocked_peers - {peer}
+        return replace(self.with_peer_lists({peer}, ()), blocked_peers=blocked)
 
     def vouching(self, peer: str, *, trusted: bool = True) -> "Memory":
         """Hear `peer` whatever screening finds, or without `trusted` screen it again."""
         self.require_peer(peer)
-        if trusted and peer in self.forgotten_peers:
+        if trusted and peer in self.blocked_peers:
             raise FktkeError(f"{peer} is blocked; unblock the peer with `fktke forget --no-block`")
         vouched = self.vouched_peers | {peer} if trusted else self.vouched_peers - {peer}
         return replace(self, vouched_peers=vouched)

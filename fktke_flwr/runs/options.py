@@ -1,6 +1,7 @@
 """Turn what a user has set into a run's settings, by the options that the registry declares."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -53,9 +54,7 @@ def auto_keys() -> set[str]:
 
 def settings_schema() -> type[Settings]:
     """Return `Settings` with a field for each option of any method, and with no other extras."""
-    options = {one.key: one for method in METHODS.values() for one in method.all_options}
-    fields: dict[str, Any] = {key: _field(option) for key, option in options.items()}
-    return create_model("Schema", __base__=Settings, __cls_kwargs__={"extra": "forbid"}, **fields)
+    return _schema(*dict.fromkeys(one for m in METHODS.values() for one in m.all_options))
 
 
 def run_config_defaults() -> dict[str, object]:
@@ -64,7 +63,13 @@ def run_config_defaults() -> dict[str, object]:
     return defaults | dict.fromkeys(auto_keys(), AUTO) | {"epsilon": "off"}
 
 
-def _field(option: Option) -> tuple[object, object]:
-    kind = Literal[option.choices] if option.choices else type(option.default)
-    bounds: dict[str, Any] = {"gt": option.gt, "ge": option.ge, "le": option.le}
-    return kind, Field(option.default, description=option.description, **bounds)
+@cache
+def _schema(*options: Option) -> type[Settings]:
+    fields: dict[str, Any] = {
+        one.key: (
+            Literal[one.choices] if one.choices else type(one.default),
+            Field(one.default, gt=one.gt, ge=one.ge, le=one.le),
+        )
+        for one in options
+    }
+    return create_model("Schema", __base__=Settings, __cls_kwargs__={"extra": "forbid"}, **fields)

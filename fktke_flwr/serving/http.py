@@ -40,7 +40,7 @@ def serve(
             )
         shown = f"[{address}]" if family == socket.AF_INET6 else address
         progress(f"Serving {predictor.name} on http://{shown}:{port}")
-        config = uvicorn.Config(app, log_level="warning")
+        config = uvicorn.Config(app, log_config=None, log_level="warning")
         uvicorn.Server(config).run([listener])
 
 

@@ -76,12 +76,13 @@ def test_an_unregistered_key_is_refused(deployment):
         deployment.fktke("stranger", "start")
 
 
+@pytest.mark.soak
 def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
     with pytest.raises(FktkeError, match="no quorum: the run needs 2 sites and has 0") as failure:
         run_in(deployment, "refused", "--set=strategy=fktke-paper")
     for name in HOLDINGS:
-        cause = "it accepts only fktke, not 'fktke-paper'"
-        assert f"client {name}: it refuses the run: {cause}" in str(failure.value)
+        cause = "the site accepts only fktke, not 'fktke-paper'"
+        assert f"client {name}: the site refuses the run: {cause}" in str(failure.value)
         deployment.await_line(name, cause)
         assert not deployment.classifier(name).exists()
 
@@ -142,6 +143,7 @@ def test_a_revoked_key_is_refused(deployment):
     assert deployment.fktke(COORDINATOR, "status").stdout == "east: connected\nwest: connected\n"
 
 
+@pytest.mark.soak
 def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
     deployment.stop(COORDINATOR)
     deployment.await_line("east", "cannot reach the coordinator")
@@ -152,10 +154,9 @@ def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
 
 
 def test_stopping_leaves_nothing_running(deployment):
-    for refused in ("north", "west"):
-        deployment.stop(refused)
+    deployment.stop(*(name for name, one in deployment.services.items() if one.poll() is not None))
     family = processes_of(deployment)
-    deployment.stop("east")
+    deployment.stop(*(deployment.services.keys() - {COORDINATOR}))
     deployment.stop(COORDINATOR)
     assert family
     assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

@@ -88,7 +88,10 @@ def test_the_cause_of_a_failure_stays_at_the_site(make_site, federation):
     with (federation / "clients" / "east.csv").open("a") as table:
         table.write("Sore eye,Mrs Secret\n")
     _, _, reply = SiteClient(site, 7).fit(*message())
-    assert reply == {"failure": "it failed; the cause is in its own log", "ticket": "t"}
+    assert reply == {
+        "failure": "the site failed; the cause is in the site's own log",
+        "ticket": "t",
+    }
     assert "Mrs Secret" in (site.store / "progress.log").read_text()
 
 
@@ -126,7 +129,7 @@ def test_a_classifier_in_use_survives_retraining_with_its_corrections(make_site,
 
     arrays, _, reply = seat.fit(*message(strategy="fktke-paper"))
     assert arrays == []
-    assert "refuses the run: its memory was made by fktke" in reply["failure"]
+    assert "refuses the run: the client's memory was made by fktke" in reply["failure"]
 
 
 def test_a_line_added_to_a_sites_file_is_a_setting(make_site):
@@ -164,12 +167,12 @@ def test_a_private_site_keeps_its_ceiling_its_release_and_its_scores(make_site, 
         table.write("Sore eye,eye\n")
     arrays, _, reply = seat.fit(*message(epsilon=4))
     assert arrays == []
-    assert "it has max_epsilon=5" in reply["failure"]
+    assert "the client has max_epsilon=5" in reply["failure"]
 
 
 def test_a_site_audits_itself_and_spends_nothing(make_site):
     site, said = make_site(), []
     [(_, worst)] = audit([audited_context(site, {"epsilon": 1}, said.append)], None).values()
     assert worst.auc.value < 0.75
-    assert "it has spent epsilon=0.00 on 0 releases" in said
+    assert "the client has spent epsilon=0.00 on 0 releases" in said
     assert not list(site.store.iterdir())

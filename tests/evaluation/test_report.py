@@ -192,7 +192,7 @@ def test_a_run_with_no_scores_or_details_still_has_a_page(copy):
     [
         ("results.json", None, "holds no finished run"),
         ("results.json", "{", "results.json is damaged"),
-        ("results.json", '{"version": 1}', "it has no 'clients'"),
+        ("results.json", '{"version": 1}', "has no 'clients'"),
         ("results.json", '{"version": 99}', "newer format"),
         ("details.json", '{"version": 1}', "details.json is damaged"),
         ("details.json", '{"version": 99}', "newer format"),

@@ -90,7 +90,7 @@ def test_a_later_memory_inherits_by_label_name_with_the_operators_changes():
     earlier = earlier.deleting(traces(earlier)[0].id)
     later = blank(labels=["new", "blue", "green", "red"]).carried_over_from(earlier, embed)
     assert traces(later) == traces(earlier)
-    assert later.forgotten_peers == {"bob"}
+    assert later.blocked_peers == {"bob"}
 
 
 def test_a_peer_forgotten_without_a_block_is_heard_again():

@@ -66,7 +66,7 @@ def test_a_killed_writer_leaves_the_old_memory_or_the_new(store, moment, killer,
 def test_concurrent_changes_are_all_kept(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(partial(changes.forget, store), PEERS))
-    assert store.read().memory.forgotten_peers == set(PEERS)
+    assert store.read().memory.blocked_peers == set(PEERS)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
         ("", {"strategy": "fedavg", "epsilon": 4}, "sends weights and size, which epsilon cannot"),
         ("", {"strategy": "ridge", "faulty_peers": 1}, "only fktke and fktke-paper take faulty"),
         ("", {"epsilon": 4, "faulty_peers": 1}, "with no noise, which voids epsilon"),
-        ("max_epsilon = 4", {}, "east: it has max_epsilon=4, and the run sets no epsilon"),
+        ("max_epsilon = 4", {}, "east: the client has max_epsilon=4, and the run sets no epsilon"),
         ("max_epsilon = 4", {"epsilon": 5}, "east: .* would take its total to 5.00"),
         ("max_epsilon = true", {"epsilon": 1}, "max_epsilon=True"),
         ('block = "nort"', {}, "no peer 'nort'"),

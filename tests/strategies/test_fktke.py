@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fktke_flwr.memory.screening import screen
 from strategies.fktke import Relay
-from strategies.messages import Broadcast, Exchange, rows_of_round, unpack
+from strategies.messages import Broadcast, Exchange, rows_of_round, unpack_deliveries
 from strategies.roster import ExchangeError, SimulatedRoster
 from strategies.sparse_relay import Shortlist
 
@@ -42,7 +42,9 @@ def relay(log, nodes):
 def test_each_client_gets_every_other_broadcast_unchanged(relay, log, nodes):
     relay.aggregate_fit(1, [reply("c", (2, 2), (5, 6)), reply("a"), reply("b", (1, 0), (7, 8))], [])
     a, b, c = (
-        unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)[0]
+        unpack_deliveries(
+            parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3
+        )[0]
         for _, ins in relay.configure_evaluate(1, None, nodes)
     )
 
@@ -83,7 +85,7 @@ def test_a_bad_broadcast_names_its_client_and_is_not_relayed(relay, log, bad, ca
 
 
 def test_a_client_with_no_reply_is_the_one_that_crashed(relay):
-    with pytest.raises(ExchangeError, match=r"^client c: it crashed .*ActorDiedError"):
+    with pytest.raises(ExchangeError, match=r"^client c: the client crashed .*ActorDiedError"):
         relay.aggregate_fit(1, [reply("a"), reply("b")], [ValueError("ActorDiedError")])
 
 
@@ -116,5 +118,7 @@ def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, 
     assert len(asked) == 2
     relay.aggregate_fit(1, list(map(reply, asked)), [])
     for _, ins in relay.configure_evaluate(1, None, nodes):
-        [one] = unpack(parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3)
+        [one] = unpack_deliveries(
+            parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3
+        )
         assert one.peers == [name for name in asked if name != ins.config["client"]]

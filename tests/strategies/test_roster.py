@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from fktke_flwr.memory.screening import screen
 from strategies.fktke import Relay
-from strategies.messages import Broadcast, Exchange, unpack
+from strategies.messages import Broadcast, Exchange, unpack_deliveries
 from strategies.roster import ExchangeError, SiteRoster
 
 NODES = {"a": "1", "b": "2", "c": "3"}
@@ -53,7 +53,9 @@ def delivered(instruction, rounds=1):
     arrays = parameters_to_ndarrays(instruction.parameters)
     return [
         (one.number, peer, levels[0])
-        for one in unpack(arrays, instruction.config["deliveries"], rounds, 2 * rounds, 3)
+        for one in unpack_deliveries(
+            arrays, instruction.config["deliveries"], rounds, 2 * rounds, 3
+        )
         for peer, levels in zip(one.peers, one.broadcasts.confidence_levels, strict=True)
     ]
 
@@ -110,7 +112,7 @@ def test_no_quorum_fails_with_every_cause():
         relay.aggregate_fit(1, [answer(*a), answer(*b, failure="it refuses")], [])
     assert str(failure.value).splitlines() == [
         "client b: it refuses",
-        "client c: it is not connected",
+        "client c: the client is not connected",
         "no quorum: the run needs 2 sites and has 1",
     ]
     log.relayed.assert_not_called()
