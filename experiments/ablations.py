@@ -16,17 +16,16 @@ _BARE: Choices = {
     "pooling": False,
     "screening": False,
     "harm_tolerance": 1,
-    "relay": "full",
 }
 _STEPS: dict[str, Choices] = {
     "the paper": _PAPER,
-    "+ weigh all claims, and edit only to change an answer": _BARE,
+    "+ guard and weigh all claims, and edit only to change an answer": _BARE,
     "+ own examples as anchors": {"anchors": True},
     "+ familiarity as confidence": {"confidence": "familiarity"},
     "+ pooling": {"pooling": True},
     "+ class share": {"confidence": "full"},
-    "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
-    "+ the sparse relay: the default": {"relay": "sparse"},
+    "+ screening and the harm limit: the default": {"screening": True, "harm_tolerance": 0.1},
+    "+ the sparse relay": {"relay": "sparse"},
 }
 _OWN: Choices = {"show": "own_accuracy_after"}
 _TERMS: dict[str, Choices] = {

@@ -38,8 +38,11 @@ def main(
 
     with LocalDeployment(folder, federation) as deployment:
         progress(f"starting the coordinator and {len(deployment.names)} sites in {folder}")
+        # The simulation that it is compared with has no noise either.
         address = f"localhost:{free_port()}"
-        deployment.bring_up(address, [f"--set=encoder={model}"], ["--set=share_scores=true"])
+        deployment.bring_up(
+            address, [f"--set=encoder={model}", "--no-epsilon"], ["--set=share_scores=true"]
+        )
         progress("each site trains its task model and editor")
         deployment.for_each_site(lambda name: deployment.fktke(name, "prepare"))
         progress("running the federation")

@@ -40,7 +40,7 @@ def main(out: Path = Path("runs")) -> None:
 
     names = client_names(federation)
     with _network(names), LocalDeployment(folder, federation, _inside) as deployment:
-        deployment.bring_up(f"{_HOST}:8443", [])
+        deployment.bring_up(f"{_HOST}:8443", ["--no-epsilon"])
         deployment.for_each_site(lambda name: deployment.fktke(name, "prepare"))
         print("| step | seconds | left out | payload, kB | on the wire, kB |\n|" + " --- |" * 5)
         with _measured("a run with a partition", names[0], folder / "first"):

@@ -21,14 +21,19 @@ _ALL_AND_OWN: dict[str, Choices] = {
     for name in ("AG News", "TREC")
     for note, metric in (("", "accuracy_after"), (", own classes", "own_accuracy_after"))
 }
-_LEAKS: dict[str, Choices] = {
-    f"{heading}{note}": {"show": metric, **privacy}
-    for heading, metric in (
-        ("ordinary AUC", "ordinary_auc"),
-        ("worst-case AUC", "worst_auc"),
-        ("members found, %", "worst_true_positives"),
+_AUDITED: dict[str, Choices] = {
+    f"{name}{note}": {**DATA[name], **choices}
+    for name in ("Banking77", "TREC")
+    for note, choices in (
+        ("", {}),
+        (", Dirichlet", {"partition": "dirichlet"}),
+        (", ε = 4", {"epsilon": 4}),
     )
-    for note, privacy in (("", {}), (" at ε = 4", {"epsilon": 4}))
+}
+_ATTACKS: dict[str, Choices] = {
+    "ordinary, AUC": {"show": "ordinary_auc"},
+    "worst case, AUC": {"show": "worst_auc"},
+    **{f"{attack}, %": {"show": attack} for attack in ("member", "added", "word")},
 }
 _TOLERANCES = varying("harm_tolerance", [0.02, 0.05, 0.1, 1])
 _EPSILONS: dict[str, Choices] = varying("epsilon", [1, 2, 4, 8]) | {"off": {}}
@@ -37,5 +42,5 @@ TABLES = [
     Table("faults-by-kind", "`fault`", _FAULTS, _SCREENED_OR_NOT, NO_PROMPTS),
     Table("harm", "`harm_tolerance`", _TOLERANCES, _ALL_AND_OWN, NO_PROMPTS),
     Table("epsilon-by-data", "`epsilon`", _EPSILONS, DATA, NO_PROMPTS),
-    Table("audit", "data", DATA, _LEAKS, {"audit": True}),
+    Table("audit", "data", _AUDITED, _ATTACKS, {"audit": True}),
 ]

@@ -50,4 +50,6 @@ if not TYPE_CHECKING:
         """Import on first use, because torch takes seconds."""
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name in ("run", "report"):
+            import_module(f"{__name__}.processes.environment").import_own_strategies()
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 from filelock import FileLock, Timeout
@@ -20,10 +22,11 @@ CACHE_VARIABLE = "FKTKE_CACHE"
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace `path` so that a reader, or a crash, finds the old content or the new.
 
-    Writers of one path must take turns. They share a draft, so a killed one leaves no litter.
+    Only the owner can read the file. Writers of one path must take turns: they share a draft, so a
+    killed one leaves no litter.
     """
     draft = path.with_name(f".{path.name}.draft")
-    with draft.open("wb") as file:
+    with open_privately(draft, "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -40,19 +43,35 @@ def written_once(folder: Path, write: Callable[[Path], None]) -> Path:
     return folder
 
 
-def write_secret(path: Path, content: bytes) -> None:
-    """Write a file that at no moment anyone but its owner can read."""
-    path.unlink(missing_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
+def open_privately(path: Path, mode: str) -> IO[Any]:
+    """Open a file for writing, which from then on only its owner can read. Text is UTF-8."""
+    encoding = None if "b" in mode else "utf-8"
+    file = open(path, mode, encoding=encoding, opener=partial(os.open, mode=0o600))  # noqa: SIM115
+    os.fchmod(file.fileno(), 0o600)  # The file may be older.
+    return file
 
 
-def make_private_folder(folder: Path) -> None:
+def private_folder(folder: Path) -> Path:
+    """Return a folder that only its owner can open, whether it is new or was there already.
+
+    A folder that belongs to everybody, such as /tmp, stays open. Our files in it do not.
+    """
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    if (
+        status.st_mode & 0o077
+        and status.st_uid == os.getuid()
+        and not status.st_mode & stat.S_ISVTX
+    ):
+        folder.chmod(0o700)
+    return folder
+
+
+def new_private_folder(folder: Path) -> None:
     """Make a folder that only its owner can open. The folder has to be new or empty."""
     if folder.exists() and any(folder.iterdir()):
         raise FktkeError(f"{folder} is not empty; name a new folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    private_folder(folder)
 
 
 def write_json(path: Path, content: object) -> None:
@@ -87,8 +106,7 @@ def seed_from(*parts: object) -> int:
 def cache_folder() -> Path:
     """Return the cache. Only its owner may open it: it holds features of private texts."""
     folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("fktke"))
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder.resolve()
+    return private_folder(folder).resolve()
 
 
 def lock_or_refuse(path: Path, refusal: str, seconds: float = 0) -> AbstractContextManager[object]:

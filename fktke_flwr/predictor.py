@@ -18,7 +18,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory import changes
 from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.answering import Answers, answer
-from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.claims import trace_id
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import Trace, search_traces
@@ -116,9 +116,8 @@ class Predictor(ABC):
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
         [text] = check_texts([text])
-        correction = Anchors.of("correction", [text], [label], self._embed(text))
-        changes.correct(self._store, correction)
-        return next(trace for trace in self.traces() if trace.id == correction.items[0].id)
+        changes.correct(self._store, text, label, self._embed)
+        return next(one for one in self.traces() if one.id == trace_id("correction", text, label))
 
     def _embed(self, text: str) -> Tensor:
         raise self._store.absence()
@@ -193,8 +192,7 @@ class _MemoryPredictor(Predictor):
         return explanations
 
     def _embed(self, text: str) -> Tensor:
-        encoder = self._current().model.encoder
-        return encoder.embed(encoder.backbone.features([text]))
+        return self._current().model.encoder.embeddings([text])
 
     def _current(self) -> _Snapshot:
         with self._refreshing:

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
@@ -15,10 +15,11 @@ from pydantic_core import ErrorDetails
 from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+DEPLOYED_EPSILON = 4.0
+"""A new federation of real sites has this ε, unless its coordinator says otherwise."""
+
 IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
 
-Options: TypeAlias = SimpleNamespace
-"""The values of the options that a method's registry entry declares, as attributes."""
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -34,6 +35,13 @@ Fault = Literal[
     "single-class",
     "colluding",
 ]
+
+
+class Options(SimpleNamespace):
+    """The values of the options that one method has declared in the registry."""
+
+    def __getattr__(self, key: str) -> Any:
+        raise AttributeError(f"the method's entry in the registry declares no option {key!r}")
 
 
 class Strict(BaseModel):
@@ -80,6 +88,11 @@ class SharedSettings(Strict):
         """TOML and Flower's run config have no word for none."""
         return None if str(epsilon).lower() in ("off", "none") else epsilon
 
+    @property
+    def is_as_printed(self) -> bool:
+        """Whether to follow the paper to the letter, whatever else is set."""
+        return self.strategy == "fktke-paper"
+
 
 class Settings(SharedSettings, extra="allow"):
     """The settings of a simulation. The baselines' options are its extra keys.
@@ -108,7 +121,7 @@ class Settings(SharedSettings, extra="allow"):
     """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """This share of the clients sends in each round, and never fewer than two clients."""
-    relay: RelayKind = "sparse"
+    relay: RelayKind = "full"
     """The relay passes on only [the surest claims](method.md#the-sparse-relay), or all of them."""
     confidence: Confidence = "full"
     """A label is sent with [this confidence](method.md#where-fktke-departs-from-the-paper)."""
@@ -132,11 +145,6 @@ class Settings(SharedSettings, extra="allow"):
         if not all(names):
             raise ValueError("give one model, or several with commas between them")
         return ",".join(names)
-
-    @property
-    def is_as_printed(self) -> bool:
-        """Whether to follow the paper to the letter, whatever else is set."""
-        return self.strategy == "fktke-paper"
 
     @property
     def sent_confidence(self) -> Confidence:

@@ -1,5 +1,6 @@
 """FKT-KE's server: check each broadcast, log it, and pass on all of it or the surest claims."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,11 +36,16 @@ class Relay(BaseStrategy):
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, FitIns]]:
-        """Ask every client whose broadcast of this round is not yet held."""
+        """Ask every client that is connected, since its table may have changed.
+
+        A client that is away teaches with what it has said earlier in the same run.
+        """
         logged = self.recorder.relayed_before(server_round)
-        held = {name: logged[name] for name in self.roster.names if name in logged}
-        self._held[server_round] = held
         sent = super().configure_fit(server_round, parameters, client_manager)
+        held = {name: logged[name] for name in self.roster.left_out if name in logged}
+        self._held[server_round] = held
+        for name in held:
+            del self.roster.left_out[name]
         self.roster.require_quorum(len(held) + len(sent))
         if not sent:  # Then Flower skips `aggregate_fit`.
             self.recorder.left_out(f"round {server_round}", self.roster.left_out)
@@ -54,9 +60,6 @@ class Relay(BaseStrategy):
         """Take the replies. Broadcasts that are already held count towards the quorum too."""
         self.aggregate(server_round, self.roster.collect(results, failures))
         return None, {}
-
-    def select_clients(self, number: int) -> Sequence[str]:
-        return [name for name in super().select_clients(number) if name not in self._held[number]]
 
     def instruction(self, name: str, number: int) -> Message:
         return self._lacking(name, up_to=0 if name in self._sparse else number - 1)
@@ -83,8 +86,13 @@ class Relay(BaseStrategy):
 
     def delivery(self, name: str) -> Message:
         if name in self._sparse:
-            return [self._ranking.shortlist(name).encode()], {"sparse": True}
-        return self._lacking(name, up_to=self.steps)
+            arrays, config = [self._ranking.shortlist(name).encode()], Config(sparse=True)
+        else:
+            arrays, config = self._lacking(name, up_to=self.steps)
+        heard = {name}.union(*self._held.values())
+        if absent := [peer for peer in self.roster.names if peer not in heard]:
+            config["absent"] = json.dumps(absent)
+        return arrays, config
 
     @cached_property
     def _ranking(self) -> Ranking:

@@ -56,6 +56,10 @@ class Broadcast:
         labels = np.stack([one.labels for one in broadcasts])
         return cls(labels, np.stack([one.confidence_levels for one in broadcasts]))
 
+    def about(self, rows: range) -> "Broadcast":
+        """Return the claims about some of the public texts."""
+        return Broadcast(self.labels[rows], self.confidence_levels[rows])
+
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """The arrays that travel."""

@@ -93,6 +93,7 @@ class Ranking:
         screen: Screen,
     ):
         """Take arrays of [clients, texts]. Where a client said nothing, its label is `NOBODY`."""
+        labels = np.where(levels > 0, labels, NOBODY)  # A confidence of 0 claims nothing.
         confidences = (levels / CONFIDENCE_LEVELS).astype(np.float32)
         found = screen(clients, label_names, labels.T, confidences.T)
         self._standings = {name: found[name] for name in clients}

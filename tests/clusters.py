@@ -15,7 +15,7 @@ def points(classes, each, seed, spread=0.12):
     labels = torch.tensor(list(classes)).repeat(each)
     noise = torch.randn(len(labels), WIDTH, generator=torch.Generator().manual_seed(seed))
     vectors = normalize(CENTRES[labels] + spread * noise)
-    return Encoded(vectors, vectors), labels
+    return Encoded(vectors, vectors, [f"{seed}-{row}" for row in range(len(labels))]), labels
 
 
 PUBLIC, TRUTH = points(range(CLASSES), 20, seed=1)

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from statistics import fmean
 
 import joblib
 
@@ -12,7 +11,7 @@ from experiments.harness.measurements import Measurements
 from experiments.harness.tables import Cell, Choices
 from experiments.harness.versions import code_version
 from fktke_flwr.errors import FktkeError, Progress
-from fktke_flwr.evaluation.metrics import Scores
+from fktke_flwr.evaluation.metrics import Scores, mean
 from fktke_flwr.files import digest, written_once
 from fktke_flwr.simulation.audit import audit, federation_contexts
 from fktke_flwr.simulation.in_process import run_in_process
@@ -70,9 +69,11 @@ def _outcome(cell: Cell, federation: Path, out: Path) -> Scores | FktkeError:
 
 
 def _audited(federation: Path, settings: Choices) -> Scores:
-    leaks = audit(federation_contexts(federation, settings, lambda line: None), None).values()
+    found = audit(federation_contexts(federation, settings, lambda line: None), None).values()
     return {
-        "ordinary_auc": fmean(ordinary.auc.value for ordinary, _ in leaks),
-        "worst_auc": fmean(worst.auc.value for _, worst in leaks),
-        "worst_true_positives": fmean(worst.true_positives.value for _, worst in leaks),
+        "ordinary_auc": mean(one.membership.ordinary.auc.value for one in found),
+        "worst_auc": mean(one.membership.worst_case.auc.value for one in found),
+        "member": mean(one.membership.by_centre.true_positives.value for one in found),
+        "added": mean(one.added.value for one in found if one.added),
+        "word": mean(one.word.value for one in found if one.word),
     }

@@ -1,8 +1,10 @@
 """The ClientApp: a site's own client on a real SuperNode, and any client in a simulation."""
 
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import Context, Message
 from flwr.client import Client
 from flwr.clientapp import ClientApp
 
@@ -42,4 +44,19 @@ def _simulated_client(out: Path) -> Client:
     return SimulatedClient(out.resolve(), cpus, progress_log(out.resolve())).to_client()
 
 
-app = ClientApp(client_fn=_client)
+def _keep_causes_at_the_site(
+    message: Message, context: Context, answer: Callable[[Message, Context], Message]
+) -> Message:
+    """Flower would send the coordinator the text of any exception that reaches it."""
+    if "site" not in context.node_config:
+        return answer(message, context)
+    try:
+        return answer(message, context)
+    except Exception:
+        traceback.print_exc()
+    from fktke_flwr.deployment.protocol import FAILED
+
+    raise FktkeError(FAILED)
+
+
+app = ClientApp(client_fn=_client, mods=[_keep_causes_at_the_site])

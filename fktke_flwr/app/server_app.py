@@ -13,6 +13,7 @@ from fktke_flwr.data.demo import demo_federation
 from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.screening import screen
+from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
 from fktke_flwr.runs.options import run_config_defaults
 from fktke_flwr.runs.plan import make_plan, read_plan
 from fktke_flwr.runs.recorder import RunRecorder
@@ -27,6 +28,7 @@ from strategies.roster import SiteRoster
 def _components(context: Context) -> ServerAppComponents:
     if folder := context.run_config.get("deployed_run"):
         return _deployment(Path(str(folder)))
+    wait_longer_for_ray()
     if planned := context.run_config.get("planned_runs"):
         folders = [Path(folder) for folder in json.loads(str(planned))]
         begin = partial(_begin, link=Path(str(context.run_config["out"])))

@@ -10,6 +10,7 @@ from torch import Tensor
 from fktke_flwr.baselines.learner import Learner
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.scoring import score_locally
+from fktke_flwr.files import private_folder
 from fktke_flwr.models.baselines.classifier import Classifier, Ensemble
 from fktke_flwr.models.baselines.networks import Network
 from fktke_flwr.tensor_files import TensorFormat
@@ -87,6 +88,6 @@ class BaselineClient(NumPyClient, ABC):
 
     def _begin(self, config: Config) -> None:
         self.config = config
-        self.context.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        private_folder(self.context.folder)
         if config.get("resume") and self._state_path.exists():
             self.state = _STATE.read(self._state_path)[1]

@@ -9,7 +9,7 @@ import typer
 
 from fktke_flwr.cli import coordinator, predict, site
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.processes.environment import collect_less_often
+from fktke_flwr.processes.environment import collect_less_often, import_own_strategies
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,7 +20,7 @@ app = typer.Typer(
 # Each is a function in the module of the same name. The help lists them in this order.
 for _name in (
     *("demo", "split", "check", "audit", "run", "compare", "report", "strategies"),
-    *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "correct"),
+    *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "withdraw", "correct"),
 ):
     _command = getattr(import_module(f"{__name__}.{_name}"), _name)
     app.command(cls=predict.PredictCommand if _name == "predict" else None)(_command)
@@ -50,6 +50,7 @@ def _options(
 def main() -> None:
     """Run the command line. A failure that the user can mend gets a message and no traceback."""
     collect_less_often()
+    import_own_strategies()
     try:
         app(prog_name="fktke")
     except (FktkeError, OSError) as error:

@@ -28,11 +28,10 @@ def audit(
 
     from fktke_flwr.deployment.site_folder import CONFIG_FILE, SiteFolder
     from fktke_flwr.deployment.site_store import audited_context
-    from fktke_flwr.privacy.attacks import leak_table
-    from fktke_flwr.simulation.audit import audit, federation_contexts
+    from fktke_flwr.simulation.audit import audit, federation_contexts, findings_table
 
     if (folder / CONFIG_FILE).exists():
         contexts = [audited_context(SiteFolder.open(folder), settings, stopwatch())]
     else:
         contexts = federation_contexts(folder, settings, stopwatch())
-    print_table(leak_table(audit(contexts, client)))
+    print_table(findings_table(audit(contexts, client)))

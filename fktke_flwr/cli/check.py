@@ -12,9 +12,12 @@ def check(
 
     An error would stop a run, and gives a non-zero exit status. A warning does neither.
     """
+    from fktke_flwr.processes.ray_cluster import require_ray
     from fktke_flwr.runs.preflight import check_federation
 
     checked, _ = check_federation(federation, read_settings(assignments, strategy=strategy))
+    with checked.noting_errors():
+        require_ray()
     for kind, messages in (("error", checked.errors), ("warning", checked.warnings)):
         for message in messages:
             print(f"{kind}: {message}")

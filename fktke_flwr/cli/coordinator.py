@@ -30,6 +30,9 @@ def init(
     control_port: Annotated[
         int, typer.Option(metavar="PORT", help="Run Flower's SuperLink on this loopback port.")
     ] = 9092,
+    no_epsilon: Annotated[
+        bool, typer.Option("--no-epsilon", help="Give broadcasts no differential privacy.")
+    ] = False,
     no_authentication: Annotated[
         bool, typer.Option("--no-authentication", help="Let anyone connect under any name.")
     ] = False,
@@ -39,14 +42,15 @@ def init(
 ) -> None:
     """Create a federation: its certificate authority, public set, labels and settings."""
     from fktke_flwr.deployment.coordinator import Coordinator
-    from fktke_flwr.settings import DeployedSettings, parse
+    from fktke_flwr.settings import DEPLOYED_EPSILON, DeployedSettings, parse
 
+    given = read_settings(assignments, epsilon="off" if no_epsilon else None)
     values = {
         "address": address,
         "control_port": control_port,
         "tls": not no_tls,
         "authentication": not no_authentication,
-        "settings": parse(DeployedSettings, read_settings(assignments)),
+        "settings": parse(DeployedSettings, {"epsilon": DEPLOYED_EPSILON, **given}),
     }
     _invite(Coordinator.create(folder, values, public, text_column, labels))
 
@@ -148,5 +152,7 @@ def _open(folder: Path) -> "Coordinator":
 def _invite(coordinator: "Coordinator") -> None:
     from fktke_flwr.deployment.coordinator import INVITATION_FILE
 
-    checksum = coordinator.invite().checksum
+    invitation = coordinator.invite()
+    print(invitation.privacy)
+    checksum = invitation.checksum
     print(f"Send {coordinator.folder / INVITATION_FILE} to each site.\nIts checksum is {checksum}.")

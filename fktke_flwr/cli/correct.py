@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client
-from fktke_flwr.cli.progress import remark
 
 
 def correct(
@@ -16,8 +15,5 @@ def correct(
     """Give a text its right label, whatever the peers say."""
     from fktke_flwr.predictor import load
 
-    predictor = load(client)
-    trace = predictor.correct(text, label)
+    trace = load(client).correct(text, label)
     print(f"Stored the correction as trace {trace.id}.")
-    if (answer := predictor.predict([text])[0]) != label:
-        remark(f"warning: the correction's prompt fails, and the model still answers {answer}")

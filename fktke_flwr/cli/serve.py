@@ -23,9 +23,15 @@ def serve(
             envvar="FKTKE_TOKEN", metavar="SECRET", help="Require `Authorization: Bearer SECRET`."
         ),
     ] = None,
+    behind_proxy: Annotated[
+        bool,
+        typer.Option(
+            "--behind-proxy", help="A proxy guards the port, so need no token and take any Host."
+        ),
+    ] = False,
 ) -> None:
     """Serve a client's classifier over HTTP."""
     from fktke_flwr.predictor import load
     from fktke_flwr.serving import http
 
-    http.serve(load(client), host, port, token, remark)
+    http.serve(load(client), host, port, token, remark, behind_proxy=behind_proxy)

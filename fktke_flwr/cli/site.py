@@ -37,6 +37,7 @@ def init(
         lacks = "authentication" if invited.authority else "TLS and no authentication"
         remark(f"warning: this federation has no {lacks}")
     print(f"The invitation's checksum is {invited.checksum}. Compare it with the coordinator's.")
+    print(invited.privacy)
     print(f"The site will dial {invited.address} and load {site.config.encoder}.")
     key = f" and {site.folder / PUBLIC_KEY_FILE}" if invited.authentication else ""
     print(f"Send the name {name}{key} to the coordinator.")

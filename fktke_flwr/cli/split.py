@@ -56,15 +56,12 @@ def split(
     """Make a federation folder from one labelled table."""
     from fktke_flwr.data.examples import read_examples
     from fktke_flwr.data.images import test_part_beside
-    from fktke_flwr.data.labels import look_alike_warnings
     from fktke_flwr.data.partitions import Split, split_into_federation
 
     examples = read_examples(train, text_column, label_column)
     if not (test or test_share):
         test = test_part_beside(train)
     test_examples = read_examples(test, text_column, label_column, part="test") if test else None
-    for warning in look_alike_warnings(examples.labels):
-        remark(f"warning: {warning}")
     how = Split(partition, clients, seed, public_share, test_share, classes_per_client, alpha)
     for name, own in split_into_federation(examples, test_examples, how, out).items():
         print(f"{name}: {counted(len(own), 'example')} of {counted(len(set(own.labels)), 'class')}")

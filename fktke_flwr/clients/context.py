@@ -1,6 +1,6 @@
 """All that one client has to work with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.examples import Examples, copy_key, read_examples
 from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.errors import FktkeError, Progress, name_some
 from fktke_flwr.models.hardware import Hardware
@@ -32,6 +32,10 @@ class ClientContext:
     ledger: Ledger
     hardware: Hardware
     progress: Progress
+    replaced_folder: Path | None = None
+    """The client's folder in the run that this one has moved aside, if that has a memory."""
+    seen_by_peers: Collection[str] = ()
+    """The `copy_key` of each test row that a peer trains on, which only a simulation can know."""
     options: Options = field(default_factory=Options)
     """A baseline reads its options here. FKT-KE's are part of `settings`."""
 
@@ -55,12 +59,15 @@ class ClientContext:
 
     @cached_property
     def test(self) -> Examples:
-        """The test set, which is empty if there is none or if it cannot be read."""
+        """The test rows that nobody has trained on. There are none if the table cannot be read."""
         if self.test_table is None:
             return Examples([])
         columns = self.settings.text_column, self.settings.label_column
         try:
-            return read_examples(self.test_table, *columns, part="test")
+            test = read_examples(self.test_table, *columns, part="test")
         except FktkeError as error:  # What was learnt is worth more than its scores.
             self.progress(f"warning: nothing is scored: {error}")
             return Examples([])
+        return test.without(
+            {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
+        )

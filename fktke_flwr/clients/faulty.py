@@ -12,6 +12,7 @@ from fktke_flwr.clients.training import encode_client, untrained_models
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.files import seed_from
 from fktke_flwr.models.crossval import EncodedClient
+from fktke_flwr.privacy.guards import guarded_claims
 from fktke_flwr.settings import Fault
 from strategies.base import Config
 from strategies.messages import Broadcast, rows_of_round
@@ -49,7 +50,7 @@ def faulty_claims(
     plotter = "" if fault == "colluding" else name
     generator = torch.Generator().manual_seed(seed_from("fault", plotter, seed))
     wrong = _derangement(honest.label_count, generator)
-    labels, confidences = honest.claims()
+    labels, confidences = guarded_claims(honest)
     match fault:
         case "random":
             drawn = torch.randint(honest.label_count, labels.shape, generator=generator)
@@ -61,7 +62,7 @@ def faulty_claims(
         case "inflated":
             return labels, (confidences + _INFLATION).clamp(max=1)
         case "trained-on-public":
-            return replace(honest, examples=honest.public, labels=wrong[labels]).claims()
+            return replace(honest, examples=honest.public, labels=wrong[labels]).unguarded_claims()
         case "single-class":
             victims = labels == honest.labels.mode().values
             return wrong[labels].where(victims, labels), confidences.masked_fill(victims, 1)

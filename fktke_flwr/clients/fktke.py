@@ -1,12 +1,17 @@
 """FKT-KE's client: broadcast labels and confidences, and remember the peers'."""
 
+import hmac
+import json
 from functools import cached_property, reduce
 
+import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays
+from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.memory_update import (
+    changed_memories,
     full_relay_claims,
     relay_standings,
     remarks_on,
@@ -14,7 +19,7 @@ from fktke_flwr.clients.memory_update import (
     starting_memory,
     traces_by_peer,
 )
-from fktke_flwr.clients.scoring import score_locally
+from fktke_flwr.clients.scoring import score_locally, score_of_earlier
 from fktke_flwr.clients.training import encode_client, prepare, warn_of_poor_coverage
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.errors import name_some
@@ -22,8 +27,9 @@ from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.pooling import refit
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.backbone import cached_features
-from fktke_flwr.models.confidence import claim_confidence
+from fktke_flwr.models.confidence import softmax_confidence
 from fktke_flwr.models.crossval import EncodedClient
+from fktke_flwr.privacy.guards import guarded_claims, with_withheld_classes
 from fktke_flwr.privacy.ledger import release_inputs
 from fktke_flwr.privacy.release import private_claims
 from strategies.base import Config
@@ -43,35 +49,33 @@ class FktkeClient(NumPyClient):
         self._inputs = release_inputs(self._fingerprint, settings, context.examples)
         # Refusals come before any training, and before anything is sent.
         context.ledger.require_room(self._inputs, settings.epsilon, settings.delta)
-        spec = context.spec
-        judges_for_itself = not spec.screening or bool(spec.block or spec.vouch)
         if context.earlier_folder:
-            earlier, _ = MemoryStore(context.earlier_folder).read()
-            earlier.require_continuable(settings.strategy, context.labels, context.public)
-            judges_for_itself |= bool(earlier.blocked_peers or earlier.vouched_peers)
-        # The relay would cut the claims by its own judgement of the peers.
-        self._sparse = spec.relay == "sparse" and not (judges_for_itself or settings.is_as_printed)
+            earlier = MemoryStore(context.earlier_folder).read().memory
+            earlier.require_continuable(settings.strategy, context.public)
         self._model = prepare(context)
         self._embed = self._model.encoder.cached_embeddings
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Remember the earlier rounds' broadcasts, and make this round's."""
         context, number = self.context, int(config["round"])
+        is_first = number == 1 or not MemoryStore(context.folder).path.exists()
         self._remember(parameters, config)
-        if number == 1:
+        if is_first:
             warn_of_poor_coverage(context, self._encoded)
         rows = self._rows(number)
-        broadcast = self._broadcast(rows)
+        broadcast = self._booked_broadcast().about(rows)
         context.progress(f"labelled {len(rows):,} public texts")
-        if number == 1 and context.settings.epsilon is not None:
+        if is_first and context.settings.epsilon is not None:
             context.progress(context.ledger.statement())
-        metrics: Config = {"fingerprint": self._fingerprint, "sparse": self._sparse}
+        metrics: Config = {"fingerprint": self._fingerprint, "sparse": self._wants_sparse_relay()}
         return broadcast.arrays, _HIDDEN_COUNT, metrics
 
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
         """Remember the final round's broadcasts. The scores stay with the client."""
-        context = self.context
+        context, replaced = self.context, score_of_earlier(self.context)
         self._remember(parameters, config)
+        if absent := json.loads(str(config.get("absent", "[]"))):
+            context.progress(f"no broadcast came from {name_some(absent):.1000}")
         memory, _ = MemoryStore(context.folder).read()
         for remark in remarks_on(memory):
             context.progress(remark)
@@ -81,7 +85,21 @@ class FktkeClient(NumPyClient):
             "epsilon_spent": context.ledger.spent(),
         }
         score_locally(context, beside, traces_by_peer(memory, context.examples))
+        if replaced is not None:
+            context.progress(
+                f"the classifier that this one replaces has an accuracy of {replaced:.1%}"
+            )
         return 0.0, _HIDDEN_COUNT, {}
+
+    def _wants_sparse_relay(self) -> bool:
+        """Tell whether the client asks for it, and leaves the judging of its peers to the relay."""
+        spec = self.context.spec
+        if spec.relay == "full" or self.context.settings.is_as_printed:
+            return False
+        listed = any(
+            one.blocked_peers | one.vouched_peers for one in changed_memories(self.context)
+        )
+        return spec.screening and not (spec.block or spec.vouch or listed)
 
     @cached_property
     def _encoded(self) -> EncodedClient:
@@ -90,30 +108,54 @@ class FktkeClient(NumPyClient):
     def _rows(self, number: int) -> range:
         return rows_of_round(number, self.context.settings.rounds, len(self.context.public))
 
+    def _booked_broadcast(self) -> Broadcast:
+        """Return the claims that are about to be sent, once the ledger has them."""
+        ledger, settings = self.context.ledger, self.context.settings
+        if settings.epsilon is not None:
+            return ledger.release(self._inputs, settings.epsilon, settings.delta, self._draw)
+        ledger.note_unprotected(self._inputs)
+        return self._sent_claims
+
     @cached_property
-    def _whole_broadcast(self) -> Broadcast:
+    def _sent_claims(self) -> Broadcast:
         """The claims on all public texts at once, so that the number of rounds changes none."""
-        context, settings = self.context, self.context.settings
-        if (epsilon := settings.epsilon) is not None:
-            return context.ledger.release(self._inputs, epsilon, settings.delta, self._draw)
-        context.ledger.note_unprotected(self._inputs)
-        scores = self._model.head.scores(cached_features(self._model.backbone, context.public))
-        public, own = self._embed(context.public), self._embed(context.examples.texts)
-        confidences = claim_confidence(
-            settings.sent_confidence, scores, public, own, context.example_labels
-        )
-        return Broadcast.encode(scores.argmax(dim=1).numpy(), confidences.numpy(), scores.shape[1])
+        context, settings, model = self.context, self.context.settings, self._model
+        if settings.epsilon is not None:
+            # A client that was left out has made no release, and pays for none to take a delivery.
+            nothing = torch.zeros(len(context.public))
+            return context.ledger.released(self._inputs) or self._packed(nothing, nothing)
+        if not (settings.is_as_printed or context.spec.brought):
+            return self._packed(*guarded_claims(self._encoded, settings.confidence))
+        scores = model.head.scores(cached_features(model.backbone, context.public))
+        if settings.is_as_printed:
+            return self._packed(scores.argmax(dim=1), softmax_confidence(scores))
+        return self._packed(*guarded_claims(self._encoded, settings.confidence, scores))
+
+    @cached_property
+    def _own_claims(self) -> Broadcast:
+        """What the client's own memory hears from it, which may be more than the guards let out."""
+        sent, settings = self._sent_claims, self.context.settings
+        if settings.epsilon is not None or settings.is_as_printed:
+            return sent
+        claims = torch.tensor(sent.labels.astype(int)), torch.tensor(sent.confidences)
+        return self._packed(*with_withheld_classes(self._encoded, *claims))
 
     def _draw(self, noise: float) -> Broadcast:
         """Make private claims. The task model has seen the examples, so it has no part in them."""
-        context, count = self.context, len(self.context.labels)
-        examples = self._model.encoder.independent_embeddings(context.examples.texts)
-        public = self._embed(context.public)
-        labels, confidences = private_claims(public, examples, context.example_labels, count, noise)
-        return Broadcast.encode(labels.numpy(), confidences.numpy(), count)
+        context, encoder, secret = self.context, self._model.encoder, self.context.ledger.secret
+        if secret:  # No two releases may share their noise, or their difference would have none.
+            purpose = f"noise of {self._inputs} under {encoder.backbone.identity}"
+            secret = hmac.digest(secret, purpose.encode(), "sha256")
+        public = set(self._encoded.public.keys)
+        is_private = torch.tensor([key not in public for key in self._encoded.examples.keys])
+        examples = encoder.independent_embeddings(context.examples.texts)[is_private]
+        labels, count = context.example_labels[is_private], len(context.labels)
+        return self._packed(
+            *private_claims(self._embed(context.public), examples, labels, count, noise, secret)
+        )
 
-    def _broadcast(self, rows: range) -> Broadcast:
-        return Broadcast(*(array[rows] for array in self._whole_broadcast.arrays))
+    def _packed(self, labels: Tensor, confidences: Tensor) -> Broadcast:
+        return Broadcast.encode(labels.numpy(), confidences.numpy(), len(self.context.labels))
 
     def _remember(self, arrays: NDArrays, config: Config) -> None:
         """Add what the relay sent to the memory, screen the peers, refit it and store it."""
@@ -139,7 +181,7 @@ class FktkeClient(NumPyClient):
     def _with_delivery(self, memory: Memory, delivery: Delivery) -> Memory:
         context, rows = self.context, self._rows(delivery.number)
         texts = [context.public[row] for row in rows]
-        stacked = Broadcast.stack([self._broadcast(rows)])
+        stacked = Broadcast.stack([self._own_claims.about(rows)])
         own = full_relay_claims(texts, [context.spec.name], stacked)
         claims = full_relay_claims(texts, delivery.peers, delivery.broadcasts).merged(own)
         if ignored := sorted(memory.blocked_peers & set(delivery.peers)):
@@ -150,6 +192,6 @@ class FktkeClient(NumPyClient):
 
     def _with_shortlist(self, shortlist: Shortlist) -> Memory:
         public, name = self.context.public, self.context.spec.name
-        claims = sparse_relay_claims(public, name, self._whole_broadcast, shortlist)
+        claims = sparse_relay_claims(public, name, self._sent_claims, self._own_claims, shortlist)
         memory = self._starting_memory()
         return memory.with_claims(claims, self._embed(public), relay_standings(shortlist))

@@ -12,8 +12,8 @@ from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import ClientModel
-from fktke_flwr.errors import name_some
-from fktke_flwr.memory.claims import Anchors, Claims
+from fktke_flwr.errors import counted, name_some
+from fktke_flwr.memory.claims import SILENT, Anchors, Claims
 from fktke_flwr.memory.memory import Memory, MemoryConfig
 from fktke_flwr.memory.screening import Standing, unjudged
 from fktke_flwr.memory.store import MemoryStore
@@ -45,23 +45,36 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
     memory = Memory.blank(spec.name, model.id, config, model.labels, anchors)
     if context.earlier_folder:
         memory = memory.carried_over_from(MemoryStore(context.earlier_folder).read().memory, embed)
+    for changed in changed_memories(context):
+        memory = memory.with_changes_of(changed, model.encoder.embeddings)
     return memory.with_peer_lists(spec.block, spec.vouch)
 
 
+def changed_memories(context: ClientContext) -> list[Memory]:
+    """Return the memories in which the client's operator may have made changes, the latest last."""
+    folders = [context.earlier_folder, context.folder]
+    if not MemoryStore(context.folder).path.exists():
+        folders[1] = context.replaced_folder
+    return [MemoryStore(folder).read().memory for folder in dict.fromkeys(folders) if folder]
+
+
 def full_relay_claims(texts: list[str], clients: list[str], stacked: Broadcast) -> Claims:
-    """Return all that these clients said about the texts."""
-    labels = torch.tensor(stacked.labels.T.astype(int))
-    return Claims.from_table(texts, clients, labels, torch.tensor(stacked.confidences.T).float())
+    """Return all that these clients said about the texts. A confidence of 0 claims nothing."""
+    confidences = torch.tensor(stacked.confidences.T).float()
+    labels = torch.tensor(stacked.labels.T.astype(int)).masked_fill(confidences == 0, SILENT)
+    return Claims.from_table(texts, clients, labels, confidences)
 
 
 def sparse_relay_claims(
-    texts: list[str], name: str, own: Broadcast, shortlist: Shortlist
+    texts: list[str], name: str, sent: Broadcast, own: Broadcast, shortlist: Shortlist
 ) -> Claims:
-    """Return the claims on a shortlist, and those of the client that it was made for."""
+    """Return the claims on a shortlist, and the `own` ones of the client that it was made for."""
     peers = list(shortlist.standings)
     speakers = np.vstack([shortlist.speakers, np.full(len(texts), len(peers))])
-    said = (speakers != NOBODY).nonzero()
     levels = np.vstack([shortlist.confidence_levels, own.confidence_levels])
+    unnamed = shortlist.unnamed.copy()
+    unnamed[-1, own.labels != sent.labels] = 0  # The relay has counted who agrees with `sent`.
+    said = ((speakers != NOBODY) & (levels > 0)).nonzero()
     return Claims(
         texts,
         [*peers, name],
@@ -69,7 +82,7 @@ def sparse_relay_claims(
         speakers=torch.tensor(speakers[said]),
         labels=torch.tensor(np.vstack([shortlist.labels, own.labels])[said]),
         confidences=torch.tensor(levels[said] / CONFIDENCE_LEVELS).float(),
-        unnamed=torch.tensor(shortlist.unnamed[said]),
+        unnamed=torch.tensor(unnamed[said]),
     )
 
 
@@ -92,6 +105,10 @@ def own_anchors(examples: Examples, labels: Sequence[str], encoded: EncodedClien
 
 def remarks_on(memory: Memory) -> Iterator[str]:
     """Say whom the memory does not hear, and whether it holds back."""
+    if waiting := sorted({one.label for one in memory.corrections} - set(memory.labels)):
+        yield f"the corrections to {name_some(waiting)} are kept, and apply once that label is back"
+    if count := len(memory.withdrawn_texts):
+        yield f"keeps {counted(count, 'withdrawn text')} out of its memory"
     standings = memory.peer_standings
     for verdict in ("excluded", "partly heard"):
         if names := [name for name, one in standings.items() if one["standing"] == verdict]:

@@ -3,11 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import eq
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.evaluation.details import Change, ClientDetails, Edit, verdict
-from fktke_flwr.evaluation.metrics import Outcome, Scores, accuracy_by_class, score
+from fktke_flwr.evaluation.metrics import Outcome, Scores, accuracy_by_class, mean, score
 from fktke_flwr.evaluation.results import read_teachers, write_scores
 from fktke_flwr.predictor import Explanation, open_predictor
 
@@ -35,6 +36,14 @@ def score_locally(
     if outcomes:
         before, after = scores["accuracy_before"], scores["accuracy_after"]
         context.progress(f"accuracy {before:.1%} -> {after:.1%}")
+
+
+def score_of_earlier(context: ClientContext) -> float | None:
+    """Return the accuracy, on today's test set, of the classifier that the run continues from."""
+    if context.earlier_folder is None or not len(test := context.test):
+        return None
+    predictor = open_predictor(context.earlier_folder, context.hardware.for_answering(), cache=True)
+    return mean(map(eq, predictor.predict(test.texts), test.labels))
 
 
 def _details(

@@ -14,7 +14,7 @@ from fktke_flwr.editing.client_model import MODEL_FILE, ClientModel, stored_id
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
 from fktke_flwr.errors import counted, name_some
-from fktke_flwr.files import digest, write_atomically
+from fktke_flwr.files import digest, private_folder, write_atomically
 from fktke_flwr.models.backbone import Backbone, cached_features, keep_backbone, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.models.confidence import is_covered
@@ -33,7 +33,7 @@ def prepare(context: ClientContext) -> ClientModel:
     """Return the client's frozen parts. They are trained only if none on disk would be the same."""
     backbone, encoder = _base_models(context)
     model_id = _model_id(context, backbone, encoder)
-    context.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    private_folder(context.folder)
     if stored_id(context.folder) != model_id:
         if context.earlier_folder and stored_id(context.earlier_folder) == model_id:
             _copy_model(context.earlier_folder, context.folder)
@@ -54,13 +54,17 @@ def untrained_models(context: ClientContext) -> tuple[Backbone, Encoder]:
     return backbone, Encoder.fitted(encoder, context.public)
 
 
-def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) -> EncodedClient:
-    """Return the client's data, ready for heads to be fitted on parts of it.
+def head_backbone(context: ClientContext, backbone: Backbone, encoder: Encoder) -> Backbone:
+    """Return the backbone on which heads are fitted to parts of the client's examples.
 
     A brought or fine-tuned model has seen all the examples, so the encoder stands in for it.
     """
-    if context.spec.brought or context.spec.finetune_epochs:
-        backbone = encoder.backbone
+    return encoder.backbone if context.spec.brought or context.spec.finetune_epochs else backbone
+
+
+def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) -> EncodedClient:
+    """Return the client's data, ready for heads to be fitted on parts of it."""
+    backbone = head_backbone(context, backbone, encoder)
     public = Encoded.of(context.public, backbone, encoder)
     own = Encoded.of(context.examples.texts, backbone, encoder)
     codes = label_codes(list(context.labels), backbone.width, context.settings.seed)

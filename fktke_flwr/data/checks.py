@@ -7,9 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples, image_faults, scan_examples
+from fktke_flwr.data.examples import Examples, copy_key, image_faults, scan_examples
 from fktke_flwr.data.federation import ClientSpec, client_names, find_table, read_client_spec
-from fktke_flwr.data.labels import class_count_errors, look_alike_warnings, read_label_file
+from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings
 
@@ -23,6 +23,8 @@ class CheckResult:
     specs: dict[str, ClientSpec] = field(default_factory=dict)
     clients: dict[str, Examples] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    seen_test_rows: set[str] = field(default_factory=set)
+    """The `copy_key` of each test row that a client or the public set has too."""
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -121,7 +123,7 @@ def _read_labels(checked: CheckResult, folder: Path) -> None:
     if (folder / "labels.txt").exists():
         with checked.noting_errors():
             checked.labels = read_label_file(folder / "labels.txt")
-    checked.warnings += look_alike_warnings([*checked.labels, *held, *checked.test.labels])
+    checked.errors += look_alike_errors([*checked.labels, *held, *checked.test.labels])
     for name, examples in checked.clients.items():
         if unlisted := _unlisted(examples, checked.labels):
             checked.errors.append(f"client {name}: labels.txt does not list {unlisted}")
@@ -161,26 +163,23 @@ def _unlisted(examples: Examples, labels: dict[str, str]) -> str:
 
 
 def _check_overlaps(checked: CheckResult) -> None:
-    public = {_plain(text) for text in checked.public.texts}
-    seen_in_training = set(public)
+    public = set(map(copy_key, checked.public.texts))
+    seen = set(public)
     for name, examples in checked.clients.items():
-        seen_in_training.update(map(_plain, examples.texts))
+        seen.update(map(copy_key, examples.texts))
         if rows := _rows_among(examples, public):
             checked.warnings.append(
                 f"client {name}: private {examples.noun}s also occur in the public set:"
                 f" {name_rows(rows)}"
             )
-    if rows := _rows_among(checked.test, seen_in_training):
+    checked.seen_test_rows = seen.intersection(map(copy_key, checked.test.texts))
+    if rows := _rows_among(checked.test, seen):
         checked.warnings.append(
-            f"test {checked.test.noun}s also occur in the clients' tables or the public set, which"
-            f" flatters the scores: {name_rows(rows)}"
+            f"test {checked.test.noun}s that a client or the public set has are left out of the"
+            f" scores: {name_rows(rows)}"
         )
 
 
-def _rows_among(examples: Examples, texts: set[str]) -> list[int]:
+def _rows_among(examples: Examples, keys: set[str]) -> list[int]:
     pairs = zip(examples.rows, examples.texts, strict=True)
-    return [row for row, text in pairs if _plain(text) in texts]
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return [row for row, text in pairs if copy_key(text) in keys]

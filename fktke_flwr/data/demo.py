@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.examples import Examples, copy_key
 from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
 from fktke_flwr.files import written_once
 
@@ -43,9 +43,8 @@ def write_demo_federation(folder: Path, hospitals: int = 10, chapters_each: int 
     diagnoses, groups = read_diagnoses()
     # Titles in a group are near copies, so a group on both sides would flatter the scores.
     train, test = hold_out(groups, diagnoses.labels, _TEST_SHARE, np.random.default_rng(0))
-    trained_on = {diagnoses.texts[row].casefold() for row in train}
-    unseen = [row for row in test if diagnoses.texts[row].casefold() not in trained_on]
+    unseen = diagnoses.take(test).without({copy_key(diagnoses.texts[row]) for row in train})
     how = Split(
         "pathological", hospitals, classes_per_client=chapters_each, client_prefix="hospital"
     )
-    split_into_federation(diagnoses.take(train), diagnoses.take(unseen), how, folder)
+    split_into_federation(diagnoses.take(train), unseen, how, folder)

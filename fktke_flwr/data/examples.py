@@ -3,8 +3,9 @@
 import csv
 import hashlib
 import io
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -45,10 +46,21 @@ class Examples:
         texts, labels = [self.texts[at] for at in indices], [self.labels[at] for at in indices]
         return Examples(texts, labels, images=[self.images[at] for at in indices if self.images])
 
+    def without(self, keys: Collection[str]) -> "Examples":
+        """Return the labelled examples whose `copy_key` is none of these."""
+        return self.take([at for at, text in enumerate(self.texts) if copy_key(text) not in keys])
+
     def in_blocks(self, size: int) -> Iterator["Examples"]:
         """Yield the texts or images, so many at a time."""
         for at in range(0, len(self), size):
             yield Examples(self.texts[at : at + size], images=self.images[at : at + size])
+
+
+def copy_key(text: str) -> str:
+    """Return a digest that copies of a text share, whatever their case, spacing or punctuation."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    kept = "".join(sign for sign in plain if unicodedata.category(sign)[0] not in "PZC")
+    return hashlib.sha256((kept or plain).encode(errors="replace")).hexdigest()[:16]
 
 
 def read_examples(

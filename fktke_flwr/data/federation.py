@@ -10,7 +10,7 @@ from fktke_flwr.data.images import open_images
 from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import digest, write_atomically
+from fktke_flwr.files import digest, new_private_folder, private_folder, write_atomically
 from fktke_flwr.settings import ClientSettings, Fault, RelayKind, Settings, read_toml
 
 _OVERRIDABLE = {
@@ -37,7 +37,7 @@ class ClientSpec:
     finetune_epochs: int
     query: tuple[str, ...] = ()
     """The classes that the client asks to be taught. With none, it asks for all that it lacks."""
-    relay: RelayKind = "sparse"
+    relay: RelayKind = "full"
     screening: bool = True
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()
@@ -124,9 +124,8 @@ def write_federation(
     labels: list[str],
 ) -> None:
     """Write a federation into a folder that is new or empty. The public set loses its labels."""
-    if folder.exists() and any(folder.iterdir()):
-        raise FktkeError(f"{folder} is not empty; name a new folder")
-    (folder / "clients").mkdir(parents=True)
+    new_private_folder(folder)
+    private_folder(folder / "clients")
     write_examples(folder / "public.csv", replace(public, labels=[]))
     for name, examples in clients.items():
         write_examples(folder / "clients" / f"{name}.csv", examples)

@@ -34,14 +34,14 @@ def spelling_key(label: str) -> str:
     return "".join(plain.replace("_", " ").split()).rstrip(".")
 
 
-def look_alike_warnings(labels: Iterable[str]) -> list[str]:
-    """Return a warning for each group of labels that differ only by case or spacing."""
+def look_alike_errors(labels: Iterable[str]) -> list[str]:
+    """Return an error for each group of labels that differ only by case or spacing."""
     groups = defaultdict(list)
     for label in sorted(set(labels)):
         groups[spelling_key(label)].append(label)
     return [
-        f"the labels {name_some(group)} differ only by case, spacing or a full stop, and are"
-        " separate classes"
+        f"the labels {name_some(group)} differ only by case, spacing or a full stop; spell"
+        " them alike, or give them clearly different names"
         for group in groups.values()
         if len(group) > 1
     ]

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.examples import Examples, copy_key
 from fktke_flwr.data.federation import write_federation
-from fktke_flwr.data.labels import class_count_errors
+from fktke_flwr.data.labels import class_count_errors, look_alike_errors
 from fktke_flwr.errors import FktkeError
 
 _CLASS_SHARE = 0.3
@@ -37,8 +37,10 @@ def split_into_federation(
 ) -> dict[str, Examples]:
     """Write the federation to `folder`, and return each client's examples."""
     labels = sorted(set(train.labels))
-    if errors := class_count_errors(labels):
-        raise FktkeError(errors[0])
+    if errors := class_count_errors(labels) + look_alike_errors(
+        [*labels, *(test.labels if test else [])]
+    ):
+        raise FktkeError("\n".join(errors))
     if not (0 < split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
     if test and test.noun != train.noun:
@@ -128,9 +130,12 @@ def _hold_out_examples(
 ) -> tuple[Examples, Examples]:
     if most is not None:
         share = min(share, most / len(examples))
-    kept, held = hold_out(examples.texts, examples.labels, share, rng)
-    surplus = held[most:] if most is not None else []
-    return examples.take(sorted(kept + surplus)), examples.take(held[:most])
+    keys = list(map(copy_key, examples.texts))
+    kept, held = hold_out(keys, examples.labels, share, rng)
+    # What is over the limit goes back, and takes its copies with it.
+    surplus = {keys[row] for row in held[most:]} if most is not None else set()
+    kept += [row for row in held if keys[row] in surplus]
+    return examples.take(sorted(kept)), examples.take([r for r in held if keys[r] not in surplus])
 
 
 def _deal_to_clients(labels: list[str], split: Split, rng: np.random.Generator) -> list[list[int]]:

@@ -33,7 +33,7 @@ def register(coordinator: Coordinator, name: str, public_key: Path | None) -> No
                 raise FktkeError(f"give the site.pub that {name} made with `fktke site init`")
             key = str(keys.require_public_key(public_key).resolve())
             with _connected(coordinator) as superlink:
-                node_id = str(superlink.flwr("supernode", "register", key)["node-id"])
+                node_id = _registered(superlink, key)
         coordinator.write_sites({**sites, name: node_id})
 
 
@@ -135,6 +135,18 @@ def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iter
     log_path = (log_folder or folder) / run_folder.FLOWER_LOG_FILE
     with superlink_at(port, coordinator.authority, log_path) as superlink:
         yield superlink
+
+
+def _registered(superlink: SuperLink, key: str) -> str:
+    try:
+        return str(superlink.flwr("supernode", "register", key)["node-id"])
+    except FktkeError as error:
+        if "already in use" not in str(error):
+            raise
+        raise FktkeError(
+            f"the key {key} was revoked, or is another site's; a key is registered only once, so"
+            " the site has to make a new one with `fktke site init`"
+        ) from error
 
 
 def _node_states(superlink: SuperLink) -> dict[str, str]:

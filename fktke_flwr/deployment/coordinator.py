@@ -11,11 +11,11 @@ from pydantic import Field
 
 from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
-from fktke_flwr.data.labels import class_count_errors, read_label_file
+from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import lock_or_refuse, make_private_folder, write_atomically, write_json
+from fktke_flwr.files import lock_or_refuse, new_private_folder, write_atomically, write_json
 from fktke_flwr.processes.environment import is_listening
 from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
@@ -64,7 +64,9 @@ class Coordinator:
         listen = _everywhere_unless_local(str(values["address"]))
         coordinator = cls(folder.resolve(), parse(CoordinatorConfig, {"listen": listen, **values}))
         public_set = _read_public_set(public, text_column, labels)
-        make_private_folder(folder)
+        if errors := look_alike_errors(public_set.labels):
+            raise FktkeError(f"{labels}: {errors[0]}")
+        new_private_folder(folder)
         write_examples(folder / "public.csv", Examples(public_set.texts))
         write_atomically(folder / "labels.txt", labels.read_bytes())
         keys.create_authority(folder / "ca.crt", folder / "ca.key")

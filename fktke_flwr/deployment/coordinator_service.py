@@ -11,6 +11,7 @@ from fktke_flwr.deployment.coordinator import CONFIG_FILE, Coordinator
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.files import write_atomically
 from fktke_flwr.processes.environment import is_listening
+from fktke_flwr.processes.failures import failure
 from fktke_flwr.processes.superlink import LOOK_EVERY_SECONDS, comes_up, superlink_at
 from fktke_flwr.processes.supervisor import supervised
 from fktke_flwr.runs.run_folder import FLOWER_LOG_FILE
@@ -95,7 +96,7 @@ def _serve(coordinator: Coordinator, progress: Progress) -> None:
                 while link_process.poll() is None and proxy_process.poll() is None:
                     time.sleep(LOOK_EVERY_SECONDS)
         stopped = "nginx" if link_process.poll() is None else "Flower's SuperLink"
-        raise FktkeError(f"{stopped} stopped; see {log_path}")
+        raise failure(f"{stopped} stopped", log_path)
 
 
 def _security_options(coordinator: Coordinator) -> list[str]:

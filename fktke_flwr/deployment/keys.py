@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import write_atomically, write_secret
+from fktke_flwr.files import write_atomically
 
 _AUTHORITY_NAME = "fktke federation"
 _LIFETIME = timedelta(days=3650)
@@ -93,7 +93,7 @@ def require_private(key_file: Path) -> Path:
 
 def _new_key(path: Path, form: PrivateFormat) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
-    write_secret(path, key.private_bytes(Encoding.PEM, form, NoEncryption()))
+    write_atomically(path, key.private_bytes(Encoding.PEM, form, NoEncryption()))
     return key
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from fktke_flwr import limits
 from fktke_flwr.data.federation import exchange_fingerprint
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.metrics import Scores, score
 from fktke_flwr.files import digest, write_json
 from fktke_flwr.runs.plan import AnyPlan
@@ -18,8 +18,13 @@ from fktke_flwr.settings import DeployedSettings, SharedSettings, Strict
 VERSION = 1
 
 
-def _not_newer(version: int) -> int:
-    if version > VERSION:
+FAILED = "the site failed; the cause is in the site's own log"
+"""A site says only this of any failure but a refusal, since a cause may quote its data."""
+
+
+def not_newer(version: int, newest: int = VERSION) -> int:
+    """Refuse a format's version that this program does not know."""
+    if version > newest:
         raise ValueError("the format is newer than this program reads; upgrade fktke")
     return version
 
@@ -38,7 +43,7 @@ def check_site_name(name: str) -> str:
     return name
 
 
-Version = Annotated[int, AfterValidator(_not_newer)]
+Version = Annotated[int, AfterValidator(not_newer)]
 Address = Annotated[str, AfterValidator(_host_and_port)]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
 _Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
@@ -95,6 +100,33 @@ class Invitation(Document):
     def checksum(self) -> str:
         """A digest for the two sides to compare, over another channel than the file came by."""
         return digest(self.model_dump_json())
+
+    @property
+    def privacy(self) -> str:
+        """A sentence that says which guarantee the sites get."""
+        settings = self.terms.settings
+        if settings.epsilon is None:
+            return "The federation has no epsilon, so broadcasts have no formal privacy guarantee."
+        return (
+            f"Broadcasts are differentially private, with epsilon={settings.epsilon:g} and"
+            f" delta={settings.delta:g}. No run can loosen that."
+        )
+
+    def require_no_looser(self, asked: SharedSettings) -> None:
+        """Refuse a run's settings if they would give a weaker guarantee than the invitation's."""
+        agreed = self.terms.settings
+        if agreed.epsilon is None:
+            return
+        if asked.epsilon is None or asked.epsilon > agreed.epsilon or asked.delta > agreed.delta:
+            terms = (
+                f"epsilon={asked.epsilon:g} and delta={asked.delta:g}"
+                if asked.epsilon
+                else "no epsilon"
+            )
+            raise RefusalError(
+                f"the invitation has epsilon={agreed.epsilon:g} and delta={agreed.delta:g}, and"
+                f" the run has {terms}; looser terms need a new invitation"
+            )
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -9,11 +9,18 @@ from typing import TYPE_CHECKING
 
 from flwr.common import NDArrays
 
-from fktke_flwr.deployment.protocol import VERSION, PublicSet, Terms, shared_scores
+from fktke_flwr.deployment.protocol import (
+    FAILED,
+    VERSION,
+    Invitation,
+    PublicSet,
+    Terms,
+    shared_scores,
+)
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.results import read_scores
-from fktke_flwr.files import write_json
+from fktke_flwr.files import open_privately, write_json
 from fktke_flwr.runs.dispatch import DispatchingClient
 from fktke_flwr.runs.run_folder import progress_log
 from strategies.base import Config
@@ -22,8 +29,6 @@ if TYPE_CHECKING:
     from fktke_flwr.clients.context import ClientContext
 
 SENT_FILE = "sent.jsonl"
-
-_RECEIVED_FILE = "public_set.json"
 
 
 class SiteClient(DispatchingClient):
@@ -36,40 +41,51 @@ class SiteClient(DispatchingClient):
         """Give the site's name, which a relay without authentication has to ask for."""
         return self._outgoing({}, [], {"client": self._site.config.name})
 
+    def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
+        """Take the final delivery, and say so once the new classifier is the one in use."""
+        loss, count, metrics = super().evaluate(parameters, config)
+        if "failure" not in metrics:
+            self._progress(
+                f"the classifier in {self._site.store / 'current'} has the peers' claims"
+            )
+        return loss, count, metrics
+
     @contextmanager
     def _open_context(self, config: Config) -> Iterator["ClientContext"]:
+        invitation = self._site.invitation()
         try:
-            terms = self._accepted_terms(config)
+            terms = self._accepted_terms(config, invitation)
             sent = config.get("public_set")
             offered = PublicSet.from_json(str(sent), "the run's public set") if sent else None
         except FktkeError as error:
             raise RefusalError(error) from error
-        public_set = self._public_set(terms.fingerprint, offered)
+        public_set = self._public_set(terms.fingerprint, invitation.public_set, offered)
         self._progress(f"working on a message of run {self._run_id}")
 
-        from fktke_flwr.deployment.site_store import working_context
+        from fktke_flwr.deployment.site_store import within_invitation, working_context
 
         with working_context(self._site, terms.settings, public_set, self._progress) as context:
-            yield context
+            yield within_invitation(context, invitation)
 
-    def _accepted_terms(self, config: Config) -> Terms:
-        own = self._site.config
+    def _accepted_terms(self, config: Config, invitation: Invitation) -> Terms:
+        own, strategies = self._site.config, self._site.strategies(invitation)
         terms = Terms.from_json(str(config.get("terms")), "the run's terms")
         strategy, encoder = terms.settings.strategy, terms.settings.encoder
         if config.get("client") != own.name:
             raise FktkeError(f"the site calls itself {own.name}, not {config.get('client')!r:.80}")
-        if strategy not in own.strategies:
-            raise FktkeError(
-                f"the site accepts only {', '.join(own.strategies)}, not {strategy!r:.80}"
-            )
+        if strategy not in strategies:
+            raise FktkeError(f"the site accepts only {', '.join(strategies)}, not {strategy!r:.80}")
         if encoder != own.encoder:
             raise FktkeError(
                 f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
             )
+        invitation.require_no_looser(terms.settings)
         return terms
 
-    def _public_set(self, fingerprint: str, offered: PublicSet | None) -> PublicSet:
-        if (invited := self._site.invitation().public_set).fingerprint == fingerprint:
+    def _public_set(
+        self, fingerprint: str, invited: PublicSet, offered: PublicSet | None
+    ) -> PublicSet:
+        if invited.fingerprint == fingerprint:
             return invited
         # Whoever chooses the public texts can question the site's model, so the site must agree.
         if not self._site.config.accept_public_sets:
@@ -77,7 +93,7 @@ class SiteClient(DispatchingClient):
                 "the run's public set is not the invitation's; the site needs a new invitation, or"
                 " accept_public_sets = true"
             )
-        kept = self._site.store / _RECEIVED_FILE
+        kept = self._site.received_public_set
         if offered is None and kept.exists():
             offered = PublicSet.from_json(kept.read_bytes(), kept)
         if offered is None or offered.fingerprint != fingerprint:
@@ -93,10 +109,9 @@ class SiteClient(DispatchingClient):
             return f"the site refuses the run: {error}"
         # Any other cause may quote the site's data.
         self._progress(f"error: {super()._cause(error)}")
-        return "the site failed; the cause is in the site's own log"
+        return FAILED
 
     def _scores_to_share(self, context: "ClientContext") -> Config:
-        self._progress(f"the classifier in {self._site.store / 'current'} has the peers' claims")
         # Scores depend on the examples, and have no noise.
         shares = self._site.config.share_scores and context.settings.epsilon is None
         scores = shared_scores(read_scores(context.folder)) if shares else {}
@@ -113,7 +128,7 @@ class SiteClient(DispatchingClient):
             "arrays": [array.tolist() for array in arrays],
         }
         # On disk first, so that nothing leaves that the log lacks.
-        with (self._site.store / SENT_FILE).open("a", encoding="utf-8") as log:
+        with open_privately(self._site.store / SENT_FILE, "a") as log:
             print(json.dumps(entry), file=log, flush=True)
             os.fsync(log.fileno())
         return values

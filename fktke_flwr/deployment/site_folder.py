@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import tomli_w
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from fktke_flwr.data.checks import check_site_tables
 from fktke_flwr.data.federation import ClientSpec, beside, client_spec
@@ -13,9 +15,9 @@ from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.coordinator import INVITATION_FILE
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import make_private_folder, write_atomically
+from fktke_flwr.files import new_private_folder, private_folder, write_atomically
 from fktke_flwr.runs.preflight import check_models
-from fktke_flwr.runs.registry import METHODS, require_deployable
+from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import (
     ClientSettings,
     Device,
@@ -30,13 +32,14 @@ CONFIG_FILE = "site.toml"
 KEY_FILE = "site.key"
 PUBLIC_KEY_FILE = "site.pub"
 
+_VERSION = 2
 _PATH_KEYS = ("data", "test", "model", "backbone", "encoder_folder")
 
 
 class SiteConfig(ClientSettings):
     """The content of site.toml. docs/deployment.md explains each key."""
 
-    version: protocol.Version = protocol.VERSION
+    version: Annotated[int, AfterValidator(partial(protocol.not_newer, newest=_VERSION))] = _VERSION
     name: protocol.SiteName
     data: str = Field(min_length=1)
     test: str | None = Field(default=None, min_length=1)
@@ -45,7 +48,7 @@ class SiteConfig(ClientSettings):
     store: str = Field(default="store", min_length=1)
     device: Device = "auto"
     precision: Precision = "auto"
-    strategies: tuple[str, ...] = tuple(n for n, one in METHODS.items() if one.is_fktke)
+    strategies: tuple[str, ...] = ("fktke",)
     share_scores: bool = False
     accept_public_sets: bool = False
 
@@ -78,7 +81,13 @@ class SiteFolder:
         config = parse(SiteConfig, {"encoder": encoder, **model, **values, **paths})
         site = cls(folder.resolve(), config)
         warnings = site.check(invitation.public_set)
-        make_private_folder(folder)
+        invited = invitation.terms.settings
+        if invited.is_as_printed and invited.strategy not in site.strategies(invitation):
+            raise FktkeError(
+                f"the invitation is for {invited.strategy}, which neither guards single records nor"
+                f" screens peers; to agree to that, add --set strategies={invited.strategy}"
+            )
+        new_private_folder(folder)
         invitation.write(folder / INVITATION_FILE)
         keys.create_site_key(folder / KEY_FILE, folder / PUBLIC_KEY_FILE)
         site.write_config(folder / CONFIG_FILE)
@@ -92,9 +101,18 @@ class SiteFolder:
     @property
     def store(self) -> Path:
         """Where the site's classifier and logs are kept."""
-        path = (self.folder / Path(self.config.store).expanduser()).resolve()
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return path
+        return private_folder((self.folder / Path(self.config.store).expanduser()).resolve())
+
+    @property
+    def received_public_set(self) -> Path:
+        """Where a public set is kept that came with a run."""
+        return self.store / "public_set.json"
+
+    @property
+    def secret(self) -> bytes | None:
+        """What the noise of the site's releases follows from: its private key, if that is there."""
+        key = self.folder / KEY_FILE
+        return key.read_bytes() if key.exists() else None
 
     @property
     def spec(self) -> ClientSpec:
@@ -107,6 +125,19 @@ class SiteFolder:
     def test_table(self) -> str | None:
         """The site's own test set, if it has one."""
         return self.config.test and beside(self.folder, self.config.test)
+
+    def strategies(self, invitation: Invitation) -> tuple[str, ...]:
+        """Return the strategies that the site's operator has agreed to."""
+        if self.config.version == 1 and self.config.strategies == ("fktke", "fktke-paper"):
+            return (invitation.terms.settings.strategy,)  # Version 1 listed both unasked.
+        return self.config.strategies
+
+    def with_full_paths(self) -> "SiteFolder":
+        """Return the site with no path that depends on the home folder, which Flower's lacks."""
+        given = self.config.model_dump(include=set(_PATH_KEYS), exclude_none=True)
+        paths = {key: beside(self.folder, path) for key, path in given.items()}
+        config = self.config.model_copy(update=paths | {"store": str(self.store)})
+        return SiteFolder(self.folder, config)
 
     def invitation(self) -> Invitation:
         """Read the invitation as it is now."""

@@ -1,16 +1,21 @@
 """Run a site's SuperNode."""
 
+import http.client
 import re
+import ssl
 import time
 from collections.abc import Callable
+from contextlib import closing
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from fktke_flwr.deployment import keys
 from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
 from fktke_flwr.errors import FktkeError, Progress
-from fktke_flwr.files import lock_or_refuse
+from fktke_flwr.files import lock_or_refuse, open_privately
 from fktke_flwr.processes.environment import free_port, private_home
+from fktke_flwr.processes.failures import failure
 from fktke_flwr.processes.superlink import LOOK_EVERY_SECONDS
 from fktke_flwr.processes.supervisor import supervised
 from fktke_flwr.runs import run_folder
@@ -18,6 +23,7 @@ from fktke_flwr.runs import run_folder
 _SECONDS_TO_SIGN_OFF = 10
 _SECONDS_TO_LAPSE = 75  # Until then, the SuperLink counts a killed node as still connected.
 _SECONDS_BETWEEN_TRIES = 3
+_MOST_SECONDS_AHEAD, _MOST_SECONDS_BEHIND = 5, 300  # Flower checks the time of each signature.
 _LAST_CONNECTED_FILE = ".last_connected"
 # What a SuperNode's log says. Its exit code tells none of these apart.
 _CONNECTED = "SuperNode ID:"
@@ -44,7 +50,7 @@ def serve_node(site: SiteFolder, progress: Progress) -> None:
         progress(f"connecting to {invitation.address}")
         while True:
             said = _run_once(site, invitation, progress, show_new_lines)
-            progress(_reason_to_try_again(site, said))
+            progress(_reason_to_try_again(site, invitation, said))
             time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
@@ -55,7 +61,7 @@ def _run_once(
     log_path, said, state = site.folder / run_folder.FLOWER_LOG_FILE, set(), ""
     with (
         private_home() as (scratch, environment),
-        log_path.open("ab") as log,
+        open_privately(log_path, "ab") as log,
         log_path.open("a+", errors="replace") as new_lines,
         supervised(
             _command(site, invitation, scratch), environment, log, _SECONDS_TO_SIGN_OFF
@@ -74,8 +80,10 @@ def _run_once(
         return said.union(_PHRASES.findall(new_lines.read()))
 
 
-def _reason_to_try_again(site: SiteFolder, said: set[str]) -> str:
+def _reason_to_try_again(site: SiteFolder, invitation: Invitation, said: set[str]) -> str:
     """Say why a SuperNode that stopped is worth starting again, or raise."""
+    if _CONNECTED not in said:
+        _require_a_right_clock(invitation)
     # The SuperLink gives one answer to an unknown key and to a node that it counts as connected.
     stamp = site.folder / _LAST_CONNECTED_FILE
     may_still_count = stamp.exists() and time.time() - stamp.stat().st_mtime < _SECONDS_TO_LAPSE
@@ -89,16 +97,38 @@ def _reason_to_try_again(site: SiteFolder, said: set[str]) -> str:
         raise FktkeError("the server's certificate is not from the invitation's authority")
     if _CONNECTED not in said:
         log_path = site.folder / run_folder.FLOWER_LOG_FILE
-        raise FktkeError(f"Flower's SuperNode could not connect; see {log_path}")
+        raise failure("Flower's SuperNode could not connect", log_path)
     if _SIGNED_OFF in said:
         stamp.unlink(missing_ok=True)
     return "the connection ended; connecting again"
 
 
+def _require_a_right_clock(invitation: Invitation) -> None:
+    """Compare this machine's time with the date in a reply of the coordinator's proxy."""
+    connection = http.client.HTTPConnection(invitation.address, timeout=10)
+    if invitation.authority:
+        trust = ssl.create_default_context(cadata=invitation.authority)
+        connection = http.client.HTTPSConnection(invitation.address, timeout=10, context=trust)
+    try:
+        with closing(connection):
+            connection.request("HEAD", "/")
+            date = parsedate_to_datetime(connection.getresponse().getheader("Date", ""))
+    except (OSError, ValueError, http.client.HTTPException):
+        return
+    ahead = time.time() - date.timestamp()
+    if not -_MOST_SECONDS_BEHIND <= ahead <= _MOST_SECONDS_AHEAD:
+        side = "ahead of" if ahead > 0 else "behind"
+        raise FktkeError(
+            f"this machine's clock is {abs(ahead):.0f} seconds {side} the coordinator's, so Flower"
+            " refuses its signatures; set both clocks, as NTP does"
+        )
+
+
 def _command(site: SiteFolder, invitation: Invitation, scratch: Path) -> list[str]:
     # Flower's parser of the node config cannot take every character that a path may hold.
     (scratch / "site").symlink_to(site.folder)
-    site.write_config(scratch / "site.toml")  # As it was checked, whatever is edited meanwhile.
+    # The configuration is the one that was checked, whatever is edited meanwhile.
+    site.with_full_paths().write_config(scratch / "site.toml")
     command = ["flower-supernode", "--superlink", invitation.address, "--port", str(free_port())]
     command += ["--node-config", f'site="{scratch}/site" config="{scratch}/site.toml"']
     if invitation.authority is None:

@@ -16,15 +16,15 @@ from filelock import FileLock
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.training import encode_client, planned_id, prepare, warn_of_poor_coverage
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.deployment.protocol import PublicSet
+from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.errors import Progress
-from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.memory.store import CURRENT, MemoryStore
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.privacy.ledger import Allowance, Ledger, release_inputs
 from fktke_flwr.settings import SharedSettings, parse
 
-_CURRENT = "current"
+_DRAFT_LINK = f".{CURRENT}.draft"
 
 
 def prepare_site(site: SiteFolder, progress: Progress) -> None:
@@ -50,6 +50,16 @@ def audited_context(
     return context
 
 
+def within_invitation(context: ClientContext, invitation: Invitation) -> ClientContext:
+    """Return the context with a ledger that keeps the site's table within the invitation's ε."""
+    agreed = invitation.terms.settings
+    if agreed.epsilon is None:
+        return context
+    key = release_inputs(invitation.terms.fingerprint, agreed, context.examples)
+    allowance = Allowance(key, agreed.epsilon, agreed.delta)
+    return replace(context, ledger=replace(context.ledger, allowance=allowance))
+
+
 def site_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> ClientContext:
@@ -62,8 +72,8 @@ def site_context(
         read_public=lambda: Examples(public_set.texts),
         test_table=site.test_table,
         folder=store,
-        earlier_folder=(store / _CURRENT).resolve() if (store / _CURRENT).exists() else None,
-        ledger=Ledger(store, ceiling=config.max_epsilon),
+        earlier_folder=(store / CURRENT).resolve() if (store / CURRENT).exists() else None,
+        ledger=Ledger(store, ceiling=config.max_epsilon, secret=site.secret),
         hardware=Hardware.for_training(config.precision, joblib.cpu_count(), config.device),
         progress=progress,
     )
@@ -76,6 +86,7 @@ def working_context(
     """Yield the site's context in its model's folder, which a memory then makes current."""
     store = site.store
     with FileLock(store / ".store.lock"):
+        _restore_link(store)
         context = site_context(site, shared, public_set, progress)
         context = replace(context, folder=store / planned_id(context))
         if context.folder == context.earlier_folder:
@@ -91,11 +102,30 @@ def working_context(
 
 
 def _make_current(folder: Path) -> None:
-    link = folder.with_name(f".{_CURRENT}.draft")
-    link.unlink(missing_ok=True)
-    link.symlink_to(folder.name)
-    link.replace(folder.with_name(_CURRENT))
+    _draft_link(folder).replace(folder.with_name(CURRENT))
     # The new memory has inherited all. An old one would keep what is forgotten later.
     for other in folder.parent.glob("[0-9a-f]" * len(folder.name)):
         if other != folder:
             shutil.rmtree(other)
+
+
+def _draft_link(folder: Path) -> Path:
+    link = folder.with_name(_DRAFT_LINK)
+    link.unlink(missing_ok=True)
+    link.symlink_to(folder.name)
+    return link
+
+
+def _restore_link(store: Path) -> None:
+    """Make `current` a link again, after a copy such as `cp -rL` has made it a folder."""
+    current, draft = store / CURRENT, store / _DRAFT_LINK
+    if current.is_dir() and not current.is_symlink():
+        # That folder is the one that has been in use, and may have been corrected since.
+        with MemoryStore(current).lock():
+            folder = store / MemoryStore(current).read().memory.model_id
+            shutil.rmtree(folder, ignore_errors=True)
+            _draft_link(folder)
+            current.rename(folder)
+            draft.replace(current)
+    elif draft.exists() and not current.exists():  # A process was killed between those two moves.
+        draft.replace(current)

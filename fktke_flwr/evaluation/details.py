@@ -56,7 +56,8 @@ class Details(BaseModel):
     labels: list[str]
     public_size: int
     test_size: int
-    test_rows_in_training: int
+    test_rows_in_training: int = 0
+    """Such rows are not scored. Only a run of release 0.1.0 has any."""
     data_digest: str
     """This digest is equal for all runs of one federation."""
     clients: dict[str, ClientDetails]

@@ -89,12 +89,19 @@ def write_results(
     peers: Mapping[str, Standing],
 ) -> Results:
     """Write results.json, whose presence marks a finished run."""
-    keys = next(iter(clients.values()))
+    summary = {
+        key: mean(one[key] for one in clients.values()) for key in next(iter(clients.values()))
+    }
+    if "epsilon_spent" in summary:  # The federation's guarantee is that of its worst client.
+        spent = [
+            epsilon for one in clients.values() if (epsilon := one["epsilon_spent"]) is not None
+        ]
+        summary["epsilon_spent"] = max(spent) if len(spent) == len(clients) else None
     results = Results(
         version=_VERSION,
         strategy=settings.strategy,
         settings=settings.model_dump(),
-        summary={key: mean(scores[key] for scores in clients.values()) for key in keys},
+        summary=summary,
         clients=dict(clients),
         left_out=dict(left_out),
         peers=dict(peers),

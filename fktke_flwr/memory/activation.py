@@ -30,6 +30,8 @@ class Recalls(NamedTuple):
     probabilities: Tensor
     """The memory's own estimate, [texts, labels]. Without an estimate, a row is all 0."""
     typicalities: Tensor
+    is_corrected: Tensor
+    """Whether the text is one that an operator has corrected."""
 
 
 class Activation:
@@ -81,9 +83,10 @@ class Activation:
         cosines = embeddings @ self._remembered.T
         typicalities = self._typicality.of(cosines)
         estimates = embeddings.new_zeros(len(embeddings), label_count)
+        is_corrected = torch.zeros_like(own_labels, dtype=torch.bool)
         if not self.traces:
             nothing = torch.full_like(own_labels, NO_TRACE)
-            return Recalls(nothing, 0 * typicalities, estimates, typicalities)
+            return Recalls(nothing, 0 * typicalities, estimates, typicalities, is_corrected)
 
         to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.search_vectors(embeddings) @ self.keys.T
@@ -105,7 +108,9 @@ class Activation:
 
         fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | config.as_printed)
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
-        return Recalls(chosen.where(fires, NO_TRACE), similarity, estimates, typicalities)
+        return Recalls(
+            chosen.where(fires, NO_TRACE), similarity, estimates, typicalities, is_corrected
+        )
 
     def _pool(self, cosines: Tensor, own_labels: Tensor) -> Tensor:
         """Return the evidence of all traces for each label. `cosines` is overwritten."""

@@ -46,7 +46,12 @@ def answer(
         again = list(map(texts.__getitem__, edited.tolist()))
         prompted = model.inject(again, activation.keys[traces])
         scores[edited] = head.scores(prompted, prompted=True)
-    elif len(edited):
+        # A correction is the answer, even where its prompt fails to steer the model.
+        failed = recalls.is_corrected[edited] & (
+            scores[edited].argmax(1) != activation.labels[traces]
+        )
+        edited, traces = edited[failed], traces[failed]
+    if len(edited):
         scores[edited] = one_hot(activation.labels[traces], scores.shape[1]).log()
 
     # A prompt makes the model sure of any label, so its softmax says little. The memory knows

@@ -1,13 +1,20 @@
 """An operator's changes to a stored memory. After each, the memory is screened and fitted anew."""
 
-from collections.abc import Callable
+import glob
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
 
+from torch import Tensor
+
+from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.claims import Anchors
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.pooling import refit
-from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.memory.traces import consolidate
+from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
+from fktke_flwr.memory.traces import search_traces
 
 
 def forget(store: MemoryStore, peer: str, *, block: bool = True) -> None:
@@ -20,25 +27,61 @@ def vouch(store: MemoryStore, peer: str, *, trusted: bool = True) -> None:
     _change(store, lambda memory: memory.vouching(peer, trusted=trusted))
 
 
-def correct(store: MemoryStore, correction: Anchors) -> None:
-    """Add one correction."""
-    _change(store, lambda memory: memory.corrected(correction))
+def correct(store: MemoryStore, text: str, label: str, embed: Callable[[str], Tensor]) -> None:
+    """Add one correction. `embed` runs under the lock, since a run may replace the encoder."""
+    _change(
+        store, lambda old: old.corrected(Anchors.of("correction", [text], [label], embed(text)))
+    )
 
 
 def delete_trace(store: MemoryStore, trace_id: str) -> None:
-    """Delete one trace."""
+    """Delete one trace, and erase its text unless another trace needs that."""
 
     def delete(memory: Memory) -> Memory:
-        known = {trace.id for _, trace in consolidate(memory)} | memory.deleted_traces
-        if trace_id not in known:
+        keys = {trace.id: copy_key(trace.text) for trace in search_traces(memory)}
+        if trace_id not in {*keys, *memory.deleted_traces}:
             raise FktkeError(f"{memory.owner} has no trace {trace_id!r}")
-        return memory.deleting(trace_id)
+        orphans = {keys.pop(trace_id, "")} - {*keys.values()}
+        public = orphans.intersection(map(copy_key, memory.claims.texts))
+        return memory.deleting(trace_id).withdrawing(public)
 
-    _change(store, delete)
+    _erase_elsewhere(store, _change(store, delete))
 
 
-def _change(store: MemoryStore, change: Callable[[Memory], Memory]) -> None:
+def withdraw(store: MemoryStore, keys: Collection[str]) -> None:
+    """Erase the texts with these `copy_key`s, and keep them out from now on."""
+    _erase_elsewhere(store, _change(store, lambda memory: memory.withdrawing(keys)))
+
+
+def _change(store: MemoryStore, change: Callable[[Memory], Memory]) -> Memory:
     store.require_file()  # Otherwise the lock would leave its file in a stranger's folder.
     with store.lock():
-        changed = change(store.read().memory)
+        changed = change(store.read().memory).erased()
         store.write(refit(changed.screened()))
+        _erase_quotations(store.path.with_name("scores.json"), changed.withdrawn_texts)
+    return changed
+
+
+def _erase_quotations(scores: Path, keys: Collection[str]) -> None:
+    """Drop the examples of edits that a client keeps for the report, if they quote such a text."""
+    if keys and scores.exists() and "details" in (content := read_json(scores, version=1)):
+        edits = content["details"]["edits"]
+        edits[:] = [edit for edit in edits if copy_key(edit["source_text"]) not in keys]
+        write_json(scores, content)
+
+
+def _erase_elsewhere(store: MemoryStore, changed: Memory) -> None:
+    """Erase the same from the client's memories in runs that were moved aside, or at its site."""
+    folder = store.path.parent.resolve()
+    older = folder.parent.parent.glob(f"earlier/*/clients/{glob.escape(folder.name)}/{MEMORY_FILE}")
+    is_site = (folder.parent / CURRENT).exists()
+    for file in folder.parent.glob(f"*/{MEMORY_FILE}") if is_site else older:
+        held = (other := MemoryStore(file.parent)).read().memory
+        ids = [one.id for one in held.anchors.items if one.id in changed.deleted_traces]
+        keys = changed.withdrawn_texts.intersection(map(copy_key, held.claims.texts))
+        if ids or keys:
+            _change(other, partial(_without, ids, keys))
+
+
+def _without(ids: Collection[str], keys: Collection[str], memory: Memory) -> Memory:
+    return memory.deleting(*ids).withdrawing(keys)

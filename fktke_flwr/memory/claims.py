@@ -83,12 +83,17 @@ class Claims:
         is_muted = torch.zeros(len(self.rows), dtype=torch.bool)
         for client, indices in muted.items():
             is_theirs = self.speakers == self.clients.index(client)
-            is_muted |= is_theirs & torch.isin(self.labels, torch.tensor(indices))
+            is_muted |= is_theirs & torch.isin(self.labels, torch.tensor(indices).long())
         return self._where(~is_muted)
 
     def relabelled(self, new_indices: Sequence[int]) -> "Claims":
-        """Return the same claims under another numbering of the labels."""
-        return replace(self, labels=torch.tensor(new_indices)[self.labels])
+        """Return the claims under another numbering of the labels, without those now `SILENT`."""
+        labels = torch.tensor(new_indices)[self.labels]
+        return replace(self, labels=labels)._where(labels != SILENT)
+
+    def about(self, texts: list[str]) -> "Claims":
+        """Return the claims about these of the texts, with no trace of the others."""
+        return self._where(_is_among(self.texts, texts)[self.rows])._renumbered(texts, self.clients)
 
     def _where(self, chosen: Tensor) -> "Claims":
         return Claims(self.texts, self.clients, *(one[chosen] for one in self.tensors().values()))

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from fktke_flwr import limits
+from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError, RefusalError, name_some
-from fktke_flwr.memory.claims import Anchors, Claims
+from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
 from fktke_flwr.memory.screening import Standing, screen, unjudged
 
 SAME_TEXT_COSINE = 0.9995
@@ -75,6 +76,10 @@ class Memory:
     deleted_traces: frozenset[str] = frozenset()
     blocked_peers: frozenset[str] = frozenset()
     vouched_peers: frozenset[str] = frozenset()
+    reset_peers: frozenset[str] = frozenset()
+    """The peers whose block or vouching was lifted, which no older memory may bring back."""
+    withdrawn_texts: frozenset[str] = frozenset()
+    """The `copy_key` of each public text that was erased, and that no later run brings back."""
     relay_standings: Mapping[str, Standing] = field(default_factory=dict)
     """The standings of peers whose claims a sparse relay screened whole and then cut."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
@@ -100,12 +105,27 @@ class Memory:
         return [client for client in self.claims.clients if client != self.owner]
 
     @property
+    def corrections(self) -> list[Anchor]:
+        """The operator's corrections. One whose label was dropped waits for the label to return."""
+        return [
+            anchor
+            for anchor in self.anchors.items
+            if anchor.origin == "correction" and anchor.id not in self.deleted_traces
+        ]
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether the memory holds any change by an operator."""
+        lists = self.deleted_traces, self.withdrawn_texts, self.blocked_peers, self.vouched_peers
+        return bool(self.corrections) or any(lists)
+
+    @property
     def credible_claims(self) -> Claims:
         """The claims that have passed screening."""
         standings = self.peer_standings
         judged = [(name, standings[name]) for name in self.peers if name not in self.vouched_peers]
         muted = {
-            name: [*map(self.labels.index, one["muted_labels"])]
+            name: [at for at, label in enumerate(self.labels) if label in one["muted_labels"]]
             for name, one in judged
             if one["muted_labels"]
         }
@@ -146,21 +166,17 @@ class Memory:
             nearest = name_some(get_close_matches(label, self.labels, n=5, cutoff=0))
             raise FktkeError(f"there is no label {label!r}; the nearest are {nearest}")
 
-    def require_continuable(
-        self, strategy: str, labels: Collection[str], public: Iterable[str]
-    ) -> None:
+    def require_continuable(self, strategy: str, public: Iterable[str]) -> None:
         """Refuse a later run that could not build on this memory."""
         if strategy != self.config.strategy:
             raise RefusalError(
                 f"the client's memory was made by {self.config.strategy}, whose confidences cannot"
                 f" be weighed against those of {strategy}"
             )
-        if dropped := [label for label in self.labels if label not in labels]:
-            raise RefusalError(f"the client's memory needs the label {name_some(dropped)}")
         if (count := len({*self.claims.texts, *public})) > limits.PUBLIC_TEXTS:
             raise RefusalError(
                 f"this run and the earlier ones have {count:,} public texts, and the limit is"
-                f" {limits.PUBLIC_TEXTS:,}"
+                f" {limits.PUBLIC_TEXTS:,}; `fktke withdraw` erases old ones"
             )
 
     def with_claims(
@@ -176,24 +192,36 @@ class Memory:
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
         still_cut = {n: one for n, one in self.relay_standings.items() if n not in claims.clients}
         standings = still_cut | dict(cut or {})
-        return replace(self, claims=merged, embeddings=grown, relay_standings=standings)
+        return replace(self, claims=merged, embeddings=grown, relay_standings=standings).erased()
 
     def carried_over_from(
         self, earlier: "Memory", embed: Callable[[list[str]], Tensor]
     ) -> "Memory":
-        """Take over an earlier memory's claims, and its operator's changes."""
+        """Take over an earlier memory's claims, but for those of labels that have been dropped."""
+        index_of = {label: index for index, label in enumerate(self.labels)}
         is_same_model = earlier.model_id == self.model_id
-        corrections = [one for one in earlier.anchors.items if one.origin == "correction"]
         return replace(
             self,
-            claims=earlier.claims.relabelled([self.labels.index(name) for name in earlier.labels]),
+            claims=earlier.claims.relabelled(
+                [index_of.get(name, SILENT) for name in earlier.labels]
+            ),
             embeddings=earlier.embeddings if is_same_model else embed(earlier.claims.texts),
-            anchors=self.anchors + Anchors(corrections, embed([one.text for one in corrections])),
-            deleted_traces=earlier.deleted_traces,
-            blocked_peers=earlier.blocked_peers,
-            vouched_peers=earlier.vouched_peers,
             relay_standings=earlier.relay_standings,
         )
+
+    def with_changes_of(self, other: "Memory", embed: Callable[[list[str]], Tensor]) -> "Memory":
+        """Make the changes that an operator has made in another memory. They win over ours."""
+        memory = replace(
+            self,
+            blocked_peers=self.blocked_peers - other.reset_peers,
+            vouched_peers=self.vouched_peers - other.reset_peers,
+            reset_peers=self.reset_peers | other.reset_peers,
+            deleted_traces=self.deleted_traces | other.deleted_traces,
+            withdrawn_texts=self.withdrawn_texts | other.withdrawn_texts,
+        ).with_peer_lists(other.blocked_peers, other.vouched_peers)
+        for anchor in other.corrections:
+            memory = memory._with_correction(Anchors([anchor], embed([anchor.text])))
+        return memory.erased()
 
     def with_peer_lists(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":
         """Block and vouch for peers that may not have been heard yet."""
@@ -207,33 +235,61 @@ class Memory:
     def forgetting(self, peer: str, *, block: bool = True) -> "Memory":
         """Drop all that `peer` said, and with `block` ignore what it says from now on."""
         self.require_peer(peer)
-        blocked = self.blocked_peers | {peer} if block else self.blocked_peers - {peer}
-        return replace(self.with_peer_lists({peer}, ()), blocked_peers=blocked)
+        memory = self.with_peer_lists({peer}, ())
+        if block:
+            return memory
+        unblocked = self.blocked_peers - {peer}
+        return replace(memory, blocked_peers=unblocked, reset_peers=self.reset_peers | {peer})
 
     def vouching(self, peer: str, *, trusted: bool = True) -> "Memory":
         """Hear `peer` whatever screening finds, or without `trusted` screen it again."""
         self.require_peer(peer)
         if trusted and peer in self.blocked_peers:
             raise FktkeError(f"{peer} is blocked; unblock the peer with `fktke forget --no-block`")
-        vouched = self.vouched_peers | {peer} if trusted else self.vouched_peers - {peer}
-        return replace(self, vouched_peers=vouched)
+        if trusted:
+            return replace(self, vouched_peers=self.vouched_peers | {peer})
+        unvouched = self.vouched_peers - {peer}
+        return replace(self, vouched_peers=unvouched, reset_peers=self.reset_peers | {peer})
 
-    def deleting(self, trace_id: str) -> "Memory":
-        """Drop one trace, also if its peers say the same again in a later run."""
-        return replace(self, deleted_traces=self.deleted_traces | {trace_id})
+    def deleting(self, *trace_ids: str) -> "Memory":
+        """Drop traces, also if their peers say the same again in a later run."""
+        return replace(self, deleted_traces=self.deleted_traces.union(trace_ids)).erased()
+
+    def withdrawing(self, keys: Collection[str]) -> "Memory":
+        """Erase the texts with these `copy_key`s, with all claims and corrections of them."""
+        corrections = [one.id for one in self.corrections if copy_key(one.text) in keys]
+        return replace(self, withdrawn_texts=self.withdrawn_texts.union(keys)).deleting(
+            *corrections
+        )
+
+    def erased(self) -> "Memory":
+        """Return the memory with no text or embedding of what was deleted or withdrawn."""
+        memory = replace(
+            self, anchors=self.anchors.where(lambda a: a.id not in self.deleted_traces)
+        )
+        if not self.withdrawn_texts:
+            return memory
+        texts = self.claims.texts
+        rows = [at for at, text in enumerate(texts) if copy_key(text) not in self.withdrawn_texts]
+        claims = self.claims.about([texts[at] for at in rows])
+        return replace(memory, claims=claims, embeddings=self.embeddings[rows])
 
     def corrected(self, correction: Anchors) -> "Memory":
         """Add one correction. It replaces any earlier one of the same text."""
+        self.require_label(correction.items[0].label)
+        return self._with_correction(correction)
+
+    def _with_correction(self, correction: Anchors) -> "Memory":
         [added] = correction.items
-        self.require_label(added.label)
         cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
         replaced = {
-            anchor
+            anchor.id
             for anchor, cosine in zip(self.anchors.items, cosines, strict=True)
             if anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
         }
-        anchors = self.anchors.where(lambda anchor: anchor not in replaced) + correction
-        return replace(self, anchors=anchors, deleted_traces=self.deleted_traces - {added.id})
+        anchors = self.anchors.where(lambda anchor: anchor.id not in replaced) + correction
+        deleted = (self.deleted_traces | replaced) - {added.id}
+        return replace(self, anchors=anchors, deleted_traces=deleted)
 
 
 class FittedMemory(NamedTuple):

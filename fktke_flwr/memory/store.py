@@ -12,7 +12,11 @@ from fktke_flwr.memory.claims import Anchor, Anchors, Claims
 from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory, MemoryConfig
 from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
 
-_FORMAT = TensorFormat("fktke memory", version=2)
+MEMORY_FILE = "memory.safetensors"
+CURRENT = "current"
+"""In a site's store, this link names the folder of the classifier that is in use."""
+
+_FORMAT = TensorFormat("fktke memory", version=3)
 _FIRST_KERNEL = {"sharpness": 3.0, "ridge": 0.3}  # Version 1 had no other.
 
 
@@ -20,7 +24,7 @@ class MemoryStore:
     """The memory in a client's folder. Nothing here needs a model."""
 
     def __init__(self, folder: Path):
-        self.path = folder / "memory.safetensors"
+        self.path = folder / MEMORY_FILE
 
     def read(self) -> FittedMemory:
         """Return the memory, and the coefficients that pool its evidence."""
@@ -38,6 +42,8 @@ class MemoryStore:
             deleted_traces=frozenset(header["deleted_traces"]),
             blocked_peers=frozenset(header["forgotten_peers"]),
             vouched_peers=frozenset(header.get("vouched_peers", ())),
+            reset_peers=frozenset(header.get("reset_peers", ())),
+            withdrawn_texts=frozenset(header.get("withdrawn_texts", ())),
             relay_standings=header.get("relay_standings", {}),
             standings=header.get("standings", {}),
             harm_limit=HarmLimit(**header.get("restraint", {})),
@@ -58,6 +64,8 @@ class MemoryStore:
             "deleted_traces": sorted(memory.deleted_traces),
             "forgotten_peers": sorted(memory.blocked_peers),
             "vouched_peers": sorted(memory.vouched_peers),
+            "reset_peers": sorted(memory.reset_peers),
+            "withdrawn_texts": sorted(memory.withdrawn_texts),
             "relay_standings": memory.relay_standings,
             "standings": memory.standings,
             "restraint": asdict(memory.harm_limit),
@@ -78,8 +86,13 @@ class MemoryStore:
         return status.st_ino, status.st_ctime_ns, status.st_mtime_ns, status.st_size
 
     def lock(self) -> FileLock:
-        """Return the lock that every writer holds."""
-        return FileLock(self.path.with_name(".memory.lock"))
+        """Return the lock that every writer holds. A thread that holds it can take it again.
+
+        A site's lock lies beside its classifiers, since a run replaces their folders.
+        """
+        folder = self.path.parent.resolve()
+        place = folder.parent if (folder.parent / CURRENT).exists() else folder
+        return FileLock(place / ".memory.lock", is_singleton=True)
 
     def absence(self) -> FktkeError:
         """Return the error that says why the folder has no memory."""

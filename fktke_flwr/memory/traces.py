@@ -41,9 +41,9 @@ class LocatedTrace(NamedTuple):
 
 
 def consolidate(memory: Memory) -> list[LocatedTrace]:
-    """Return every trace of `memory`, in a fixed order."""
-    traces = [*_public_traces(memory), *_anchor_traces(memory)]
-    return [located for located in traces if located.trace.id not in memory.deleted_traces]
+    """Return every trace that can answer, in a fixed order."""
+    labels = set(memory.labels)  # A correction outlives its label, which may return.
+    return [located for located in _all_traces(memory) if located.trace.label in labels]
 
 
 def search_traces(
@@ -57,11 +57,16 @@ def search_traces(
     wanted = words.casefold().split()
     return [
         trace
-        for _, trace in consolidate(memory)
+        for _, trace in _all_traces(memory)
         if all(word in trace.text.casefold() for word in wanted)
         and label in (None, trace.label)
         and peer in (None, *trace.peers)
     ]
+
+
+def _all_traces(memory: Memory) -> list[LocatedTrace]:
+    traces = [*_public_traces(memory), *_anchor_traces(memory)]
+    return [located for located in traces if located.trace.id not in memory.deleted_traces]
 
 
 def _public_traces(memory: Memory) -> Iterator[LocatedTrace]:

@@ -86,6 +86,12 @@ class Backbone:
         """Return the features of texts as they are, on the CPU."""
         return self.run(texts).cpu()
 
+    def words(self) -> list[str]:
+        """Return the vocabulary's lower-case words by id, which puts the common ones first."""
+        by_id = sorted(self._tokenizer.get_vocab().items(), key=lambda item: item[1])
+        spelt = [self._tokenizer.convert_tokens_to_string([token]).strip() for token, _ in by_id]
+        return list(dict.fromkeys(word for word in spelt if word.isalpha() and word.islower()))
+
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer as a checkpoint."""
         self.model.save_pretrained(folder)

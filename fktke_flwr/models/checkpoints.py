@@ -1,14 +1,17 @@
 """What can be learnt about a checkpoint from its config.json, with no model loaded."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
 from fktke_flwr.data.labels import spelling_key
 from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.files import digest
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,14 @@ class Checkpoint:
     source: str
     revision: str | None
     output_names: tuple[str, ...]
+
+    @property
+    def version(self) -> str:
+        """The commit, or for a folder a digest of its files, which retraining changes."""
+        if self.revision:
+            return self.revision
+        files = sorted(file for file in Path(self.source).iterdir() if file.is_file())
+        return digest([_file_digest(file, file.stat().st_ctime_ns) for file in files])
 
 
 def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
@@ -67,3 +78,9 @@ def _matching(name: str, labels: Sequence[str]) -> list[int]:
     if name in labels:
         return [labels.index(name)]
     return [at for at, label in enumerate(labels) if spelling_key(label) == spelling_key(name)]
+
+
+@cache
+def _file_digest(path: Path, changed_at: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

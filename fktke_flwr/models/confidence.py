@@ -13,6 +13,7 @@ _FAMILIARITY_WEIGHT = 0.8
 _SHARE_WEIGHT = 0.1
 _RIDGE = 0.5
 _EXAMPLES_FOR_HALF_A_SHARE = 3
+_FEWEST_IN_A_CENTRE = 6  # A class of 8 examples has so many in its draw.
 _CELLS_AT_ONCE = 2**24
 _COVERING_NEIGHBOURS = 3
 _MOST_EXAMPLES = 1000
@@ -56,7 +57,7 @@ def class_share(
         # As in `familiarity`, the example that counts most is skipped.
         ratios = whitened @ alike.sum(dim=0) - torch.cat([(b @ alike.T).amax(1) for b in blocks])
         inside = ratios.clamp(min=0)
-        if len(alike) > 1 and inside.any():
+        if len(alike) >= _FEWEST_IN_A_CENTRE and inside.any():
             usual = inside.pow(3).sum() / inside.square().sum()
             weight = len(alike) / (len(alike) + _EXAMPLES_FOR_HALF_A_SHARE)
             shares = (weight * ratios / usual).where(predicted == label, shares)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fktke_flwr.data.examples import copy_key
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.confidence import claim_confidence
 from fktke_flwr.models.encoder import Encoder
@@ -19,18 +20,23 @@ class Encoded:
 
     features: Tensor
     embeddings: Tensor
+    keys: list[str]
+    """Each text's `copy_key`."""
 
     @classmethod
     def of(cls, texts: Sequence[str], backbone: Backbone, encoder: Encoder) -> "Encoded":
         """Encode through the cache."""
-        return cls(cached_features(backbone, texts), encoder.cached_embeddings(texts))
+        keys = list(map(copy_key, texts))
+        return cls(cached_features(backbone, texts), encoder.cached_embeddings(texts), keys)
 
     def __getitem__(self, rows: Tensor) -> "Encoded":
-        return Encoded(self.features[rows], self.embeddings[rows])
+        keys = [self.keys[at] for at in torch.arange(len(self.keys))[rows].tolist()]
+        return Encoded(self.features[rows], self.embeddings[rows], keys)
 
     def __add__(self, other: "Encoded") -> "Encoded":
         features = torch.cat([self.features, other.features])
-        return Encoded(features, torch.cat([self.embeddings, other.embeddings]))
+        embeddings = torch.cat([self.embeddings, other.embeddings])
+        return Encoded(features, embeddings, self.keys + other.keys)
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,8 @@ class EncodedClient:
         """Train the head, and return its logits for the texts."""
         return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
 
-    def claims(self, kind: Confidence = "full") -> tuple[Tensor, Tensor]:
-        """Return the label and the confidence for each public text."""
+    def unguarded_claims(self, kind: Confidence = "full") -> tuple[Tensor, Tensor]:
+        """Return a label and a confidence for each public text, from all of the examples."""
         scores, own = self.scores(self.public), self.examples.embeddings
         confidences = claim_confidence(kind, scores, self.public.embeddings, own, self.labels)
         return scores.argmax(dim=1), confidences

@@ -41,6 +41,10 @@ class Encoder:
         alone = self.backbone.hardware.map(lambda text: self.backbone.features([text]), texts)
         return self.embed(torch.cat(alone))
 
+    def embeddings(self, texts: Sequence[str]) -> Tensor:
+        """Return the embeddings of texts, and leave nothing of them in the cache."""
+        return self.embed(self.backbone.features(texts))
+
     def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, computed once for all clients and runs."""
         if not texts:

@@ -1,10 +1,10 @@
 """privacy.json: every broadcast that a client has made, and what they cost together."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -36,12 +36,41 @@ class _Release(_Stored):
     noise: float = Field(gt=0)
     labels: bytes
     confidences: bytes
+    allowance: str | None = None
+
+    @property
+    def broadcast(self) -> Broadcast:
+        levels = np.frombuffer(self.confidences, np.uint8)
+        return Broadcast(np.frombuffer(self.labels, f"<u{len(self.labels) // len(levels)}"), levels)
 
 
 class _Book(_Stored):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     releases: tuple[_Release, ...]
     unprotected: tuple[str, ...]
+
+
+class Allowance(NamedTuple):
+    """What all releases of one table may cost together, under one invitation.
+
+    Otherwise a coordinator could ask again and again, each time for a slightly smaller ε or about
+    other public texts. A site with a ceiling has named its own limit on the total instead.
+    """
+
+    key: str
+    epsilon: float
+    delta: float
+
+    def excess(self, noises: Sequence[float]) -> str:
+        """Say how releases with these noises would pass the allowance, if they would."""
+        total = total_epsilon(noises)
+        if total <= total_epsilon([noise_for(self.epsilon, self.delta)]) + _ROUNDING:
+            return ""
+        return (
+            f"another release of the same table would take its total to {total:.2f}, past the"
+            f" invitation's epsilon={self.epsilon:g}; repeat the earlier terms, send a new"
+            " invitation, or let the site set max_epsilon"
+        )
 
 
 @dataclass(frozen=True)
@@ -52,6 +81,9 @@ class Ledger:
     inherited: Sequence[Path] = ()
     """Folders of the same client's earlier runs."""
     ceiling: float | None = None
+    allowance: Allowance | None = None
+    secret: bytes | None = field(default=None, repr=False)
+    """A site's noise follows from this, so that a restored backup repeats a release it has lost."""
 
     def spent(self) -> float | None:
         """Return the ε of all broadcasts together, or `None` if one of them had no guarantee."""
@@ -66,12 +98,23 @@ class Ledger:
         releases = counted(len(book.releases), "release")
         return f"{caveat}the client has spent epsilon={total:.2f} on {releases}"
 
-    def require_room(self, inputs: str, epsilon: float | None, delta: float) -> None:
-        """Refuse a broadcast that would pass the ceiling. One that is repeated costs nothing."""
-        releases = self._read().releases
-        if self.ceiling is None or any(release.inputs == inputs for release in releases):
+    def require_room(
+        self, inputs: str, epsilon: float | None, delta: float, planned: Iterable[float] = ()
+    ) -> None:
+        """Refuse a broadcast that would cost too much, beside `planned` releases with these noises.
+
+        One that is repeated costs nothing.
+        """
+        releases, allowance, refusal = self._read().releases, self.allowance, ""
+        if any(release.inputs == inputs for release in releases):
             return
-        if refusal := excess(self.ceiling, [one.noise for one in releases], epsilon, delta):
+        if self.ceiling is not None:
+            noises = [*(one.noise for one in releases), *planned]
+            refusal = excess(self.ceiling, noises, epsilon, delta)
+        elif allowance and epsilon is not None:
+            noises = [one.noise for one in releases if one.allowance == allowance.key]
+            refusal = allowance.excess([*noises, noise_for(epsilon, delta)])
+        if refusal:
             raise RefusalError(refusal)
 
     def note_unprotected(self, inputs: str) -> None:
@@ -97,18 +140,21 @@ class Ledger:
                 noise=noise,
                 labels=drawn.labels.astype(drawn.labels.dtype.newbyteorder("<")).tobytes(),
                 confidences=drawn.confidence_levels.tobytes(),
+                allowance=self.allowance.key if self.allowance else None,
             )
         self._write(_union([book, _Book(releases=(release,), unprotected=())]))
-        levels = np.frombuffer(release.confidences, np.uint8)
-        width = len(release.labels) // len(levels)
-        return Broadcast(np.frombuffer(release.labels, f"<u{width}"), levels)
+        return release.broadcast
+
+    def released(self, inputs: str) -> Broadcast | None:
+        """Return the broadcast for `inputs`, if it has been drawn. Nothing is booked."""
+        return next((one.broadcast for one in self._read().releases if one.inputs == inputs), None)
 
     def _read(self) -> _Book:
         paths = [folder / LEDGER_FILE for folder in (*self.inherited, self.folder)]
         return _union([_read_book(path) for path in paths if path.exists()])
 
     def _write(self, book: _Book) -> None:
-        write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json"))
+        write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json", exclude_none=True))
 
 
 def release_inputs(fingerprint: str, settings: SharedSettings, examples: Examples) -> str:

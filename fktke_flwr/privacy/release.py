@@ -1,8 +1,10 @@
 """Differentially private claims, made from one noisy release. docs/privacy.md has the guarantee."""
 
+import hashlib
+import secrets
 from collections.abc import Callable
-from random import SystemRandom
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -15,14 +17,19 @@ _NEIGHBOURS = 3
 
 
 def private_claims(
-    public: Tensor, examples: Tensor, labels: Tensor, label_count: int, noise: float
+    public: Tensor,
+    examples: Tensor,
+    labels: Tensor,
+    label_count: int,
+    noise: float,
+    secret: bytes | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return a label and a confidence for each public text, given embeddings.
 
     No example's embedding may depend on another example. `noise` is the Gaussian's deviation.
     """
     project = _projection(public)
-    sums = noisy_sums(project(examples), labels, label_count, noise)
+    sums = noisy_sums(project(examples), labels, label_count, noise, secret)
     # From here on nothing private is read.
     length_of_noise = noise * sums.shape[1] ** 0.5
     # Where even a class of the usual size would hardly stand out, a high bar loses real ones.
@@ -35,12 +42,18 @@ def private_claims(
     return claimed, confidences.clamp(0, 1) * seems_held.any()
 
 
-def noisy_sums(vectors: Tensor, labels: Tensor, label_count: int, noise: float) -> Tensor:
-    """Return the release: every class's sum of unit vectors, which one record moves by 1."""
+def noisy_sums(
+    vectors: Tensor, labels: Tensor, label_count: int, noise: float, secret: bytes | None = None
+) -> Tensor:
+    """Return the release: every class's sum of unit vectors, which one record moves by 1.
+
+    The noise follows from `secret`, which by default is new. Whoever knows it can undo the noise.
+    """
     sums = torch.zeros(label_count, vectors.shape[1], dtype=torch.double)
-    system = SystemRandom()  # Whoever knew a seed could take the noise off again.
-    draws = [[system.normalvariate(0, noise) for _ in row] for row in sums.tolist()]
-    return sums.index_add(0, labels, normalize(vectors.double())) + sums.new_tensor(draws)
+    stream = hashlib.shake_256(secret or secrets.token_bytes(32)).digest(8 * sums.numel())
+    uniform = ((np.frombuffer(stream, "<u8") >> np.uint64(12)) + 0.5) / 2**52
+    draws: Tensor = torch.special.ndtri(torch.from_numpy(uniform)).view_as(sums)
+    return sums.index_add(0, labels, normalize(vectors.double())) + noise * draws
 
 
 def _likeness(public: Tensor, cosines: Tensor, claimed: Tensor) -> Tensor:

@@ -3,15 +3,21 @@
 import atexit
 import gc
 import os
+import pkgutil
 import socket
+import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module, util
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fktke_flwr.files import CACHE_VARIABLE, cache_folder
+
+START_WITHIN_SECONDS = 300
+"""A process of Flower's or Ray's gets so long to start, which a busy machine needs."""
 
 _CONNECT_WITHIN_SECONDS = 20
 _OFF_THE_NETWORK = {
@@ -41,6 +47,9 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
         environment = {
             **{name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
             **_OFF_THE_NETWORK,
+            "RAY_raylet_start_wait_time_s": str(START_WITHIN_SECONDS),
+            "RAY_worker_register_timeout_seconds": str(START_WITHIN_SECONDS),
+            "RAY_agent_register_timeout_ms": str(1000 * START_WITHIN_SECONDS),
             **dict.fromkeys(["HOME", "FLWR_HOME", "RAY_TMPDIR"], scratch),
             # These would move with the home.
             "HF_HOME": HF_HOME,
@@ -77,3 +86,21 @@ def collect_less_often() -> None:
     """Collect garbage rarely, which saves two seconds of scanning torch's lasting objects."""
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
+
+
+def import_own_strategies() -> None:
+    """Import our package `strategies` past a user's module of that name, and leave them theirs."""
+    folder = Path(__file__).parents[2] / "strategies"
+    theirs = sys.modules.get("strategies")
+    found = getattr(theirs, "__spec__", None) if theirs else util.find_spec("strategies")
+    if "strategies.fktke" in sys.modules or (found and found.origin == str(folder / "__init__.py")):
+        return
+    spec = util.spec_from_file_location("strategies", folder / "__init__.py")
+    assert spec, "the package is installed beside this one"
+    sys.modules["strategies"] = util.module_from_spec(spec)
+    try:  # Python finds a submodule that is loaded without looking at its package.
+        for module in pkgutil.iter_modules([str(folder)]):
+            import_module(f"strategies.{module.name}")
+    finally:
+        del sys.modules["strategies"]
+        sys.modules.update({"strategies": theirs} if theirs else {})

@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import cache
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.processes.actors import Machine
-from fktke_flwr.processes.environment import is_listening, private_home
+from fktke_flwr.processes.environment import START_WITHIN_SECONDS, is_listening, private_home
 
 
 @contextmanager
@@ -26,8 +28,10 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
     with private_home(cluster) as (_, environment), redirect_stdout(sys.stderr):
         # Without this choice Ray prints a warning that its default will change.
         os.environ.update(environment, RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
+        require_ray()
         import ray
 
+        wait_longer_for_ray()
         try:
             ray.init(
                 cluster or "local",
@@ -49,6 +53,35 @@ def connected(cluster: str | None) -> Iterator[list[Machine]]:
             yield nodes
         finally:
             ray.shutdown()
+
+
+@cache
+def require_ray() -> None:
+    """Refuse to go on if Ray cannot be imported, which Flower would not say."""
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", "import ray"], capture_output=True, text=True
+    )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise FktkeError(f"Ray cannot be imported ({cause}); run `pip install 'flwr[simulation]'`")
+
+
+@cache
+def wait_longer_for_ray() -> None:
+    """Give this process's Ray minutes to start its node. Ray itself has a fixed 30 seconds."""
+    from ray._private import services
+
+    find_node = services.get_node
+
+    def find_patiently(*address_and_id: object) -> object:
+        deadline = time.monotonic() + START_WITHIN_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(RuntimeError):
+                return find_node(*address_and_id)
+            time.sleep(0.1)
+        return find_node(*address_and_id)
+
+    services.get_node = find_patiently
 
 
 def nodes_of(cluster: str) -> list[Machine]:

@@ -13,7 +13,14 @@ from typing import IO, Any
 import tomli_w
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.processes.environment import free_port, is_listening, private_home
+from fktke_flwr.files import open_privately
+from fktke_flwr.processes.environment import (
+    START_WITHIN_SECONDS,
+    free_port,
+    is_listening,
+    private_home,
+)
+from fktke_flwr.processes.failures import VAGUE, failure
 from fktke_flwr.processes.supervisor import supervised
 
 COMPONENTS = {
@@ -21,8 +28,6 @@ COMPONENTS = {
     "clientapp": "fktke_flwr.app.client_app:app",
 }
 LOOK_EVERY_SECONDS = 0.2
-
-_START_WITHIN_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class SuperLink:
         command = ["flower-superlink", "--host", "127.0.0.1", "--port", str(self.port), *options]
         with supervised(command, self.environment, self.log) as process:
             if not comes_up(process, lambda: is_listening(self.port)):
-                raise FktkeError(f"Flower's SuperLink did not start; see {self.log.name}")
+                raise failure("Flower's SuperLink did not start", self.log.name)
             yield process
 
     def submit(self, app: Path, run_config: Mapping[str, object], resources: str = "") -> str:
@@ -58,11 +63,13 @@ class SuperLink:
                 time.sleep(LOOK_EVERY_SECONDS)
         meanwhile()
         if not is_listening(self.port):
-            raise FktkeError(f"Flower's SuperLink stopped; see {self.log.name}")
+            raise failure("Flower's SuperLink stopped", self.log.name)
         [run] = self.flwr("ls", "--run-id", run_id)["runs"]
         if run["status"] != "finished:completed":
             details = run["status-details"]
             cause = details.partition(" failed with exception: ")[2] or details
+            if VAGUE.search(cause):
+                raise failure("Flower's run failed", self.log.name)
             raise FktkeError(f"{cause}\nFlower's log is {self.log.name}")
 
     def flwr(self, *arguments: str) -> Any:
@@ -78,7 +85,7 @@ class SuperLink:
         try:
             reply = json.loads(answer)
         except ValueError:
-            reply = {"error-message": f"see {self.log.name}"}
+            raise failure(f"flwr {arguments[0]} failed", self.log.name) from None
         if not reply.get("success"):
             raise FktkeError(f"flwr {arguments[0]} failed: {reply.get('error-message')}")
         return reply
@@ -91,7 +98,7 @@ def superlink_at(
     """Point `flwr` at a port, with TLS if there is an authority's certificate."""
     security = {"root-certificates": str(authority)} if authority else {"insecure": True}
     connection = {"default": "own", "own": {"address": f"127.0.0.1:{port}", **security}}
-    with private_home(cluster) as (scratch, environment), log_path.open("ab") as log:
+    with private_home(cluster) as (scratch, environment), open_privately(log_path, "ab") as log:
         (scratch / "config.toml").write_bytes(tomli_w.dumps({"superlink": connection}).encode())
         yield SuperLink(port, scratch, environment, log)
 
@@ -120,7 +127,7 @@ def write_app(
 
 def comes_up(process: subprocess.Popen[bytes], is_up: Callable[[], bool]) -> bool:
     """Wait for a server that was just started, and tell whether it did start."""
-    deadline = time.monotonic() + _START_WITHIN_SECONDS
+    deadline = time.monotonic() + START_WITHIN_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         if is_up():
             return True

@@ -46,14 +46,14 @@ class BroadcastLog:
             self.sparse = json.loads(noted.get(_SPARSE_KEY.encode(), "[]"))
 
     def broadcasts(self, number: int) -> dict[str, Broadcast]:
-        """Return what has been logged for a round."""
+        """Return the latest broadcast of each client that has been logged for a round."""
         index_of = {label: index for index, label in enumerate(self._labels)}
-        claims: dict[str, list[tuple[int, float]]] = {}
+        claims: dict[str, dict[int, tuple[int, float]]] = {}
         for table in self._tables:
             for row in table.filter(pyarrow.compute.field("round") == number).to_pylist():
                 claim = index_of[row["label"]], row["confidence"]
-                claims.setdefault(row["client"], []).append(claim)
-        columns = {client: np.array(said).T for client, said in claims.items()}
+                claims.setdefault(row["client"], {})[row["row"]] = claim
+        columns = {client: np.array([*said.values()]).T for client, said in claims.items()}
         return {
             client: Broadcast.encode(labels, confidences, len(self._labels))
             for client, (labels, confidences) in columns.items()
@@ -68,14 +68,17 @@ class BroadcastLog:
         confidences = np.zeros(labels.shape, np.float32)
         labels[place] = _indices(logged["label"], self._labels)
         confidences[place] = logged["confidence"].to_numpy()
+        labels[confidences == 0] = -1
         return screen(clients, self._labels, labels, confidences)
 
     def add(
         self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
     ) -> None:
-        """Log one round."""
-        self.sparse = sorted(sparse)
+        """Log one round. A client that only repeats itself is not logged again."""
+        self.sparse, logged = sorted(sparse), self.broadcasts(number)
         for client, broadcast in broadcasts.items():
+            if client in logged and np.array_equal(broadcast.arrays, logged[client].arrays):
+                continue
             columns = {
                 "round": [number] * len(rows),
                 "client": [client] * len(rows),

@@ -77,6 +77,7 @@ class Method:
     strategy_arguments: Callable[[StrategyInputs], Mapping[str, object]] = lambda run: {}
     """This function gives the keyword arguments of the strategy's constructor."""
     needs_text: bool = False
+    """The method is refused on a federation of images."""
     needs_one_model: bool = True
     """All clients must have the same backbone, as they must where weights or features travel."""
     is_fktke: bool = False

@@ -1,5 +1,6 @@
 """Turn what a user has set into a run's settings, by the options that the registry declares."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, Literal
@@ -65,6 +66,9 @@ def run_config_defaults() -> dict[str, object]:
 
 @cache
 def _schema(*options: Option) -> type[Settings]:
+    keys = [*Settings.model_fields, *(one.key for one in options)]
+    if clashes := [key for key, count in Counter(keys).items() if count > 1]:
+        raise ValueError(f"{clashes[0]} is declared twice; share one Option, or choose another key")
     fields: dict[str, Any] = {
         one.key: (
             Literal[one.choices] if one.choices else type(one.default),

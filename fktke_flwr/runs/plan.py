@@ -15,15 +15,22 @@ from fktke_flwr.data.queries import draw_query
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest, read_json, seed_from
+from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.runs.options import ignored_keys
 from fktke_flwr.runs.preflight import check_federation
 from fktke_flwr.runs.registry import find_method
-from fktke_flwr.settings import Settings, SharedSettings
+from fktke_flwr.settings import IMAGE_MODELS, Settings, SharedSettings
 from strategies.messages import Exchange
 
 PLAN_FILE = "run.json"
 
-_VERSION = 2
+_VERSION = 3
+
+
+_BESIDE_THE_WORK = (
+    *("version", "sent_public_set", "comparison"),
+    *("test_digest", "seen_test_rows", "models_digest"),
+)
 
 
 class AnyPlan(BaseModel):
@@ -56,7 +63,7 @@ class AnyPlan(BaseModel):
         """Return what decides the results. A run resumes an unfinished one of equal work."""
         # These are the usual cures for a run that could not finish.
         cures = {"actors", "ray_address", "quorum", "round_timeout"}
-        beside = dict.fromkeys(["version", "sent_public_set", "test_digest"], True)
+        beside = dict.fromkeys(_BESIDE_THE_WORK, True)
         ignored = set(ignored_keys(find_method(self.settings.strategy), dict(self.settings)))
         parts: dict[str, Any] = {"settings": cures | ignored, "clients": {"__all__": ignored}}
         return self.model_dump(exclude=parts | beside)
@@ -72,6 +79,12 @@ class Plan(AnyPlan):
     clients: dict[str, ClientSpec]
     private_digest: str
     test_digest: str = ""
+    seen_test_rows: list[str] = []
+    """The `copy_key` of each test row that is left out, as a client or the public set has it."""
+    models_digest: str = ""
+    """A digest of the models' files. A plan before version 3 has none."""
+    comparison: Path | None = None
+    """The folder of the comparison that the run is a part of."""
 
     @property
     def faulty(self) -> list[str]:
@@ -82,6 +95,12 @@ class Plan(AnyPlan):
     def is_screened(self) -> bool:
         """Whether any client screens its peers."""
         return super().is_screened and any(spec.screening for spec in self.clients.values())
+
+    def scores_as(self, newer: "Plan") -> bool:
+        """Tell whether the same work would be scored alike: on these rows, with these models."""
+        is_same_test = self.test_digest == newer.test_digest
+        is_same_model = self.models_digest in ("", newer.models_digest)
+        return is_same_test and is_same_model and self.seen_test_rows == newer.seen_test_rows
 
     def read_public(self) -> Examples:
         """Read the public set."""
@@ -124,6 +143,8 @@ def make_plan(
         fingerprint=exchange_fingerprint(checked.public.texts, labels),
         private_digest=digest_of_clients(checked.clients.values()),
         test_digest=digest(checked.test.texts, checked.test.labels),
+        seen_test_rows=sorted(checked.seen_test_rows),
+        models_digest=_digest_of_models(clients.values(), settings),
     )
     return plan, checked.warnings
 
@@ -159,6 +180,12 @@ def _continued_labels(
     if errors := class_count_errors(earlier.labels | labels):
         raise FktkeError(errors[0])
     return earlier.labels | labels
+
+
+def _digest_of_models(specs: Iterable[ClientSpec], settings: Settings) -> str:
+    encoders = [settings.encoder] if find_method(settings.strategy).is_fktke else []
+    sources = sorted({*encoders, *(spec.model for spec in specs)} - set(IMAGE_MODELS))
+    return digest([find_checkpoint(source).version for source in sources])
 
 
 def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:

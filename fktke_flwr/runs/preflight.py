@@ -1,6 +1,6 @@
 """Whether a federation's data and models suit a method, found out with no model loaded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from fktke_flwr.data.checks import CheckResult, check_tables, require_a_text_per_round
@@ -8,7 +8,7 @@ from fktke_flwr.data.federation import ClientSpec, holds_images
 from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.privacy.ledger import excess
-from fktke_flwr.runs.options import ignored_settings, resolve_settings
+from fktke_flwr.runs.options import ignored_settings, resolve_settings, validated
 from fktke_flwr.runs.registry import METHODS, find_method
 from fktke_flwr.settings import IMAGE_MODELS, Settings
 
@@ -26,6 +26,7 @@ def check_federation(
         f"{settings.strategy} has no use for the setting {key}, and ignores it"
         for key in ignored_settings(given)
     ]
+    checked.warnings += _idle_settings(checked, settings, validated(given))
     if sending and method.exchanges != 0:
         checked.errors += _ceiling_errors(checked, settings)
     if settings.epsilon is not None and not (federation / "labels.txt").exists():
@@ -106,3 +107,24 @@ def _ceiling_errors(checked: CheckResult, settings: Settings) -> Iterator[str]:
         ceiling = spec.max_epsilon
         if ceiling and (refusal := excess(ceiling, [], settings.epsilon, settings.delta)):
             yield f"client {name}: {refusal}"
+
+
+def _idle_settings(
+    checked: CheckResult, settings: Settings, given: Collection[str]
+) -> Iterator[str]:
+    """Find the settings that the method reads, and that another setting or the data leaves idle."""
+    method = find_method(settings.strategy)
+    limits_harm = any(spec.harm_tolerance < 1 for spec in checked.specs.values())
+    for part in ("anchors", "pooling"):
+        if limits_harm and part in method.keys and not getattr(settings, part):
+            yield f"{part}=false leaves harm_tolerance with no effect, so nothing limits the harm"
+    on_texts = "" if checked.public.images else "on texts"
+    causes = {
+        "confidence": "with epsilon" if settings.epsilon else "",
+        "delta": "" if settings.epsilon else "without epsilon",
+        "fault": "" if settings.faulty_peers else "without faulty_peers",
+        **dict.fromkeys(["local_learning_rate", "local_epochs", "image_size"], on_texts),
+    }
+    for key, cause in causes.items():
+        if cause and key in given and key in method.keys:
+            yield f"the setting {key} has no effect {cause}"

@@ -111,7 +111,6 @@ def gather_details(run_folder: Path, plan: Plan) -> Details:
         labels=list(plan.labels),
         public_size=plan.public_size,
         test_size=len(test),
-        test_rows_in_training=sum(map(private.hold, test)),
         data_digest=digest(plan.fingerprint, plan.private_digest, plan.test_digest),
         clients=clients,
     )
@@ -126,7 +125,8 @@ def _tables_as_planned(plan: Plan, clients: list[str]) -> tuple[list[str], list[
     specs = [plan.clients[name] for name in clients]
     training = [scan_examples(one.data, one.text_column, one.label_column)[0] for one in specs]
     found = digest(test.texts, test.labels), digest_of_clients(training)
-    return (test.texts, training) if found == (plan.test_digest, plan.private_digest) else ([], [])
+    scored = test.without(set(plan.seen_test_rows)).texts
+    return (scored, training) if found == (plan.test_digest, plan.private_digest) else ([], [])
 
 
 class _PrivateTexts:
@@ -134,9 +134,6 @@ class _PrivateTexts:
 
     def __init__(self, texts: Iterable[str]):
         self._texts = set(map(_folded, texts))
-
-    def hold(self, text: str) -> bool:
-        return _folded(text) in self._texts
 
     def overlap(self, text: str) -> bool:
         """Tell whether the text is one of them, quotes one, or is a part of one."""

@@ -19,7 +19,7 @@ _LEARNING_RATE = Option(
 _EPOCHS = Option(
     "epochs", 2, "A round has this many epochs, and a phase at most this many.", ge=1, le=1000
 )
-_TRAINING = (_OPTIMISER, _LEARNING_RATE, _EPOCHS)
+TRAINING_OPTIONS = (_OPTIMISER, _LEARNING_RATE, _EPOCHS)
 _MU = Option("mu", 0.0, "The term that keeps a model near the shared one has this weight.", ge=0)
 _DISTILLATION_WEIGHT = Option(
     "distillation_weight", 1.0, "Each teacher has this weight in the student's loss.", ge=0
@@ -74,7 +74,7 @@ _QKT = Method(
     sends="weights",
     exchanges=1,
     options=(
-        *_TRAINING,
+        *TRAINING_OPTIONS,
         _DISTILLATION_WEIGHT,
         Option("qkt_lambda", 1.7, "The mask gives a queried class this weight.", ge=0),
         Option("qkt_filter", True, "Noise picks the teachers. Otherwise every peer teaches."),
@@ -102,7 +102,7 @@ _FEDAVG = Method(
     client="fktke_flwr.baselines.fedavg:FedAvgClient",
     strategy="strategies.fedavg:FedAvg",
     sends="weights and size",
-    options=_TRAINING,
+    options=TRAINING_OPTIONS,
     defaults={"rounds": 100, "optimiser": "sgd", "learning_rate": 0.01},
     image_defaults={"learning_rate": 0.03},
 )
@@ -111,7 +111,7 @@ _PERADA = Method(
     client="fktke_flwr.baselines.perada:PerAdaClient",
     strategy="strategies.perada:PerAda",
     sends="adapter weights",
-    options=(*_TRAINING, _MU),
+    options=(*TRAINING_OPTIONS, _MU),
     defaults={"rounds": 30, "optimiser": "sgd", "learning_rate": 0.01, "mu": 1.0},
     image_defaults={"learning_rate": 0.003},
     strategy_arguments=_perada_arguments,
@@ -173,7 +173,7 @@ METHODS = {
         strategy="strategies.all_to_all:AllToAll",
         sends="weights",
         exchanges=1,
-        options=(*_TRAINING, _DISTILLATION_WEIGHT),
+        options=(*TRAINING_OPTIONS, _DISTILLATION_WEIGHT),
         defaults={"learning_rate": 0.003, "epochs": 25, "distillation_weight": 0.3},
         image_defaults={"learning_rate": 0.001},
     ),
@@ -202,7 +202,7 @@ METHODS = {
         summary="FedProx holds a client's weights near the global ones.",
         client="fktke_flwr.baselines.fedprox:FedProxClient",
         strategy="strategies.fedprox:FedProx",
-        options=(*_TRAINING, _MU),
+        options=(*TRAINING_OPTIONS, _MU),
         defaults={**_FEDAVG.defaults, "mu": 0.1},
         strategy_arguments=lambda run: {"mu": run.options.mu},
     ),
@@ -210,7 +210,7 @@ METHODS = {
         _FEDAVG,
         summary="MOON holds a client's features near the global ones.",
         client="fktke_flwr.baselines.moon:MoonClient",
-        options=(*_TRAINING, _MU),
+        options=(*TRAINING_OPTIONS, _MU),
         defaults={**_FEDAVG.defaults, "learning_rate": 0.03, "mu": 0.1},
         image_defaults={"learning_rate": 0.01, "mu": 5.0},
     ),
@@ -221,7 +221,7 @@ METHODS = {
         sends="weights and class counts",
         exchanges=1,
         options=(
-            *_TRAINING,
+            *TRAINING_OPTIONS,
             Option("pfnm_variance", 0.01, "A smaller variance keeps more units apart.", gt=0),
         ),
         defaults={"epochs": 25},
@@ -248,7 +248,7 @@ METHODS = {
         _PERADA,
         summary="Each client ends with PerAda's shared adapter.",
         client="fktke_flwr.baselines.perada:GlobalPerAdaClient",
-        options=_TRAINING,
+        options=TRAINING_OPTIONS,
     ),
     "fedboost": _FEDBOOST,
     "fedboost-weighted": replace(
@@ -261,7 +261,7 @@ METHODS = {
         client="fktke_flwr.baselines.fedmd:FedMdClient",
         strategy="strategies.fedmd:FedMd",
         sends="logits",
-        options=_TRAINING,
+        options=TRAINING_OPTIONS,
         defaults={"rounds": 20, "optimiser": "sgd", "learning_rate": 0.03, "epochs": 4},
         image_defaults={"learning_rate": 0.01},
         needs_one_model=False,
@@ -272,7 +272,7 @@ METHODS = {
         strategy="strategies.fedct:FedCt",
         sends="labels",
         options=(
-            *_TRAINING,
+            *TRAINING_OPTIONS,
             Option(
                 "fedct_agreement",
                 0.0,
@@ -292,7 +292,7 @@ METHODS = {
         strategy="strategies.selective_fd:SelectiveFd",
         sends="some probabilities",
         options=(
-            *_TRAINING,
+            *TRAINING_OPTIONS,
             Option(
                 "selective_ambiguity",
                 2.0,

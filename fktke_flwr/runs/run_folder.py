@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.evaluation.details import DETAILS_FILE
 from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, read_results
-from fktke_flwr.files import lock_or_refuse, write_json
+from fktke_flwr.files import lock_or_refuse, open_privately, private_folder, write_json
 from fktke_flwr.runs.broadcast_log import BROADCASTS_FILE
 from fktke_flwr.runs.plan import PLAN_FILE, AnyPlan, Plan, read_plan
 
@@ -32,19 +31,20 @@ def client_folder(run_folder: Path, name: str) -> Path:
 
 
 def moved_aside(run_folder: Path) -> list[Path]:
-    """Return the runs that were in this folder before."""
-    return sorted(run_folder.glob(f"{_EARLIER}/*"))
+    """Return the runs that were in this folder before, the latest first."""
+    places = [place for place in run_folder.glob(f"{_EARLIER}/*") if place.name.isdecimal()]
+    return sorted(places, key=lambda place: -int(place.name))
 
 
 def begin(run_folder: Path, plan: AnyPlan) -> str | None:
     """Make the folder ready for `plan`, and return what the user should hear about that.
 
-    An unfinished run of the same plan is resumed. Any other is moved aside, never overwritten:
-    its memories may hold an operator's corrections.
+    An unfinished run of the same plan is resumed. Any other is moved aside, never overwritten,
+    and the clients take their operators' changes from there.
     """
     if isinstance(plan, Plan) and plan.continue_from == run_folder:
         raise FktkeError(f"{run_folder} is the run to continue from; name another for the new one")
-    run_folder.mkdir(parents=True, exist_ok=True)
+    run_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     present = [name for name in _CONTENTS if (run_folder / name).exists()]
     if present and PLAN_FILE not in present:
         raise FktkeError(f"{run_folder} holds no run but has {present[0]}; name another folder")
@@ -63,8 +63,11 @@ def is_done(run_folder: Path, plan: Plan) -> bool:
     """Tell whether the folder holds this very plan's results, on the same test set."""
     with suppress(FktkeError):
         held = read_plan(run_folder, Plan)
-        is_same = (held.work(), held.test_digest) == (plan.work(), plan.test_digest)
-        return is_same and (run_folder / RESULTS_FILE).exists()
+        return (
+            held.work() == plan.work()
+            and held.scores_as(plan)
+            and (run_folder / RESULTS_FILE).exists()
+        )
     return False
 
 
@@ -72,7 +75,7 @@ def progress_log(folder: Path, echo: Progress = _to_flowers_log) -> Progress:
     """Return a function that adds a line to the folder's progress.log, and hands it to `echo`."""
 
     def log(line: str) -> None:
-        with (folder / PROGRESS_FILE).open("a", encoding="utf-8") as file:
+        with open_privately(folder / PROGRESS_FILE, "a") as file:
             file.write(f"{line}\n")
         echo(line)
 
@@ -82,7 +85,7 @@ def progress_log(folder: Path, echo: Progress = _to_flowers_log) -> Progress:
 @contextmanager
 def following_progress(folder: Path, show: Progress) -> Iterator[Callable[[], None]]:
     """Yield a function that shows the lines logged since it was last called."""
-    with (folder / PROGRESS_FILE).open("a+", encoding="utf-8") as file:
+    with open_privately(folder / PROGRESS_FILE, "a+") as file:
 
         def show_new_lines() -> None:
             for line in file.readlines():
@@ -95,7 +98,7 @@ def following_progress(folder: Path, show: Progress) -> Iterator[Callable[[], No
 def locked(folder: Path) -> Iterator[None]:
     """Refuse to go on if another run is using the folder."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = lock_or_refuse(folder / ".run.lock", f"another run is using {folder}")
     except OSError as error:
         raise FktkeError(f"cannot write to {folder}: {error.strerror}") from error
@@ -113,9 +116,9 @@ def _is_unfinished(run_folder: Path, plan: AnyPlan) -> bool:
 
 
 def _move_aside(run_folder: Path, names: list[str]) -> Path:
-    places = (run_folder / _EARLIER / str(number) for number in count(1))
-    place = next(place for place in places if not place.exists())
-    place.mkdir(parents=True)
+    latest = max((int(place.name) for place in moved_aside(run_folder)), default=0)
+    place = run_folder / _EARLIER / str(latest + 1)
+    private_folder(place)
     for name in names:
         (run_folder / name).rename(place / name)
     return place

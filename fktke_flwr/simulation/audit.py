@@ -3,16 +3,37 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
-from torch import Tensor
+from rich import box
+from rich.table import Table
+from rich.text import Text
 
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.training import encode_client, untrained_models, warn_of_poor_coverage
+from fktke_flwr.clients.training import (
+    encode_client,
+    head_backbone,
+    untrained_models,
+    warn_of_poor_coverage,
+)
 from fktke_flwr.errors import FktkeError, Progress, name_some
-from fktke_flwr.models.crossval import EncodedClient
-from fktke_flwr.privacy.attacks import FEWEST_EXAMPLES, Claimer, Leak, audit_membership
+from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.privacy.guards import guarded_claims
 from fktke_flwr.privacy.ledger import noise_for
+from fktke_flwr.privacy.membership_attacks import (
+    FEWEST_EXAMPLES,
+    Claimer,
+    Estimate,
+    Leaks,
+    audit_membership,
+)
+from fktke_flwr.privacy.record_attacks import (
+    ADDED_CANDIDATES,
+    WORD_CANDIDATES,
+    added_attack,
+    word_attack,
+)
 from fktke_flwr.privacy.release import private_claims
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.runs.registry import find_method
@@ -20,25 +41,33 @@ from fktke_flwr.settings import Settings
 from fktke_flwr.simulation.client import simulated_context
 
 
-def audit(contexts: Sequence[ClientContext], client: str | None) -> dict[str, tuple[Leak, Leak]]:
-    """Return each client's ordinary and worst-case leak, or only that of the one named."""
+class Findings(NamedTuple):
+    """What the attacks found of one client, or `None` where its classes are too small for one."""
+
+    membership: Leaks
+    added: Estimate | None
+    word: Estimate | None
+
+
+def audit(contexts: Sequence[ClientContext], client: str | None) -> dict[str, Findings]:
+    """Attack trial broadcasts of each client, or only of the one named."""
     if client is not None and client not in (names := [one.spec.name for one in contexts]):
         raise FktkeError(
             f"the folder has no client {client!r}; its clients are {name_some(names, most=50)}"
         )
     if not find_method(strategy := contexts[0].settings.strategy).is_fktke:
         raise FktkeError(f"only fktke and fktke-paper can be audited, not {strategy}")
-    leaks = {}
+    findings = {}
     for context in [one for one in contexts if client in (None, one.spec.name)]:
         if len(context.examples) < FEWEST_EXAMPLES:
             context.progress(
                 f"warning: the client is skipped, as an audit needs {FEWEST_EXAMPLES} examples"
             )
         else:
-            leaks[context.spec.name] = _audit_client(context)
-    if not leaks:
+            findings[context.spec.name] = _audit_client(context)
+    if not findings:
         raise FktkeError(f"an audit needs {FEWEST_EXAMPLES} examples or more")
-    return leaks
+    return findings
 
 
 def federation_contexts(
@@ -50,22 +79,52 @@ def federation_contexts(
     return [simulated_context(plan, name, folder, joblib.cpu_count(), progress) for name in honest]
 
 
+def findings_table(findings: Mapping[str, Findings]) -> Table:
+    """Return a row for each client and attack."""
+    caption = "A membership attack may accuse 1% of the other texts. In brackets: the 95% interval."
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption=caption)
+    for heading in ("client", "attack", "AUC", "success", "by chance"):
+        table.add_column(heading, overflow="fold")
+    for name, (leaks, added, word) in findings.items():
+        for attack, leak in zip(("ordinary", "worst case", "member"), leaks, strict=True):
+            table.add_row(Text(name), attack, f"{leak.auc:.2f}", f"{leak.true_positives:.0%}", "1%")
+        for attack, found, among in (
+            ("added", added, ADDED_CANDIDATES),
+            ("word", word, WORD_CANDIDATES),
+        ):
+            success = f"{found:.0%}" if found else "too few examples"
+            table.add_row(Text(name), attack, "", success, f"{1 / among:.0%}")
+    return table
+
+
 def _claimer(settings: Settings) -> Claimer:
     """Return what makes a client's claims as a run with these settings would."""
     if settings.epsilon is not None:
-        return partial(_private_claims, noise=noise_for(settings.epsilon, settings.delta))
-    return partial(EncodedClient.claims, kind=settings.sent_confidence)
+        noise = noise_for(settings.epsilon, settings.delta)
+        return lambda one: private_claims(
+            one.public.embeddings, one.examples.embeddings, one.labels, one.label_count, noise
+        )
+    if settings.is_as_printed:
+        return partial(EncodedClient.unguarded_claims, kind="softmax")
+    return partial(guarded_claims, kind=settings.confidence)
 
 
-def _private_claims(client: EncodedClient, noise: float) -> tuple[Tensor, Tensor]:
-    public, examples = client.public.embeddings, client.examples.embeddings
-    return private_claims(public, examples, client.labels, client.label_count, noise)
-
-
-def _audit_client(context: ClientContext) -> tuple[Leak, Leak]:
+def _audit_client(context: ClientContext) -> Findings:
     context.progress(f"auditing {len(context.examples):,} examples")
-    if (context.spec.brought or context.spec.finetune_epochs) and context.settings.epsilon is None:
+    spec, settings = context.spec, context.settings
+    if (spec.brought or (spec.finetune_epochs and settings.is_as_printed)) and not settings.epsilon:
         context.progress("warning: a linear head stands in for the real model, which may leak more")
-    encoded = encode_client(context, *untrained_models(context))
+    backbone, encoder = untrained_models(context)
+    encoded = encode_client(context, backbone, encoder)
     warn_of_poor_coverage(context, encoded)
-    return audit_membership(encoded, _claimer(context.settings), context.settings.seed)
+
+    attacked = encoded, _claimer(settings), settings.seed
+    words = encoder.backbone.words()
+    encode = partial(
+        Encoded.of, backbone=head_backbone(context, backbone, encoder), encoder=encoder
+    )
+    return Findings(
+        audit_membership(*attacked),
+        added_attack(*attacked),
+        word_attack(*attacked, context.examples.texts, words[len(words) // 2 :], encode),
+    )

@@ -1,38 +1,60 @@
 """Where a simulated client's ledgers are, and whether they leave room for a run."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from fktke_flwr.data.examples import read_examples
 from fktke_flwr.errors import FktkeError, RefusalError
-from fktke_flwr.privacy.ledger import Ledger, release_inputs
-from fktke_flwr.runs.plan import Plan, read_plan
+from fktke_flwr.privacy.ledger import Ledger, noise_for, release_inputs
+from fktke_flwr.runs.plan import PLAN_FILE, Plan, read_plan
 from fktke_flwr.runs.run_folder import client_folder, moved_aside
 
 
 def simulated_ledger(plan: Plan, name: str, run: Path) -> Ledger:
     """Return a ledger over all the runs that led to this one. The client may have missed some."""
-    runs = [run, *filter(None, [plan.continue_from])]
+    ceiling = plan.clients[name].max_epsilon
+    runs = [run, *filter(None, [plan.continue_from]), *_runs_beside(plan, run, bool(ceiling))]
     for folder in runs:  # The list grows meanwhile.
         before = moved_aside(folder)
         with suppress(FktkeError):
             before += filter(None, [read_plan(folder, Plan).continue_from])
         runs += [one for one in before if one not in runs]
     own, *inherited = (client_folder(folder, name) for folder in runs)
-    return Ledger(own, inherited, plan.clients[name].max_epsilon)
+    return Ledger(own, inherited, ceiling)
 
 
-def require_budgets(plan: Plan, run: Path) -> None:
-    """Refuse a run that a client would refuse, before the others spend their budgets on it."""
-    settings, refusals = plan.settings, []
-    for name, spec in plan.clients.items():
-        if spec.max_epsilon and settings.epsilon is not None:
+def require_budgets(plans: Mapping[Path, Plan]) -> None:
+    """Refuse runs that a client would refuse, before the others spend their budgets on them."""
+    planned: dict[str, dict[str, float]] = defaultdict(dict)
+    refusals = []
+    for run, plan in plans.items():
+        epsilon, delta = plan.settings.epsilon, plan.settings.delta
+        for name, spec in plan.clients.items():
+            if not spec.max_epsilon or epsilon is None:
+                continue
             examples = read_examples(spec.data, spec.text_column, spec.label_column)
-            inputs = release_inputs(plan.fingerprint, settings, examples)
-            try:
-                ledger = simulated_ledger(plan, name, run)
-                ledger.require_room(inputs, settings.epsilon, settings.delta)
-            except RefusalError as refusal:
-                refusals.append(f"client {name}: {refusal}")
+            inputs = release_inputs(plan.fingerprint, plan.settings, examples)
+            ledger = simulated_ledger(plan, name, run)
+            if inputs not in planned[name] and not ledger.released(inputs):
+                try:
+                    ledger.require_room(inputs, epsilon, delta, planned[name].values())
+                except RefusalError as refusal:
+                    refusals.append(f"client {name}: {refusal}")
+                planned[name][inputs] = noise_for(epsilon, delta)
     if refusals:
         raise FktkeError("\n".join(refusals))
+
+
+def _runs_beside(plan: Plan, run: Path, has_ceiling: bool) -> list[Path]:
+    """Return a comparison's other seeds of this entry, or for a client with a ceiling all its runs.
+
+    Entries are alternatives, so one does not count against another unless the client sets a limit.
+    """
+    if plan.comparison is None:
+        return []
+    own = plan.comparison / run.relative_to(plan.comparison).parts[0]
+    entries = sorted(plan.comparison.glob("*")) if has_ceiling else [own]
+    runs = [one for entry in entries for one in (entry, *sorted(entry.glob("seed-*")))]
+    return [one for one in runs if one != run and (one / PLAN_FILE).exists()]

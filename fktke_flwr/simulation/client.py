@@ -8,11 +8,12 @@ from flwr.common import NDArrays
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.memory.store import MEMORY_FILE
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.runs.dispatch import DispatchingClient
 from fktke_flwr.runs.plan import Plan, read_plan
 from fktke_flwr.runs.registry import find_method
-from fktke_flwr.runs.run_folder import client_folder
+from fktke_flwr.runs.run_folder import client_folder, moved_aside
 from fktke_flwr.simulation.budgets import simulated_ledger
 from strategies.base import Config
 
@@ -39,8 +40,7 @@ def simulated_context(
 ) -> ClientContext:
     """Return the context of one of the plan's clients, for the run in the folder `run`."""
     spec, folder = plan.clients[name], client_folder(run, name)
-    continued = plan.continue_from and client_folder(plan.continue_from, name)
-    earlier = continued if continued and continued.is_dir() else None
+    before = (client_folder(older, name) for older in moved_aside(run))
     return ClientContext(
         spec=spec,
         settings=plan.settings,
@@ -48,9 +48,22 @@ def simulated_context(
         read_public=plan.read_public,
         test_table=plan.test_table,
         folder=folder,
-        earlier_folder=earlier,
+        earlier_folder=_continued_folder(plan, name),
         ledger=simulated_ledger(plan, name, run),
         hardware=Hardware.for_training(plan.settings.precision, threads),
         progress=lambda message: progress(f"{name}: {message}"),
+        replaced_folder=next((one for one in before if (one / MEMORY_FILE).exists()), None),
+        seen_by_peers=plan.seen_test_rows,
         options=find_method(plan.settings.strategy).options_in(plan.settings),
     )
+
+
+def _continued_folder(plan: Plan, name: str) -> Path | None:
+    """Return the client's folder in the latest continued run that it took part in."""
+    run, seen = plan.continue_from, set()
+    while run and run.exists() and run not in seen:
+        if client_folder(run, name).is_dir():
+            return client_folder(run, name)
+        seen.add(run)
+        run = read_plan(run, Plan).continue_from
+    return None

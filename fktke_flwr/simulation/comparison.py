@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from fktke_flwr.errors import FktkeError, Progress, name_some
+from fktke_flwr.evaluation.report.page import require_no_foreign_report
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.options import ignored_settings
@@ -36,8 +37,12 @@ def compare(
     out = out.resolve()
     if (out / PLAN_FILE).exists():
         raise FktkeError(f"{out} holds a single run; name another folder for the comparison")
+    require_no_foreign_report(out)
     folders = {name: _folders(out / quote(name, safe=":="), seeds) for name in entries}
-    plans = _plans(federation.resolve(), entries, folders, progress)
+    plans = {
+        folder: plan.model_copy(update={"comparison": out})
+        for folder, plan in _plans(federation.resolve(), entries, folders, progress).items()
+    }
     failure = _run_pending(plans, out, progress, simulate)
     results = {
         name: list(map(read_results, places.values()))

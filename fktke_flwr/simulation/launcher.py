@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from fktke_flwr.errors import Progress
+from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.evaluation.report.page import write_report
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.processes.actors import Machine, cluster_config, federation_config
-from fktke_flwr.processes.ray_cluster import nodes_of
+from fktke_flwr.processes.ray_cluster import nodes_of, require_ray
 from fktke_flwr.processes.superlink import private_superlink, write_app
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.plan import Plan, make_plan
-from fktke_flwr.runs.registry import what_leaves
+from fktke_flwr.runs.registry import find_method, what_leaves
 from fktke_flwr.simulation.budgets import require_budgets
 
 
@@ -43,6 +43,7 @@ def run(
 
 def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:
     """Carry out each plan in its folder, which is `out` or lies below it, in one run of Flower."""
+    require_ray()
     first = next(iter(plans.values()))
     cluster, sizes = first.settings.ray_address, (len(first.clients), first.settings.actors)
     if cluster:
@@ -76,9 +77,10 @@ def report(run_or_comparison: str | Path) -> Path:
 
 
 def begin_runs(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:
-    """Make each run's folder ready, unless a client's privacy budget leaves no room for a run."""
+    """Make each run's folder ready, unless a run would pass a ceiling or undo a change."""
+    require_budgets(plans)
     for folder, plan in plans.items():
-        require_budgets(plan, folder)
+        _require_changes_kept(plan, folder)
     for folder, plan in plans.items():
         if notice := run_folder.begin(folder, plan):
             progress_of(folder, out, progress)(notice)
@@ -89,3 +91,17 @@ def progress_of(folder: Path, out: Path, progress: Progress) -> Progress:
     if folder == out:
         return progress
     return lambda line: progress(f"{folder.relative_to(out)}: {line}")
+
+
+def _require_changes_kept(plan: Plan, folder: Path) -> None:
+    """Refuse to put a baseline, which has no memory, in place of memories that were changed."""
+    if find_method(plan.settings.strategy).is_fktke:
+        return
+    for file in folder.glob("clients/*/memory.safetensors"):
+        from fktke_flwr.memory.store import MemoryStore
+
+        if MemoryStore(file.parent).read().memory.has_changes:
+            raise FktkeError(
+                f"{file.parent} holds an operator's changes, which {plan.settings.strategy} cannot"
+                " keep; name another folder for the run"
+            )

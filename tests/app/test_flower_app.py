@@ -53,7 +53,7 @@ def test_only_labels_and_confidences_leave_a_client(watched):
             # Two .npy arrays: a 128-byte header, then one byte for each of 80 public texts.
             assert [size for _, size in arrays] == [128 + 80, 128 + 80]
             assert len(values.pop("fingerprint")) == 32
-            assert values.pop("sparse") is True
+            assert values.pop("sparse") is False
         else:
             assert arrays == []
             assert values.pop("loss") == 0

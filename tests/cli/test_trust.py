@@ -16,15 +16,16 @@ def test_peers_shows_what_the_operator_decided(client):
     assert "its peers are 'north'" in call("vouch", client, "--peer", "nort")[0]
 
 
-def test_an_audit_gives_both_cases_and_names_a_class_that_cannot_be_taught(federation):
+def test_an_audit_gives_every_attack_and_names_a_class_that_cannot_be_taught(federation):
     public = support.diagnoses(["eye", "injury", "birth"], 0, 40).texts
     write_examples(federation / "public.csv", Examples(public))
     (federation / "clients" / "east.toml").write_text("max_epsilon = 1")
     before = sorted(federation.rglob("*"))
     code, out, err = call("audit", federation, "--client", "east", *TINY_OPTIONS)
     assert not code
-    ordinary, worst = map(float, re.findall(r"east .* (0\.\d\d) \(", out))
-    assert 0.4 < ordinary < worst
+    ordinary, worst, _ = map(float, re.findall(r"east .* (0\.\d\d) \(", out))
+    assert 0.4 < min(ordinary, worst) <= max(ordinary, worst) < 0.75
+    assert len(re.findall(r"east +(member|added|word) .*\d% \(", out)) == 3
     assert "1 of its 2 classes, so it cannot teach 'cancer'" in err
     assert sorted(federation.rglob("*")) == before
     assert "has no client 'eats'" in call("audit", federation, "--client=eats", *TINY_OPTIONS)[0]

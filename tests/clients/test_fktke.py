@@ -17,6 +17,7 @@ from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.privacy.release import noisy_sums
 from fktke_flwr.runs.dispatch import client_for
 from tests import support
 from tests.support import LABELS, TINY, held_out, make_context
@@ -152,7 +153,6 @@ def test_a_peer_that_the_clients_settings_block_teaches_nothing(federation, tmp_
     ("own", "settings", "sparse"),
     [
         ("", {}, True),
-        ("", {"relay": "full"}, False),
         ('relay = "full"', {}, False),
         ('block = "west"', {}, False),
         ('vouch = "west"', {}, False),
@@ -164,7 +164,7 @@ def test_a_client_that_judges_its_peers_itself_asks_for_the_full_relay(
     federation, tmp_path, own, settings, sparse
 ):
     (federation / "clients" / "east.toml").write_text(own)
-    client = client_for(make_context(tmp_path, federation, "east", **settings))
+    client = client_for(make_context(tmp_path, federation, "east", relay="sparse", **settings))
     assert client.fit([], {"round": 1, "deliveries": "[]"})[2]["sparse"] is sparse
 
 
@@ -186,9 +186,8 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
     def levels(name, **settings):
         return tuple(client(name, **settings).fit([], {"round": 1, "deliveries": "[]"})[0][1])
 
-    kinds = {kind: levels(kind, confidence=kind) for kind in ("softmax", "familiarity", "full")}
-    assert len(set(kinds.values())) == 3
-    assert levels("paper", strategy="fktke-paper") == kinds["softmax"]
+    kinds = {levels(kind, confidence=kind) for kind in ("softmax", "familiarity", "full")}
+    assert len(kinds) == 3
 
     client("bare", anchors=False, pooling=False).evaluate(*delivery())
     bare = fktke_flwr.load(tmp_path / "bare")
@@ -197,3 +196,47 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
     edited = [one for one in bare.explain(held_out().texts) if one.trace]
     assert edited
     assert all(one.label == one.trace.label != one.own_label for one in edited)
+
+
+def sent(context):
+    labels, levels = FktkeClient(context).fit([], {"round": 1, "deliveries": "[]"})[0]
+    return [LABELS[label] for label in labels], levels
+
+
+def test_the_method_as_printed_sends_its_models_own_answers(shared_federation, tmp_path):
+    context = make_context(tmp_path, shared_federation, "east", strategy="fktke-paper")
+    labels, levels = sent(context)
+    teach(context)
+    own = fktke_flwr.load(tmp_path).explain(support.public_texts(), memory=False)
+    assert labels == [one.label for one in own]
+    assert levels / 255 == pytest.approx([one.confidence for one in own], abs=0.003)
+
+
+@pytest.mark.parametrize("settings", [{}, {"epsilon": 100}, {"finetune_epochs": 1}])
+def test_private_rows_that_are_also_public_are_not_broadcast(federation, tmp_path, settings):
+    own, shared = support.own_examples("east"), support.diagnoses(["birth"], 0, 12)
+    both = Examples(own.texts + [text.upper() for text in shared.texts], own.labels + shared.labels)
+    write_examples(federation / "clients" / "east.csv", both)
+    labels, _ = sent(make_context(tmp_path, federation, "east", prompt_tokens=0, **settings))
+    assert set(labels) == {"cancer", "eye"}
+
+
+def test_a_release_has_all_the_noise_that_the_ledger_books(federation, tmp_path, monkeypatch):
+    noises = []
+
+    def measured(vectors, labels, count, *how):
+        noisy = noisy_sums(vectors, labels, count, *how)
+        noises.append(noisy - noisy_sums(vectors, labels, count, 0))
+        return noisy
+
+    monkeypatch.setattr("fktke_flwr.privacy.release.noisy_sums", measured)
+    sent(make_context(tmp_path, federation, "east", prompt_tokens=0, epsilon=1))
+    [noise] = noises
+    assert noise.std() == pytest.approx(3.73, rel=0.3)
+
+
+def test_a_client_with_only_tiny_classes_teaches_nothing_and_still_learns(federation, tmp_path):
+    write_examples(federation / "clients" / "east.csv", support.diagnoses(["eye"], 70, 74))
+    context = make_context(tmp_path, federation, "east", prompt_tokens=0)
+    assert not sent(context)[1].any()
+    assert teach(context)["accuracy_after"] > 0.7

@@ -28,7 +28,8 @@ def test_every_problem_is_reported_at_once(federation):
     checked = check_tables(federation, Settings())
 
     errors = ["'label' is empty in row 62", "has no rows", "no column named 'text'"]
-    warnings = ["'Eye', 'eye' differ only", "also occur in the public set: row 62", "scores: row 2"]
+    errors.append("'Eye', 'eye' differ only")
+    warnings = ["also occur in the public set: row 62", "scores: row 2"]
     for found, expected in [(checked.errors, errors), (checked.warnings, warnings)]:
         assert len(found) == len(expected)
         assert all(part in message for part, message in zip(expected, found, strict=True))

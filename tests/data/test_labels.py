@@ -1,7 +1,7 @@
 import pytest
 
 from fktke_flwr.data.examples import read_examples
-from fktke_flwr.data.labels import look_alike_warnings, read_label_file
+from fktke_flwr.data.labels import look_alike_errors, read_label_file
 
 
 def test_an_accent_is_one_label_however_it_is_encoded(tmp_path):
@@ -13,5 +13,5 @@ def test_an_accent_is_one_label_however_it_is_encoded(tmp_path):
 
 @pytest.mark.parametrize("slip", ["Card lost", "card_lost", "card lost.", "\uff43ard lost"])
 def test_a_slip_of_the_keyboard_is_pointed_out(slip):
-    [warning] = look_alike_warnings(["card lost", slip, "1.5", "15"])
-    assert repr(slip) in warning
+    [error] = look_alike_errors(["card lost", slip, "1.5", "15"])
+    assert repr(slip) in error

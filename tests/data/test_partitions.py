@@ -81,3 +81,18 @@ def test_the_demo_keeps_each_group_of_codes_on_one_side(tmp_path):
 
     assert len(checked.test) > 2000
     assert not groups_in([checked.test]) & groups_in([checked.public, *checked.clients.values()])
+
+
+@pytest.mark.parametrize("copy", [str.upper, lambda text: f" {text}!"])
+def test_copies_of_a_text_stay_on_one_side(tmp_path, copy):
+    twice = Examples([*TABLE.texts, *map(copy, TABLE.texts)], 2 * TABLE.labels)
+    split_into_federation(twice, None, Split("iid", 2, test_share=0.1), tmp_path)
+    checked = check_tables(tmp_path, Settings())
+    assert len(checked.test) > 40
+    assert (checked.errors, checked.warnings) == ([], [])
+
+
+def test_labels_that_differ_only_by_case_are_refused(tmp_path):
+    slipped = Examples(TABLE.texts, ["C0", *TABLE.labels[1:]])
+    with pytest.raises(FktkeError, match="'C0', 'c0' differ only"):
+        split_into_federation(slipped, None, Split("iid", 2), tmp_path / "out")

@@ -33,8 +33,8 @@ def deployment(ending, run, shared_federation, tmp_path_factory):
     """The sites find their editors in the cache that `run` has filled."""
     folder = tmp_path_factory.mktemp("deployment")
     with LocalDeployment(folder, shared_federation, cache=cache_folder()) as local:
-        options = [f"--set=encoder={TINY}"]
-        local.bring_up(f"localhost:{free_port()}", options, ["--set=strategies=fktke"])
+        options = [f"--set=encoder={TINY}", "--no-epsilon"]
+        local.bring_up(f"localhost:{free_port()}", options)
         yield local
 
 
@@ -131,7 +131,8 @@ def test_after_restarts_the_site_catches_up_to_the_simulations_result(
     assert deployed.equals(simulated)
 
     log = (deployment.folder / "east" / "store" / "sent.jsonl").read_text().splitlines()
-    [(_, levels)] = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
+    (_, levels), again = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
+    assert again[1] == levels
     relayed = [row["confidence"] for row in deployed.to_pylist() if row["client"] == "east"]
     assert relayed == [level / 255 for level in levels]
 
@@ -141,6 +142,8 @@ def test_a_revoked_key_is_refused(deployment):
     assert deployment.services["north"].wait(300) == 1
     assert "refuses this key" in deployment.said("north")
     assert deployment.fktke(COORDINATOR, "status").stdout == "east: connected\nwest: connected\n"
+    with pytest.raises(FktkeError, match="was revoked"):
+        deployment.fktke(COORDINATOR, "register", "north", deployment.folder / "north/site.pub")
 
 
 @pytest.mark.soak

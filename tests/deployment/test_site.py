@@ -1,64 +1,29 @@
-"""A site's guards and its store, given messages as the relay writes them."""
+"""What a site accepts, and what it answers."""
 
 import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import numpy as np
 import pytest
 from flwr.app import Context, RecordDict
 
-import fktke_flwr
-from fktke_flwr.app.client_app import _client
-from fktke_flwr.deployment.coordinator import Coordinator
-from fktke_flwr.deployment.protocol import Invitation, PublicSet, Terms
+from fktke_flwr.app.client_app import _client, _keep_causes_at_the_site
+from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
 from fktke_flwr.deployment.site_folder import SiteFolder
+from fktke_flwr.deployment.site_service import _require_a_right_clock
 from fktke_flwr.deployment.site_store import audited_context, prepare_site
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.settings import SharedSettings
 from fktke_flwr.simulation.audit import audit
-from tests.support import LABELS, TINY, public_texts
-
-INVITED = PublicSet(texts=public_texts(), labels=dict.fromkeys(LABELS, ""))
-OTHER = PublicSet(texts=public_texts()[:100], labels=INVITED.labels)
-
-
-@pytest.fixture
-def invitation(federation, tmp_path):
-    values = {"address": "localhost:8443", "settings": {"encoder": TINY}}
-    files = str(federation / "public.csv"), "text", federation / "labels.txt"
-    return Coordinator.create(tmp_path / "coordinator", values, *files).invite()
-
-
-@pytest.fixture
-def make_site(invitation, federation, tmp_path):
-    def make(**values):
-        own = {"data": federation / "clients" / "east.csv", "test": federation / "test.csv"}
-        return SiteFolder.create(tmp_path / "east", invitation, {"name": "east"} | own | values)[0]
-
-    return make
-
-
-def message(public_set=INVITED, peers=(), client="east", **settings):
-    shared = SharedSettings(**{"encoder": TINY} | settings)
-    config = {
-        "client": client,
-        "round": 1,
-        "ticket": "t",
-        "terms": Terms(settings=shared, fingerprint=public_set.fingerprint).model_dump_json(),
-        "deliveries": json.dumps([[1, list(peers)]] if peers else []),
-    }
-    shape = len(peers), len(public_set.texts)
-    return [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8)] if peers else [], config
-
-
-def with_config(sent, **config):
-    return sent[0], sent[1] | config
+from tests.deployment.messages import OTHER, message, with_config
 
 
 @pytest.mark.parametrize(
     ("sent", "cause"),
     [
-        (message(strategy="fedavg"), "accepts only fktke, fktke-paper, not 'fedavg'"),
+        (message(strategy="fedavg"), "accepts only fktke, not 'fedavg'"),
+        (message(strategy="fktke-paper"), "accepts only fktke, not 'fktke-paper'"),
         (message(encoder="/etc"), "not the one that it agreed to"),
         (message(client="north"), "calls itself east"),
         (with_config(message(OTHER), public_set=OTHER.model_dump_json()), "accept_public_sets"),
@@ -107,31 +72,6 @@ def test_a_public_set_that_comes_with_the_run_is_checked_by_hash_and_kept(make_s
     assert "training" not in (site.store / "progress.log").read_text()
 
 
-def test_a_classifier_in_use_survives_retraining_with_its_corrections(make_site, federation):
-    site = make_site(share_scores=True)
-    seat = SiteClient(site, 7)
-    assert 0.3 < seat.evaluate(*message(peers=["ann", "bob"]))[2]["accuracy_before"] <= 0.5
-    in_use = fktke_flwr.load(site.store / "current")
-    in_use.forget("bob")
-    first_model = (site.store / "current").resolve()
-
-    with (federation / "clients" / "east.csv").open("a") as table:
-        table.write("Sore eye,eye\n")
-    seat.fit(*message())
-    in_use.correct("Stiff upper lip", "injury")
-    assert (site.store / "current").resolve() == first_model
-
-    (federation / "test.csv").unlink()  # That costs the scores, and not the delivery.
-    seat.evaluate(*message(peers=["bob", "cem"]))
-    assert not first_model.exists()
-    assert in_use.peers == ["ann", "cem"]
-    assert in_use.predict(["Stiff upper lip"]) == ["injury"]
-
-    arrays, _, reply = seat.fit(*message(strategy="fktke-paper"))
-    assert arrays == []
-    assert "refuses the run: the client's memory was made by fktke" in reply["failure"]
-
-
 def test_a_line_added_to_a_sites_file_is_a_setting(make_site):
     site = make_site()
     with (site.folder / "site.toml").open("a") as file:
@@ -154,25 +94,57 @@ def test_an_invitation_whose_texts_were_changed_is_refused(invitation, tmp_path)
         Invitation.read(tmp_path / "changed.json")
 
 
-def test_a_private_site_keeps_its_ceiling_its_release_and_its_scores(make_site, federation):
-    site = make_site(max_epsilon=5, share_scores=True)
-    seat = SiteClient(site, 7)
-    assert "sets no epsilon" in seat.fit(*message())[2]["failure"]
-    first, count, reply = seat.fit(*message(epsilon=4))
-    assert (count, sorted(reply)) == (0, ["fingerprint", "sparse", "ticket"])
-    assert seat.evaluate(*message(peers=["ann"], epsilon=4))[2] == {"ticket": "t"}
-    np.testing.assert_equal(SiteClient(site, 8).fit(*message(epsilon=4))[0], first)
-
-    with (federation / "clients" / "east.csv").open("a") as table:
-        table.write("Sore eye,eye\n")
-    arrays, _, reply = seat.fit(*message(epsilon=4))
-    assert arrays == []
-    assert "the client has max_epsilon=5" in reply["failure"]
-
-
 def test_a_site_audits_itself_and_spends_nothing(make_site):
     site, said = make_site(), []
-    [(_, worst)] = audit([audited_context(site, {"epsilon": 1}, said.append)], None).values()
-    assert worst.auc.value < 0.75
+    [found] = audit([audited_context(site, {"epsilon": 1}, said.append)], None).values()
+    assert found.membership.worst_case.auc.value < 0.75
     assert "the client has spent epsilon=0.00 on 0 releases" in said
     assert not list(site.store.iterdir())
+
+
+def test_an_exception_outside_the_client_does_not_reach_the_coordinator(capsys):
+    def fail(*_):
+        raise ValueError("Mrs Secret")
+
+    with pytest.raises(FktkeError, match=r"^the site failed") as raised:
+        _keep_causes_at_the_site(None, Context(1, 1, {"site": "x"}, RecordDict(), {}), fail)
+    assert raised.value.__context__ is None
+    assert "Mrs Secret" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("invited_settings", [{"strategy": "fktke-paper"}])
+def test_the_method_as_printed_needs_the_sites_word(make_site):
+    with pytest.raises(FktkeError, match="add --set strategies=fktke-paper"):
+        make_site()
+    site = make_site(strategies="fktke-paper")
+    assert "failure" not in SiteClient(site, 7).fit(*message(strategy="fktke-paper"))[2]
+
+
+def test_a_site_of_format_1_has_not_opted_into_the_method_as_printed(make_site):
+    site = make_site(version=1, strategies="fktke,fktke-paper")
+    reply = SiteClient(site, 7).fit(*message(strategy="fktke-paper"))[2]
+    assert "accepts only fktke," in reply["failure"]
+
+
+@pytest.mark.parametrize(("ahead", "cause"), [(10, "1. seconds ahead of"), (-900, "behind")])
+def test_a_wrong_clock_is_named(invitation, ahead, cause):
+    class Proxy(BaseHTTPRequestHandler):
+        offset = 0
+
+        def do_HEAD(self):
+            self.send_error(404)
+
+        def date_time_string(self):
+            return super().date_time_string(time.time() - self.offset)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            address = f"127.0.0.1:{proxy.server_port}"
+            plain = invitation.model_copy(update={"address": address, "authority": None})
+            _require_a_right_clock(plain)
+            Proxy.offset = ahead
+            with pytest.raises(FktkeError, match=f"clock is .*{cause}"):
+                _require_a_right_clock(plain)
+        finally:
+            proxy.shutdown()

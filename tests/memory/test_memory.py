@@ -89,6 +89,7 @@ def test_a_later_memory_inherits_by_label_name_with_the_operators_changes():
     earlier = earlier.corrected(Anchors.of("correction", ["t9"], ["blue"], embed(["t9"])))
     earlier = earlier.deleting(traces(earlier)[0].id)
     later = blank(labels=["new", "blue", "green", "red"]).carried_over_from(earlier, embed)
+    later = later.with_changes_of(earlier, embed)
     assert traces(later) == traces(earlier)
     assert later.blocked_peers == {"bob"}
 
@@ -103,11 +104,10 @@ def test_a_peer_forgotten_without_a_block_is_heard_again():
 def test_a_memory_refuses_a_run_that_it_cannot_build_on():
     memory = told(blank(), SAID)
     many = [str(number) for number in range(limits.PUBLIC_TEXTS)]
-    memory.require_continuable("fktke", [*memory.labels, "new"], memory.claims.texts)
+    memory.require_continuable("fktke", memory.claims.texts)
     for arguments, cause in [
-        (("fktke-paper", memory.labels, []), "made by fktke"),
-        (("fktke", memory.labels[1:], []), "needs the label 'red'"),
-        (("fktke", memory.labels, many), "the limit is 50,000"),
+        (("fktke-paper", []), "made by fktke"),
+        (("fktke", many), "the limit is 50,000"),
     ]:
         with pytest.raises(RefusalError, match=cause):
             memory.require_continuable(*arguments)

@@ -29,7 +29,7 @@ def honest():
 
 @cache
 def honest_claims():
-    return {name: one.claims() for name, one in honest().items()}
+    return {name: one.unguarded_claims() for name, one in honest().items()}
 
 
 def with_liars(fault, seed=0):
@@ -80,8 +80,12 @@ def test_a_peer_that_lies_about_one_class_is_heard_on_the_others():
 @pytest.mark.parametrize("classes", [[RARE], [RARE, 0, 1]])
 @pytest.mark.parametrize("fault", [None, "random", "colluding"])
 def test_a_lone_expert_is_kept_though_others_have_a_stray_example(classes, fault):
-    said = (with_liars(fault) if fault else honest_claims()) | {"expert": client(classes).claims()}
-    said |= {f"novice{seed}": client([RARE], each=2, seed=seed).claims() for seed in (8, 9)}
+    said = (with_liars(fault) if fault else honest_claims()) | {
+        "expert": client(classes).unguarded_claims()
+    }
+    said |= {
+        f"novice{seed}": client([RARE], each=2, seed=seed).unguarded_claims() for seed in (8, 9)
+    }
     memory, _ = fitted(memory_of(said))
     assert "expert" not in doubted(memory)
     believed = {row for row, t in consolidate(memory) if t.label == NAMES[RARE] and t.belief > 0.5}

@@ -84,9 +84,9 @@ def test_a_damaged_memory_is_refused_by_name(store, damage):
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    TensorFormat("fktke memory", version=3).write(store.path, {}, {})
+    TensorFormat("fktke memory", version=4).write(store.path, {}, {})
     written = store.path.read_bytes()
-    with pytest.raises(FktkeError, match="format version 3, which is newer"):
+    with pytest.raises(FktkeError, match="format version 4, which is newer"):
         changes.forget(store, "peer0")
     assert store.path.read_bytes() == written
 

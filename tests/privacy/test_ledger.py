@@ -50,7 +50,7 @@ def test_a_ceiling_refuses_more_epsilon_a_lax_delta_and_no_privacy(tmp_path, eps
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("", "damaged"), ("{}", "damaged"), ('{"version": 2}', "newer format")]
+    ("content", "cause"), [("", "damaged"), ("{}", "damaged"), ('{"version": 3}', "newer format")]
 )
 def test_a_ledger_that_cannot_be_read_is_not_started_afresh(tmp_path, content, cause):
     (tmp_path / "privacy.json").write_text(content)

@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from scipy.stats import kstest
 
 from fktke_flwr.privacy.release import noisy_sums, private_claims
 from tests.clusters import CLASSES, PUBLIC, TRUTH, points
@@ -39,3 +40,12 @@ def test_a_public_set_with_no_spread_gives_valid_claims(public):
     examples, labels = points([3], 5, seed=5)
     _, confidences = private_claims(public, examples.embeddings, labels, CLASSES, 1)
     assert ((confidences >= 0) & (confidences <= 1)).all()
+
+
+def test_a_secret_repeats_its_noise_and_another_does_not():
+    def release(secret):
+        return noisy_sums(torch.zeros(1, 20_000), torch.tensor([0]), 1, 3, secret)
+
+    assert torch.equal(release(b"one"), release(b"one"))
+    assert (release(b"one") - release(b"two")).std() == pytest.approx(3 * 2**0.5, rel=0.05)
+    assert kstest(release(b"one")[0] / 3, "norm").pvalue > 0.01

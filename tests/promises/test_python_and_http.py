@@ -161,7 +161,7 @@ def serve(fktke, monkeypatch):
 
         def start(*options):
             fktke("serve", EAST, "--host", "127.0.0.1", "--port", 0, *options)
-            return clients.enter_context(TestClient(handed.pop()))
+            return clients.enter_context(TestClient(handed.pop(), "http://127.0.0.1"))
 
         yield start
 

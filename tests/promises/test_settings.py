@@ -48,7 +48,7 @@ SETTINGS = {
         "ray_address": [None, "127.0.0.1:6379"],
         "queries": ["all", "single", "multi"],
         "participation": [1.0, 0.5],
-        "relay": ["sparse", "full"],
+        "relay": ["full", "sparse"],
         "confidence": ["full", "softmax", "familiarity"],
         "anchors": [True, False],
         "pooling": [True, False],

@@ -1,13 +1,16 @@
 """A method's options: their defaults, their checks, and naming those that it has no use for."""
 
+from dataclasses import replace
+
 import pytest
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.runs.method import Option
 from fktke_flwr.runs.options import resolve_settings
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.runs.registry import METHODS
 from fktke_flwr.settings import Settings
-from tests.support import TINY
+from tests.support import TINY, TINY_SETTINGS
 
 
 def test_defaults_follow_the_method_and_the_data_and_give_way_to_the_user():
@@ -61,3 +64,23 @@ def test_methods_that_share_a_key_declare_the_same_option():
     options = {option for method in METHODS.values() for option in method.all_options}
     keys = [option.key for option in options]
     assert len(keys) == len(set(keys) - set(Settings.model_fields))
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"anchors": False}, "anchors=false leaves harm_tolerance with no effect"),
+        ({"delta": 1e-6}, "the setting delta has no effect without epsilon"),
+        ({"epsilon": 4, "confidence": "softmax"}, "confidence has no effect with epsilon"),
+    ],
+)
+def test_a_setting_that_another_leaves_idle_is_named(shared_federation, settings, said):
+    [warning] = make_plan(shared_federation, TINY_SETTINGS | settings)[1]
+    assert said in warning
+
+
+def test_an_option_that_clashes_with_another_is_refused(monkeypatch):
+    clashing = replace(METHODS["ridge"], options=(Option("epochs", 0.5, "It has another type."),))
+    monkeypatch.setitem(METHODS, "new", clashing)
+    with pytest.raises(ValueError, match="epochs is declared twice"):
+        resolve_settings({})

@@ -6,7 +6,7 @@ from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.evaluation.details import Details
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.runs.recorder import gather_details
-from tests.support import HOLDINGS, TINY_SETTINGS, held_out, own_examples
+from tests.support import HOLDINGS, TINY_SETTINGS, own_examples
 
 COPIES = {
     "the same": str,
@@ -46,12 +46,6 @@ def test_an_edit_that_repeats_any_clients_training_text_is_left_out(
     kept = gather_details(scored, plan_of(federation)).clients["east"].edits
     assert kept
     assert repeated not in [getattr(edit, field) for edit in kept]
-
-
-def test_test_rows_that_a_client_trained_on_are_counted(federation, scored):
-    before = gather_details(scored, plan_of(federation)).test_rows_in_training
-    add_to_west(federation, f"{held_out().texts[0]}.")
-    assert gather_details(scored, plan_of(federation)).test_rows_in_training == before + 1
 
 
 @pytest.mark.parametrize("table", ["test.csv", "clients/west.csv"])

@@ -3,6 +3,7 @@ import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock
 
 import httpx
 import pytest
@@ -139,3 +140,29 @@ def test_a_caller_can_ask_for_no_answer_to_a_foreign_text(http):
     foreign = "lol who won the game last night?!"
     assert ask(http, [foreign], abstain=0.05) == [{"label": None, "confidence": None}]
     assert ask(http, [foreign])[0]["label"]
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("[::1]:1", 200), ("rebound.example", 400), ("localhost.example", 400)],
+)
+def test_on_loopback_only_this_machines_names_are_answered(http, host, status):
+    assert http.get("/health", headers={"Host": host}).status_code == status
+
+
+def test_an_outside_address_needs_a_token_or_a_proxy(folder, monkeypatch):
+    outside, served = MagicMock(getsockname=lambda: ("192.0.2.1", 80)), []
+    monkeypatch.setattr("socket.create_server", lambda *_, **__: outside)
+    monkeypatch.setattr("uvicorn.Server.run", lambda _, listeners: served.append(listeners))
+    assert "set FKTKE_TOKEN" in call("serve", folder, "--host=192.0.2.1")[0]
+    assert served == []
+    for guard in ("--behind-proxy", "--token=s3"):
+        assert call("serve", folder, "--host=192.0.2.1", guard)[0] == 0
+    assert served == [[outside]] * 2
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_corrections_text_is_not_shown_to_callers(http, folder):
+    fktke_flwr.load(folder).correct("Mrs Secret has a stiff upper lip", "birth")
+    [answer] = ask(http, ["mrs secret has a stiff upper lip"], explain=True)
+    assert (answer["label"], answer["source_text"]) == ("birth", "(a correction)")

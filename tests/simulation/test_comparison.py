@@ -1,9 +1,11 @@
 """Every baseline from end to end, on texts and on images."""
 
+import shutil
 from functools import partial
 
 import numpy as np
 import pytest
+from safetensors.torch import load_file, save_file
 
 import fktke_flwr
 from fktke_flwr.data.images import encode
@@ -172,3 +174,24 @@ def test_predict_reads_images_and_refuses_texts(images, tmp_path):
     ]
     with pytest.raises(FktkeError, match="takes images"):
         fktke_flwr.load(client).predict(["words"])
+
+
+def test_a_model_folder_that_was_retrained_in_place_is_run_again(shared_federation, tmp_path):
+    model = support.save_untrained("bert", tmp_path / "model")
+    command = ["compare", shared_federation, "--out", tmp_path / "out", "--strategies=local"]
+    command.append(f"--set=backbone={model}")
+    call(*command)
+    assert "done already" in call(*command)[2]
+    weights = load_file(file := tmp_path / "model" / "model.safetensors")
+    save_file({name: 2 * one for name, one in weights.items()}, file, {"format": "pt"})
+    code, _, remarks = call(*command)
+    assert (code, "done already" in remarks) == (0, False)
+
+
+def test_somebody_elses_report_is_not_overwritten(shared_federation, run, tmp_path):
+    shutil.copytree(run, tmp_path / "a run")
+    (tmp_path / "report.html").write_text("<title>Annual report</title>")
+    comparing = ["compare", shared_federation, "--out", tmp_path, "--strategies=local"]
+    for command in (comparing, ["report", tmp_path]):
+        assert "report.html is not fktke's" in call(*command)[0]
+    assert (tmp_path / "report.html").read_text() == "<title>Annual report</title>"

@@ -25,7 +25,7 @@ def test_every_client_learns_the_classes_that_it_lacked(run):
         assert scores["own_accuracy_after"] > 0.7
         assert scores["edit_success"] > 0.97
         assert scores["rounds"] == 1
-        assert 2 * 160 < scores["bytes_down"] < 1000
+        assert 2 * 2 * 160 < scores["bytes_down"] < 1200
 
 
 def test_the_scores_are_those_of_the_saved_classifier(run):
@@ -86,3 +86,17 @@ def test_a_later_run_continues_with_a_new_peer_texts_and_class(run, federation, 
     assert set(support.public_texts()) <= {trace.text for trace in east.traces()}
     assert east.predict(["Stiff upper lip"]) == ["birth"]
     assert east.predict(support.diagnoses(["accident"], 0, 40).texts).count("accident") > 20
+
+
+@pytest.mark.parametrize("strategy", ["fktke", "ridge"])
+def test_test_rows_that_anybody_has_seen_change_no_score(federation, tmp_path, strategy):
+    def scores(name):
+        settings = TINY_SETTINGS | {"strategy": strategy, "prompt_tokens": 0}
+        return run_in_process(federation, tmp_path / name, settings)["summary"] | {"seconds": 0}
+
+    clean, test = scores("clean"), held_out()
+    own, public = support.own_examples("west"), support.diagnoses(LABELS, 0, 5)
+    seen = [f"{text.upper()}." for text in own.texts + public.texts]
+    padded = Examples(test.texts + seen, test.labels + own.labels + public.labels)
+    write_examples(federation / "test.csv", padded)
+    assert scores("padded") == clean

@@ -6,10 +6,12 @@ import pytest
 
 import fktke_flwr
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import write_results
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.dispatch import client_for
 from fktke_flwr.runs.plan import Plan, make_plan, read_plan
+from fktke_flwr.settings import Settings
 from fktke_flwr.simulation.client import simulated_context
 from fktke_flwr.simulation.comparison import compare
 from fktke_flwr.simulation.in_process import simulate_in_process
@@ -103,3 +105,29 @@ def test_a_baselines_message_is_noted_as_having_no_guarantee(federation, tmp_pat
     assert context.ledger.spent() == 0
     client_for(context).fit([], {"round": 1})
     assert context.ledger.spent() is None
+
+
+def test_a_comparisons_seeds_share_one_release(federation, tmp_path):
+    (federation / "clients" / "east.toml").write_text("max_epsilon = 4")
+    entries = {"private": TINY_SETTINGS | {"epsilon": 4, "prompt_tokens": 0}}
+    both = entries | {"other": entries["private"] | {"epsilon": 2}}
+    _, failure = compare(federation, tmp_path, both, [0], print, simulate_in_process)
+    assert "max_epsilon=4" in str(failure)
+    assert not list(tmp_path.rglob("privacy.json"))
+
+    _, failure = compare(federation, tmp_path, entries, [0, 1], print, simulate_in_process)
+    assert failure is None
+    first, second = map(pyarrow.parquet.read_table, tmp_path.rglob("broadcasts.parquet"))
+    assert first.equals(second)
+
+    entries = {"again": entries["private"] | {"epsilon": 3}}
+    _, failure = compare(federation, tmp_path, entries, [0], print, simulate_in_process)
+    assert "max_epsilon=4, and the run would take its total to" in str(failure)
+
+
+@pytest.mark.parametrize(("spent", "summary"), [([2, 4], 4), ([None, 4], None)])
+def test_the_federation_has_spent_as_much_as_its_worst_client(tmp_path, spent, summary):
+    clients = {f"client {at}": {"epsilon_spent": one} for at, one in enumerate(spent)}
+    assert write_results(tmp_path, Settings(), clients, {}, {})["summary"] == {
+        "epsilon_spent": summary
+    }

@@ -120,13 +120,21 @@ def test_no_quorum_fails_with_every_cause():
         relay.configure_fit(1, None, online(""))
 
 
-def test_a_resumed_run_asks_only_for_what_it_lacks_and_drops_a_revoked_site():
+def test_a_resumed_run_asks_all_who_are_there_again_and_drops_a_revoked_site():
     held = Broadcast(np.zeros(2, np.uint8), np.full(2, 9, np.uint8))
     relay, _ = make_relay(before={"a": held, "b": held, "revoked": held})
-    [c] = relay.configure_fit(1, None, online("bc"))
-    relay.aggregate_fit(1, [answer(*c)], [])
+    b, c = relay.configure_fit(1, None, online("bc"))
+    relay.aggregate_fit(1, [answer(*b), answer(*c)], [])
     deliveries = [delivered(ins) for _, ins in relay.configure_evaluate(1, None, online("bc"))]
-    assert deliveries == [[(1, "a", 9), (1, "c", 3)], [(1, "a", 9), (1, "b", 9)]]
+    assert deliveries == [[(1, "a", 9), (1, "c", 3)], [(1, "a", 9), (1, "b", 2)]]
+
+
+def test_the_sites_hear_who_was_absent():
+    relay, _ = make_relay()
+    sent = relay.configure_fit(1, None, online("ab"))
+    relay.aggregate_fit(1, [answer(*one) for one in sent], [])
+    told = relay.configure_evaluate(1, None, online("ab"))
+    assert [instruction.config["absent"] for _, instruction in told] == ['["c"]'] * 2
 
 
 def test_a_revoked_sites_broadcast_makes_no_quorum():

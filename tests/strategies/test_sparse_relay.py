@@ -21,7 +21,7 @@ def exchange(peers, seed, label_count=3, texts=12):
     rng = np.random.default_rng(seed)
     names = rng.permutation(["me", *(f"peer{at}" for at in range(peers))]).tolist()
     shape = len(names), texts
-    return names, rng.integers(0, label_count, shape), rng.integers(0, 256, shape)
+    return names, rng.integers(0, label_count, shape), rng.integers(1, 256, shape)
 
 
 def judging(**verdicts):
@@ -40,6 +40,7 @@ def claims_on(told, row):
 def test_each_text_has_the_two_surest_claims_of_the_peers_that_are_heard(drawn, label_count):
     names, labels, levels = exchange(*drawn, label_count)
     labels[np.array(names) == "peer2", :6] = NOBODY
+    levels[np.array(names) == "peer3", :6] = 0
     screen = judging(peer0={"standing": "excluded"}, peer1={"muted_labels": ["2"]})
     ranking = Ranking(names, list(map(str, range(label_count))), labels, levels, screen)
     told = Shortlist.decode(ranking.shortlist("me").encode(), len(TEXTS), label_count)
@@ -47,7 +48,10 @@ def test_each_text_has_the_two_surest_claims_of_the_peers_that_are_heard(drawn, 
         heard = [
             (name, label, level)
             for name, label, level in zip(names, labels[:, row], levels[:, row], strict=True)
-            if name not in ("me", "peer0") and label != NOBODY and (name, label) != ("peer1", 2)
+            if name not in ("me", "peer0")
+            and label != NOBODY
+            and (name, label) != ("peer1", 2)
+            and level
         ]
         assert claims_on(told, row) == sorted(heard, key=lambda claim: -claim[2])[:2]
 
@@ -57,7 +61,8 @@ def test_resonance_counts_the_claims_that_were_cut(drawn):
     names, labels, levels = exchange(*drawn)
     sent = Ranking(names, LABELS, labels, levels, judging()).shortlist("me").encode()
     told, own = Shortlist.decode(sent, len(TEXTS), len(LABELS)), names.index("me")
-    claims = sparse_relay_claims(TEXTS, "me", Broadcast(labels[own], levels[own]), told)
+    sent = Broadcast(labels[own], levels[own])
+    claims = sparse_relay_claims(TEXTS, "me", sent, sent, told)
     traces = consolidate(blank().with_claims(claims, embed(TEXTS), relay_standings(told)))
     assert {row for row, _ in traces} == set(range(len(TEXTS)))
     for row, trace in traces:

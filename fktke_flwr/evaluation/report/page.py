@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jinja2
 from rich.filesize import decimal
 
-from fktke_flwr.errors import counted
+from fktke_flwr.errors import FktkeError, counted
 from fktke_flwr.evaluation import comparison
 from fktke_flwr.evaluation.details import VERDICTS, Details, Edit, verdict
 from fktke_flwr.evaluation.report import maps
@@ -22,9 +22,22 @@ from fktke_flwr.files import write_atomically
 _MOST_EXAMPLES = 5
 
 
+def is_report(path: Path) -> bool:
+    """Tell a page that `write_report` made from somebody else's file of the same name."""
+    with path.open("rb") as file:
+        return b": fktke report</title>" in file.read(4096)
+
+
+def require_no_foreign_report(folder: Path) -> None:
+    """Refuse a folder in which the report would overwrite somebody else's file."""
+    if (path := folder / REPORT_FILE).exists() and not is_report(path):
+        raise FktkeError(f"{path} is not fktke's and would be overwritten; move it away")
+
+
 def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     """Write the page into `folder`. `sends` says, by strategy, what leaves a client."""
     entries, skipped = find_entries(folder)
+    require_no_foreign_report(folder)
     first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
     points = _points(entries, first)
     page = _template().render(

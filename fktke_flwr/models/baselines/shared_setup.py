@@ -14,7 +14,7 @@ from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.baselines import vision
 from fktke_flwr.models.baselines.featurizers import Featurizer, ImageFeaturizer, TextFeaturizer
 from fktke_flwr.models.baselines.networks import Architecture, Network, in_batches
-from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.settings import IMAGE_MODELS
 
@@ -35,7 +35,10 @@ class SharedSetup:
         """The step from examples to a network's inputs."""
         if self.model in IMAGE_MODELS:
             return ImageFeaturizer(self.image_size)
-        return TextFeaturizer.fitted(_frozen_backbone(self.model, self.hardware), self.public)
+        checkpoint = find_checkpoint(self.model)
+        return TextFeaturizer.fitted(
+            _frozen_backbone(checkpoint, checkpoint.version, self.hardware), self.public
+        )
 
     @cached_property
     def public(self) -> Examples:
@@ -94,6 +97,6 @@ class SharedSetup:
 
 
 @lru_cache(maxsize=1)
-def _frozen_backbone(model: str, hardware: Hardware) -> Backbone:
+def _frozen_backbone(checkpoint: Checkpoint, version: str, hardware: Hardware) -> Backbone:
     """Loading takes longer than a round does, so an actor keeps the last one."""
-    return Backbone(find_checkpoint(model), hardware)
+    return Backbone(checkpoint, hardware)

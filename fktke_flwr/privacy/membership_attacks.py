@@ -1,16 +1,15 @@
 """How well a peer could tell from a broadcast whether a text is among the client's examples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from rich import box
-from rich.table import Table
-from rich.text import Text
 from scipy.stats import bootstrap, rankdata
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fktke_flwr.models.crossval import EncodedClient
 
@@ -24,6 +23,7 @@ _MOST_PER_FOLD = 500
 _FALSE_POSITIVES = 0.01
 _RESAMPLES = 300
 _NEIGHBOURS = 3
+_DECODING_RIDGE = 0.05
 
 _Scores = NDArray[np.float32]
 
@@ -49,34 +49,50 @@ class Leak:
     """The share of members that the attack finds while accusing 1% of the others."""
 
 
-def audit_membership(client: EncodedClient, claim: Claimer, seed: int) -> tuple[Leak, Leak]:
-    """Return the leak about texts outside the public set, and about texts inside it.
+class Leaks(NamedTuple):
+    """The leak of membership under three attacks."""
+
+    ordinary: Leak
+    """The peer reads the claims on the public texts around the text."""
+    worst_case: Leak
+    """The peer has put a near copy of the text into the public set."""
+    by_centre: Leak
+    """The peer reads the text's cosine to the centre that it has decoded for the class."""
+
+
+def audit_membership(client: EncodedClient, claim: Claimer, seed: int) -> Leaks:
+    """Return how well a peer who has a text and its label can tell that the client has it too.
 
     Each example is tried once as a member and once as a non-member, so the classes match exactly.
     """
     folds = _folds(client.labels, seed)
     tried = [(folds == fold).nonzero()[:_MOST_PER_FOLD, 0] for fold in range(_FOLDS)]
-    ordinary, worst = [], []
+    ordinary, worst, by_centre = [], [], []
     for fold in range(_FOLDS):
         trained = client.keeping(folds != fold)
         suspects = client.keeping(torch.cat([tried[fold - 1], tried[fold]]))
-        sides = [len(tried[fold - 1]), len(tried[fold])]
-        ordinary.append(_from_neighbours(suspects, *claim(trained)).split(sides))
-        planted = replace(trained, public=client.public + suspects.examples)
+        sides, claims = [len(tried[fold - 1]), len(tried[fold])], claim(trained)
+        ordinary.append(_from_neighbours(suspects, *claims).split(sides))
+        by_centre.append(_from_centres(suspects, *claims).split(sides))
+        # An exact copy would stop the example from teaching, so the peer plants a near one.
+        near = replace(suspects.examples, keys=[f"near {key}" for key in suspects.examples.keys])
+        planted = replace(trained, public=client.public + near)
         worst.append(_from_own_claim(suspects, *claim(planted)).split(sides))
-    return _leak(ordinary, seed), _leak(worst, seed)
+    return Leaks(_leak(ordinary, seed), _leak(worst, seed), _leak(by_centre, seed))
 
 
-def leak_table(leaks: Mapping[str, tuple[Leak, Leak]]) -> Table:
-    """Return two rows for each client."""
-    caption = "Guessing gets 0.50 and 1%. In brackets: the 95% interval."
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption=caption)
-    for heading in ("client", "the text is", "AUC", "found at 1% false alarms"):
-        table.add_column(heading, overflow="fold")
-    for name, cases in leaks.items():
-        for case, leak in zip(("not public", "public (worst case)"), cases, strict=True):
-            table.add_row(Text(name), case, f"{leak.auc:.2f}", f"{leak.true_positives:.0%}")
-    return table
+def decoded_centres(client: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
+    """Return where a peer would place each class, [labels, width], or zeros for one never claimed.
+
+    A confidence measures nearness to the class, so a regression on the texts points at it.
+    """
+    public = client.public.embeddings
+    centres = torch.zeros(client.label_count, public.shape[1])
+    for label in labels[confidences > 0].unique():
+        texts, levels = public[labels == label], confidences[labels == label]
+        system = texts.T @ texts + _DECODING_RIDGE * torch.eye(texts.shape[1])
+        centres[label] = torch.linalg.solve(system, texts.T @ levels)
+    return normalize(centres)
 
 
 def auc(members: _Scores, others: _Scores) -> float:
@@ -90,6 +106,13 @@ def true_positives(members: _Scores, others: _Scores) -> float:
     return float(np.mean(members > np.sort(others)[-1 - int(_FALSE_POSITIVES * len(others))]))
 
 
+def unexplained(scores: Tensor, *causes: Tensor) -> Tensor:
+    """Return what is left of the scores after a linear regression on the causes."""
+    inputs = torch.stack([torch.ones_like(scores), *causes], dim=1)
+    residuals: Tensor = scores - inputs @ (torch.linalg.pinv(inputs) @ scores)
+    return residuals
+
+
 def _folds(labels: Tensor, seed: int) -> Tensor:
     shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
     return shuffled[labels[shuffled].argsort(stable=True)].argsort() % _FOLDS
@@ -99,18 +122,29 @@ def _from_neighbours(suspects: EncodedClient, labels: Tensor, confidences: Tenso
     """Score each suspect by the claims on the public texts around it, [suspects, attacks]."""
     cosines, confidence = _surroundings(suspects, labels, confidences)
     # A member raises the familiarity of the texts near it.
-    return torch.stack([confidence, cosines * confidence, _unexplained(confidence, cosines)], dim=1)
+    return torch.stack([confidence, cosines * confidence, unexplained(confidence, cosines)], dim=1)
+
+
+def _from_centres(suspects: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
+    """Score each suspect by its cosine to its class's decoded centre, [suspects, attacks]."""
+    centres = decoded_centres(suspects, labels, confidences)[suspects.labels]
+    cosines = (suspects.examples.embeddings * centres).sum(dim=1)
+    return torch.stack([cosines, cosines - _class_means(cosines, suspects.labels)], dim=1)
+
+
+def _class_means(scores: Tensor, labels: Tensor) -> Tensor:
+    same_class = (labels[:, None] == labels).float()
+    return same_class @ scores / same_class.sum(dim=1)
 
 
 def _from_own_claim(suspects: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
     """Score suspects that follow the public texts in the broadcast, [suspects, attacks]."""
     public = len(suspects.public.embeddings)
     backing = confidences[public:] * (labels[public:] == suspects.labels)
-    same_class = (suspects.labels[:, None] == suspects.labels).float()
-    usual_for_class = same_class @ backing / same_class.sum(dim=1)
+    usual_for_class = _class_means(backing, suspects.labels)
     # A typical text gets a high confidence, member or not.
     surroundings = _surroundings(suspects, labels[:public], confidences[:public])
-    attacks = [backing, backing - usual_for_class, _unexplained(backing, *surroundings)]
+    attacks = [backing, backing - usual_for_class, unexplained(backing, *surroundings)]
     return torch.stack(attacks, dim=1)
 
 
@@ -122,12 +156,6 @@ def _surroundings(
     cosines = suspects.examples.embeddings @ suspects.public.embeddings.T * agrees
     nearest, rows = cosines.topk(min(_NEIGHBOURS, len(labels)), dim=1)
     return nearest.mean(dim=1), (confidences * agrees).gather(1, rows).mean(dim=1)
-
-
-def _unexplained(scores: Tensor, *causes: Tensor) -> Tensor:
-    inputs = torch.stack([torch.ones_like(scores), *causes], dim=1)
-    residuals: Tensor = scores - inputs @ (torch.linalg.pinv(inputs) @ scores)
-    return residuals
 
 
 def _leak(by_fold: list[tuple[Tensor, ...]], seed: int) -> Leak:
