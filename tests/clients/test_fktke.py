@@ -217,7 +217,8 @@ def test_private_rows_that_are_also_public_are_not_broadcast(federation, tmp_pat
     own, shared = support.own_examples("east"), support.diagnoses(["birth"], 0, 12)
     both = Examples(own.texts + [text.upper() for text in shared.texts], own.labels + shared.labels)
     write_examples(federation / "clients" / "east.csv", both)
-    labels, _ = sent(make_context(tmp_path, federation, "east", prompt_tokens=0, **settings))
+    context = make_context(tmp_path, federation, "east", prompt_tokens=0, **settings)
+    labels, _ = sent(replace(context, ledger=replace(context.ledger, secret=b"fixed noise")))
     assert set(labels) == {"cancer", "eye"}
 
 

@@ -59,7 +59,7 @@ def test_asking_again_on_other_terms_does_not_get_past_the_invitation(make_site)
 def test_the_same_table_gives_the_same_broadcast_whatever_the_seed(make_site, privacy):
     site = make_site()
     first = broadcast(site, seed=0, **privacy)
-    assert first[1].any()
+    assert [len(array) for array in first] == [160, 160]
     shutil.rmtree(site.store)  # So has a backup that was made before the release.
     np.testing.assert_equal(broadcast(site, seed=123, **privacy), first)
 
@@ -123,5 +123,5 @@ def test_a_new_invitation_is_a_new_agreement(make_site, tmp_path, epsilon):
     broadcast(site, epsilon=4)
     config.write_text(config.read_text().replace("epsilon = 4.0", f"epsilon = {epsilon}"))
     Coordinator.open(config.parent).invite().write(site.folder / "invitation.json")
-    assert broadcast(site, epsilon=epsilon)[1].any()
+    assert [len(array) for array in broadcast(site, epsilon=epsilon)] == [160, 160]
     assert Ledger(site.store).spent() > max(4, epsilon)
