@@ -14,7 +14,7 @@ from fktke_flwr.models.confidence import claim_confidence
 from fktke_flwr.models.crossval import EncodedClient
 from fktke_flwr.settings import Confidence
 
-_FEWEST_IN_A_CLASS = 5
+FEWEST_IN_A_CLASS = 5
 _DRAWN_SHARE = 0.8
 _NOISE_ON_A_SUM = 0.1
 _NEARNESS_WEIGHT, _USUAL_SHARE = 0.8, 0.15  # These put a cosine on the scale of a confidence.
@@ -73,7 +73,7 @@ def _drawn(client: EncodedClient) -> EncodedClient:
 
     chosen, noises = [torch.empty(0, dtype=torch.long)], [client.examples.embeddings[:0]]
     for _, row_of in sorted(rows_by_class.items()):
-        if len(keys := sorted(row_of)) < _FEWEST_IN_A_CLASS:
+        if len(keys := sorted(row_of)) < FEWEST_IN_A_CLASS:
             continue
         # Keyed by the class's texts, the draw repeats however often it is asked for, so that no
         # peer can average it away. One text more gives a new draw, which hides that text.

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.privacy.guards import FEWEST_IN_A_CLASS
 from fktke_flwr.privacy.membership_attacks import Claimer, Estimate, decoded_centres, unexplained
 
 ADDED_CANDIDATES = 10
 WORD_CANDIDATES = 100
 
 _TRIALS = 50
-_FEWEST_LEFT = 5  # A class with fewer examples is not claimed, so an attack on it would be idle.
 
 
 def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate | None:
@@ -28,7 +28,7 @@ def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate |
     The peer correlates each text's cosines to the public set with the change in confidence.
     """
     generator = torch.Generator().manual_seed(seed)
-    classes = _shuffled_classes(client, ADDED_CANDIDATES + _FEWEST_LEFT, generator)
+    classes = _shuffled_classes(client, ADDED_CANDIDATES + FEWEST_IN_A_CLASS, generator)
     if not classes:
         return None
     is_held = torch.ones(len(client.labels), dtype=torch.bool)
@@ -65,7 +65,7 @@ def word_attack(
     `texts` are the client's examples.
     """
     generator = torch.Generator().manual_seed(seed)
-    classes = _shuffled_classes(client, 2 * _FEWEST_LEFT, generator)[:_TRIALS]
+    classes = _shuffled_classes(client, 2 * FEWEST_IN_A_CLASS, generator)[:_TRIALS]
     if not classes or len(words) < WORD_CANDIDATES:
         return None
     candidates = [
@@ -81,7 +81,9 @@ def word_attack(
 
     hits: list[list[bool]] = []
     while len(hits) < 2 * _TRIALS:  # One broadcast serves a trial in every class.
-        rows = torch.stack([one[-1 - len(hits) // len(classes) % _FEWEST_LEFT] for one in classes])
+        rows = torch.stack(
+            [one[-1 - len(hits) // len(classes) % FEWEST_IN_A_CLASS] for one in classes]
+        )
         put = torch.randint(WORD_CANDIDATES, (len(classes),), generator=generator).tolist()
         marked = encode(
             [f"{texts[row]} {candidates[at]}" for row, at in zip(rows, put, strict=True)]
