@@ -47,6 +47,8 @@ class Explanation:
     typicality: float | None = field(compare=False)
     """The share of the remembered texts that are less like the rest than this text is."""
     _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
+    evidence: Trace | None = None
+    """The public text or centre that spoke most for the injected label."""
 
 
 class Predictor(ABC):
@@ -246,6 +248,7 @@ def _explanations(
         answers.own_labels.tolist(),
         recalls.traces.tolist() if recalls else [NO_TRACE] * count,
         recalls.similarities.tolist() if recalls else [None] * count,
+        recalls.weightiest.tolist() if recalls else [NO_TRACE] * count,
         recalls.typicalities.tolist() if recalls else [None] * count,
         probabilities,
         strict=True,
@@ -259,6 +262,7 @@ def _explanations(
             None if at == NO_TRACE else similarity,
             typicality,
             row,
+            None if at == NO_TRACE else traces[weightiest],
         )
-        for label, confidence, own, at, similarity, typicality, row in rows
+        for label, confidence, own, at, similarity, weightiest, typicality, row in rows
     ]

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
+from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -62,10 +63,12 @@ class SharedSettings(Strict):
     rounds: int = Field(default=1, ge=1)
     """A run has this many exchanges, unless its method fixes them.
 
-    FKT-KE labels one part of the public set in each.
+    FKT-KE labels one part of the public set and of the probes in each.
     """
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
     """All clients share this sentence encoder, whose embeddings decide which texts are alike."""
+    probe_centres: int = Field(default=limits.PROBE_CENTRES, ge=0, le=limits.PROBE_CENTRES)
+    """[Probes](probes.md) measure up to this many centres of a class. 0 turns them off."""
     prompt_tokens: int = Field(default=4, ge=0, le=32)
     """A prompt has this many vectors. With 0, the recalled label is the answer, with no prompt."""
     lambda_similarity: float = Field(default=1.0, ge=0)
@@ -92,6 +95,11 @@ class SharedSettings(Strict):
     def is_as_printed(self) -> bool:
         """Whether to follow the paper to the letter, whatever else is set."""
         return self.strategy == "fktke-paper"
+
+    @property
+    def has_probes(self) -> bool:
+        """Whether the clients make claims on probes."""
+        return self.strategy == "fktke" and self.probe_centres > 0
 
 
 class Settings(SharedSettings, extra="allow"):
@@ -205,6 +213,8 @@ class ClientSettings(Strict):
     """The client hears these peers whatever screening finds."""
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
     """The client gives up at most this much accuracy on its own classes. 0.1 is ten points."""
+    probe_centres: int | None = Field(default=None, ge=0, le=limits.PROBE_CENTRES)
+    """The client sends at most this many centres of a class, whatever the run asks for."""
     max_epsilon: float | None = Field(default=None, gt=0)
     """All the client's releases together [may cost at most this ε](privacy.md#the-ledger)."""
 
@@ -215,11 +225,11 @@ class ClientSettings(Strict):
         names = given if isinstance(given, list | tuple) else [given]
         return [str(name) if type(name) is int else name for name in names]
 
-    @field_validator("max_epsilon", mode="before")
+    @field_validator("max_epsilon", "probe_centres", mode="before")
     @classmethod
     def _is_no_switch(cls, given: object) -> object:
         if isinstance(given, bool):  # It would be read as 1.
-            raise ValueError("give a number, such as 4")
+            raise ValueError("give a number, such as 2")
         return given
 
     @model_validator(mode="after")
@@ -234,6 +244,11 @@ class ClientSettings(Strict):
 
 
 _AnySettings = TypeVar("_AnySettings", bound=Strict)
+
+
+def without_probes_unless_named(stored: object) -> object:
+    """Read stored settings that do not name `probe_centres` as 0: nobody has agreed to probes."""
+    return {"probe_centres": 0, **stored} if isinstance(stored, dict) else stored
 
 
 def parse(kind: type[_AnySettings], values: Mapping[str, object]) -> _AnySettings:

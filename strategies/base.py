@@ -38,7 +38,7 @@ class Recorder(Protocol):
         """Return the clients that asked an unfinished run for a sparse relay."""
 
     def relayed(
-        self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
+        self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
     ) -> None:
         """Record a round's new broadcasts before any is passed on, and who wants a sparse relay."""
 

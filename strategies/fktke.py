@@ -12,7 +12,7 @@ from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
 from strategies.base import BaseStrategy, Config, Message, Replies
-from strategies.messages import Broadcast, Delivery, pack_deliveries, rows_of_round
+from strategies.messages import Broadcast, Delivery, pack_deliveries
 from strategies.sparse_relay import NOBODY, Ranking, Screen
 
 
@@ -66,23 +66,23 @@ class Relay(BaseStrategy):
 
     def aggregate(self, number: int, replies: Replies) -> None:
         """Check and log the broadcasts, and hold them for delivery."""
-        rows = rows_of_round(number, self.exchange.rounds, self.exchange.public_size)
         sound = {}
         for name, reply in replies.items():
             if name not in self._sparse:
                 self._rounds_delivered[name] = number - 1
             try:
-                sound[name] = self._check(reply, rows)
+                sound[name] = self._check(reply, number)
             except Exception as error:  # NumPy's reader raises many kinds for foreign bytes.
                 self.roster.leave_out(
                     name, f"the client replied, but its broadcast is refused: {error}"
                 )
         self._held[number] |= sound
         self._sparse -= set(sound)
-        self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
+        if not self.exchange.probe_count:  # Decoding needs every peer's claims on the probes.
+            self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
         self.roster.require_quorum(len(self._held[number]))
         self.recorder.left_out(f"round {number}", self.roster.left_out)
-        self.recorder.relayed(number, rows, sound, sparse=self._sparse)
+        self.recorder.relayed(number, sound, sparse=self._sparse)
 
     def delivery(self, name: str) -> Message:
         if name in self._sparse:
@@ -97,11 +97,10 @@ class Relay(BaseStrategy):
     @cached_property
     def _ranking(self) -> Ranking:
         names = sorted({name for held in self._held.values() for name in held})
-        size = self.exchange.public_size
-        labels = np.full((len(names), size), NOBODY, np.int16)
+        labels = np.full((len(names), self.exchange.public_size), NOBODY, np.int16)
         levels = np.zeros_like(labels)
         for number, held in self._held.items():
-            rows = rows_of_round(number, self.steps, size)
+            rows = self.exchange.rows(number)
             for name, broadcast in held.items():
                 place = names.index(name), slice(rows.start, rows.stop)
                 labels[place], levels[place] = broadcast.arrays
@@ -112,12 +111,16 @@ class Relay(BaseStrategy):
         for number in range(self._rounds_delivered[name] + 1, up_to + 1):
             held = self._held[number]
             peers = [peer for peer in self.roster.names if peer in held and peer != name]
-            deliveries.append(Delivery(number, peers, Broadcast.stack([held[p] for p in peers])))
+            deliveries.append(Delivery(number, {peer: held[peer] for peer in peers}))
         arrays, manifest = pack_deliveries(deliveries)
         return arrays, {"deliveries": manifest}
 
-    def _check(self, reply: FitRes, rows: range) -> Broadcast:
+    def _check(self, reply: FitRes, number: int) -> Broadcast:
         if reply.metrics.get("fingerprint") != self.exchange.fingerprint:
             raise ValueError("the public set or label set is not the run's")
-        arrays = parameters_to_ndarrays(reply.parameters)
-        return Broadcast.decode(arrays, (len(rows),), self.exchange.label_count)
+        broadcast = self.exchange.read(parameters_to_ndarrays(reply.parameters), number)
+        if broadcast.on_probes and reply.metrics.get("probes") != self.exchange.probe_fingerprint:
+            raise ValueError(
+                "its probes differ from the run's, so its encoder has another vocabulary"
+            )
+        return broadcast

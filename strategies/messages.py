@@ -1,14 +1,61 @@
 """FKT-KE's messages: a client's broadcast, and the relay's delivery of its peers' broadcasts."""
 
 import json
-from collections.abc import Sequence
+import lzma
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 CONFIDENCE_LEVELS = 255
+MOST_CENTRES = 3
+PACKING: dict[str, Any] = {
+    "format": lzma.FORMAT_RAW,
+    "filters": [{"id": lzma.FILTER_LZMA2, "dict_size": 2**20, "lc": 2, "pb": 0}],
+}
+
+_MOST_UNPACKED_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """A client's label indices, and its confidences in steps of 1/255."""
+
+    labels: NDArray[np.unsignedinteger]
+    confidence_levels: NDArray[np.uint8]
+    on_probes: "Broadcast | None" = None
+    """The claims on probes, whose confidences are [centres, probes]."""
+
+    @classmethod
+    def encode(
+        cls, labels: NDArray[np.integer], confidences: NDArray[np.floating], label_count: int
+    ) -> "Broadcast":
+        """Pack a client's claims into as few bytes as hold them."""
+        levels = np.rint(confidences * CONFIDENCE_LEVELS).astype(np.uint8)
+        return cls(labels.astype(label_type(label_count)), levels)
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        """The arrays that travel."""
+        return [
+            self.labels,
+            self.confidence_levels,
+            *(self.on_probes.arrays if self.on_probes else []),
+        ]
+
+    @property
+    def confidences(self) -> NDArray[np.float64]:
+        """The confidences, in [0, 1]."""
+        return self.confidence_levels / np.float64(CONFIDENCE_LEVELS)
+
+    def repeats(self, other: "Broadcast") -> bool:
+        """Tell whether the two make the same claims."""
+        pairs = zip(self.arrays, other.arrays, strict=False)
+        return len(self.arrays) == len(other.arrays) and all(np.array_equal(*two) for two in pairs)
 
 
 @dataclass(frozen=True)
@@ -20,55 +67,41 @@ class Exchange:
     label_count: int
     fingerprint: str
     """A digest of the public texts and the labels, both in order."""
+    probe_count: int = 0
+    probe_fingerprint: str = ""
 
+    def rows(self, number: int) -> range:
+        """Return the public rows that a round covers."""
+        return rows_of_round(number, self.rounds, self.public_size)
 
-@dataclass(frozen=True)
-class Broadcast:
-    """A client's label indices, and confidences in steps of 1/255. A stack has a row per client."""
+    def probe_rows(self, number: int) -> range:
+        """Return the probes that a round covers."""
+        return rows_of_round(number, self.rounds, self.probe_count)
 
-    labels: NDArray[np.unsignedinteger]
-    confidence_levels: NDArray[np.uint8]
+    def part(self, whole: Broadcast, number: int) -> Broadcast:
+        """Return those of a client's claims that it sends in a round."""
+        rows, probe_rows, probes = self.rows(number), self.probe_rows(number), whole.on_probes
+        if probes:
+            probes = Broadcast(probes.labels[probe_rows], probes.confidence_levels[:, probe_rows])
+        return Broadcast(whole.labels[rows], whole.confidence_levels[rows], probes)
 
-    @classmethod
-    def encode(
-        cls, labels: NDArray[np.integer], confidences: NDArray[np.floating], label_count: int
-    ) -> "Broadcast":
-        """Pack a client's claims into as few bytes as hold them."""
-        levels = np.rint(confidences * CONFIDENCE_LEVELS).astype(np.uint8)
-        return cls(labels.astype(label_type(label_count)), levels)
-
-    @classmethod
-    def decode(
-        cls, arrays: list[NDArray[Any]], shape: tuple[int, ...], label_count: int
-    ) -> "Broadcast":
-        """Unpack received arrays, or raise a ValueError that says what is wrong with them."""
-        expected = [(label_type(label_count), shape), (np.dtype(np.uint8), shape)]
-        found = [(array.dtype, array.shape) for array in arrays]
+    def read(self, arrays: Sequence[NDArray[Any]], number: int) -> Broadcast:
+        """Take a round's received arrays, or raise a ValueError that says what is wrong."""
+        has_probes = self.probe_count > 0 and len(arrays) == 4 and arrays[3].ndim == 2
+        centres = min(max(len(arrays[3]), 1), MOST_CENTRES) if has_probes else 0
+        expected, found = self.layout(number, centres), [(a.dtype, a.shape) for a in arrays]
         if found != expected:
             raise ValueError(f"expected the arrays {_describe(expected)}, got {_describe(found)}")
-        if (highest := arrays[0].max(initial=0)) >= label_count:
-            raise ValueError(f"label {highest} is out of range for {label_count} labels")
-        return cls(*arrays)
+        if (highest := max(labels.max(initial=0) for labels in arrays[::2])) >= self.label_count:
+            raise ValueError(f"label {highest} is out of range for {self.label_count} labels")
+        return Broadcast(arrays[0], arrays[1], Broadcast(arrays[2], arrays[3]) if centres else None)
 
-    @classmethod
-    def stack(cls, broadcasts: "list[Broadcast]") -> "Broadcast":
-        """Join several, since every array costs a request of its own between real nodes."""
-        labels = np.stack([one.labels for one in broadcasts])
-        return cls(labels, np.stack([one.confidence_levels for one in broadcasts]))
-
-    def about(self, rows: range) -> "Broadcast":
-        """Return the claims about some of the public texts."""
-        return Broadcast(self.labels[rows], self.confidence_levels[rows])
-
-    @property
-    def arrays(self) -> list[NDArray[Any]]:
-        """The arrays that travel."""
-        return [self.labels, self.confidence_levels]
-
-    @property
-    def confidences(self) -> NDArray[np.float64]:
-        """The confidences, in [0, 1]."""
-        return self.confidence_levels / np.float64(CONFIDENCE_LEVELS)
+    def layout(self, number: int, centres: int) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:
+        """Return the type and shape of each array in a round's broadcast of so many centres."""
+        labels, levels = label_type(self.label_count), np.dtype(np.uint8)
+        texts, probes = len(self.rows(number)), len(self.probe_rows(number))
+        on_probes = [(labels, (probes,)), (levels, (centres, probes))] if centres else []
+        return [(labels, (texts,)), (levels, (texts,)), *on_probes]
 
 
 def rows_of_round(number: int, rounds: int, public_size: int) -> range:
@@ -83,32 +116,65 @@ def label_type(label_count: int) -> np.dtype[np.unsignedinteger]:
 
 @dataclass(frozen=True)
 class Delivery:
-    """One round's broadcasts, stacked in the order of `peers`."""
+    """One round's broadcasts, by peer."""
 
     number: int
-    peers: list[str]
-    broadcasts: Broadcast
+    broadcasts: Mapping[str, Broadcast]
 
 
 def pack_deliveries(deliveries: Sequence[Delivery]) -> tuple[list[NDArray[Any]], str]:
-    """Return the arrays that travel, and a manifest that says whose they are."""
-    arrays = [array for delivery in deliveries for array in delivery.broadcasts.arrays]
-    manifest = [[delivery.number, delivery.peers] for delivery in deliveries]
+    """Return one compressed array, and a manifest that says whose claims it holds.
+
+    Every array costs a request of its own between real nodes. Confidences are sorted by label,
+    since those of one label are alike.
+    """
+    content = b"".join(
+        array.tobytes()
+        for delivery in deliveries
+        for one in delivery.broadcasts.values()
+        for labels, levels in zip(one.arrays[::2], one.arrays[1::2], strict=True)
+        for array in (labels, levels[..., labels.argsort(kind="stable")])
+    )
+    manifest = [
+        [delivery.number, {peer: _centres(one) for peer, one in delivery.broadcasts.items()}]
+        for delivery in deliveries
+    ]
+    arrays = [np.frombuffer(lzma.compress(content, **PACKING), np.uint8)] if deliveries else []
     return arrays, json.dumps(manifest, separators=(",", ":"))
 
 
 def unpack_deliveries(
-    arrays: list[NDArray[Any]], manifest: str, rounds: int, public_size: int, label_count: int
+    arrays: list[NDArray[Any]], manifest: str, exchange: Exchange
 ) -> list[Delivery]:
     """Undo `pack_deliveries`, or raise a ValueError that says what is wrong."""
+    try:
+        packed = b"".join(array.tobytes() for array in arrays)
+        content = BytesIO(lzma.LZMADecompressor(**PACKING).decompress(packed, _MOST_UNPACKED_BYTES))
+    except lzma.LZMAError as error:
+        raise ValueError(f"the delivery is damaged: {error}") from error
+
+    def next_broadcast(number: int, centres: int) -> Broadcast:
+        parts = [
+            np.frombuffer(content.read(kind.itemsize * math.prod(shape)), kind).reshape(shape)
+            for kind, shape in exchange.layout(number, centres)
+        ]
+        for labels, at in zip(parts[::2], (1, 3), strict=False):
+            parts[at] = parts[at][..., labels.argsort(kind="stable").argsort()]
+        return exchange.read(parts, number)
+
     deliveries = []
-    for at, (number, peers) in enumerate(json.loads(manifest)):
-        if not 1 <= number <= rounds:
-            raise ValueError(f"there is no round {number} among {rounds}")
-        shape = (len(peers), len(rows_of_round(number, rounds, public_size)))
-        stacked = Broadcast.decode(arrays[2 * at : 2 * at + 2], shape, label_count)
-        deliveries.append(Delivery(number, [str(peer) for peer in peers], stacked))
+    for number, peers in json.loads(manifest):
+        if not 1 <= number <= exchange.rounds:
+            raise ValueError(f"there is no round {number} among {exchange.rounds}")
+        broadcasts = {peer: next_broadcast(number, centres) for peer, centres in peers.items()}
+        deliveries.append(Delivery(number, broadcasts))
+    if content.read(1):
+        raise ValueError("the delivery is longer than its manifest says")
     return deliveries
+
+
+def _centres(broadcast: Broadcast) -> int:
+    return len(broadcast.on_probes.confidence_levels) if broadcast.on_probes else 0
 
 
 def _describe(arrays: Sequence[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:

@@ -9,16 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from strategies.messages import CONFIDENCE_LEVELS
+from strategies.messages import CONFIDENCE_LEVELS, PACKING
 
 PLACES = 2  # `Shortlist.encode` is laid out for no other number.
 NOBODY = -1
 
 _MOST_BYTES = 50_000_000
-_PACKING: dict[str, Any] = {
-    "format": lzma.FORMAT_RAW,
-    "filters": [{"id": lzma.FILTER_LZMA2, "dict_size": 2**20, "lc": 2, "pb": 0}],
-}
 
 _Integers = NDArray[np.integer]
 Standings = Mapping[str, Mapping[str, Any]]
@@ -48,14 +44,14 @@ class Shortlist:
         planes = np.stack([labels[0], *np.array(rest)[:, labels[0].argsort(kind="stable")]])
         by_byte = np.stack(np.divmod(planes, 256)).astype(np.uint8)
         header = json.dumps(self.standings, separators=(",", ":")).encode()
-        packed = lzma.compress(header + b"\n" + by_byte.tobytes(), **_PACKING)
+        packed = lzma.compress(header + b"\n" + by_byte.tobytes(), **PACKING)
         return np.frombuffer(packed, np.uint8)
 
     @classmethod
     def decode(cls, sent: NDArray[Any], public_size: int, label_count: int) -> "Shortlist":
         """Undo `encode`, or raise a ValueError that says what is wrong."""
         try:
-            content = lzma.LZMADecompressor(**_PACKING).decompress(sent.tobytes(), _MOST_BYTES)
+            content = lzma.LZMADecompressor(**PACKING).decompress(sent.tobytes(), _MOST_BYTES)
         except lzma.LZMAError as error:
             raise ValueError(f"the shortlist is damaged: {error}") from error
         header, _, body = content.partition(b"\n")

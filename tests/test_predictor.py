@@ -4,7 +4,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow.parquet
 import pytest
 import torch
 
@@ -13,6 +12,8 @@ from fktke_flwr import FktkeError
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runs.broadcast_log import BroadcastLog
+from strategies.messages import Delivery, pack_deliveries
 from tests.support import LABELS, held_out, make_context
 
 TEXTS = held_out().texts
@@ -58,15 +59,13 @@ def test_without_prompts_the_recalled_label_is_the_answer(predictor, client, mon
 def test_forgetting_equals_a_client_that_never_heard_the_peer(
     predictor, run, shared_federation, tmp_path
 ):
-    log = pyarrow.parquet.read_table(run / "broadcasts.parquet").to_pylist()
-    north = [one for one in log if one["client"] == "north"]
-    labels = [LABELS.index(one["label"]) for one in north]
-    levels = [round(255 * one["confidence"]) for one in north]
     context = make_context(
         tmp_path / "never", shared_federation, "east", hardware=Hardware.detect("auto")
     )
-    arrays = [np.array([labels], np.uint8), np.array([levels], np.uint8)]
-    FktkeClient(context).evaluate(arrays, {"round": 1, "deliveries": '[[1, ["north"]]]'})
+    log = BroadcastLog(run, context.exchange, LABELS, context.probes)
+    log.resume()
+    arrays, manifest = pack_deliveries([Delivery(1, {"north": log.broadcasts(1)["north"]})])
+    FktkeClient(context).evaluate(arrays, {"round": 1, "deliveries": manifest})
     never = fktke_flwr.load(context.folder)
     assert "birth" in predictor.predict(TEXTS)
 

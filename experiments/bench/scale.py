@@ -13,7 +13,7 @@ from experiments import derived
 from experiments.bench.figures import Figure
 from experiments.harness.runs import Cost, Runs
 from fktke_flwr.data.examples import Examples, read_examples
-from fktke_flwr.memory.pooling import refit
+from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictor import open_predictor

@@ -14,7 +14,7 @@ from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
-from fktke_flwr.runs.options import run_config_defaults
+from fktke_flwr.runs.options import resolve_settings, run_config_defaults
 from fktke_flwr.runs.plan import make_plan, read_plan
 from fktke_flwr.runs.recorder import RunRecorder
 from fktke_flwr.runs.run_folder import progress_log
@@ -57,7 +57,9 @@ def _plan_here(run_config: Mapping[str, object]) -> Path:
     # Flower passes every declared key, so only one that has left its default was set by the user.
     defaults = run_config_defaults()
     given = {key: value for key, value in config.items() if value != defaults.get(key)}
-    plan, warnings = make_plan(federation or demo_federation(folder), given, earlier)
+    if federation is None:
+        federation = demo_federation(folder, public=not resolve_settings(given).has_probes)
+    plan, warnings = make_plan(federation, given, earlier)
     begin_runs({folder: plan}, folder, print)
     for warning in warnings:
         progress_log(folder)(f"warning: {warning}")

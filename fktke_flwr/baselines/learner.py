@@ -28,7 +28,7 @@ class Learner:
         self._context, self._options, self._seed = context, context.options, context.settings.seed
         self.setup = SharedSetup(
             context.spec.model,
-            len(context.labels),
+            context.labels,
             context.read_public,
             self._options.image_size,
             self._seed,

@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 # Each is a function in the module of the same name. The help lists them in this order.
 for _name in (
-    *("demo", "split", "check", "audit", "run", "compare", "report", "strategies"),
+    *("demo", "trial", "split", "check", "audit", "run", "compare", "report", "strategies"),
     *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "withdraw", "correct"),
 ):
     _command = getattr(import_module(f"{__name__}.{_name}"), _name)
@@ -43,7 +43,7 @@ def _options(
     """Let organisations' text classifiers teach each other, and share neither data nor weights.
 
     The method is FKT-KE, Federated Knowledge Transfer through Knowledge Editing: each client labels
-    the same public texts, and keeps its peers' labels in a memory beside its frozen model.
+    the same shared texts, and keeps its peers' labels in a memory beside its frozen model.
     """
 
 

@@ -23,8 +23,10 @@ def init(
     address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Sites will dial this address.")
     ],
-    public: Annotated[str, typer.Option(metavar="TABLE", help="All sites label these texts.")],
     labels: Annotated[Path, typer.Option(metavar="FILE", help="This file has one label a line.")],
+    public: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="All sites label these texts too.")
+    ] = None,
     text_column: TextColumn = "text",
     assignments: Assignments = None,
     control_port: Annotated[
@@ -40,7 +42,7 @@ def init(
         bool, typer.Option("--no-tls", help="Encrypt nothing. This needs --no-authentication.")
     ] = False,
 ) -> None:
-    """Create a federation: its certificate authority, public set, labels and settings."""
+    """Create a federation: its certificate authority, labels, settings and any public set."""
     from fktke_flwr.deployment.coordinator import Coordinator
     from fktke_flwr.settings import DEPLOYED_EPSILON, DeployedSettings, parse
 

@@ -25,6 +25,9 @@ TextColumn = Annotated[
         help="Read texts or images from this column.",
     ),
 ]
+LabelColumn = Annotated[
+    str, typer.Option("--label-column", metavar="NAME", help="Read labels from this column.")
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; see docs/settings.md."),

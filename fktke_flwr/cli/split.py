@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fktke_flwr.cli.options import TextColumn
+from fktke_flwr.cli.options import LabelColumn, TextColumn
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import counted
 
@@ -32,7 +32,8 @@ def split(
     ] = 10,
     seed: Annotated[int, typer.Option(min=0, metavar="S", help="Seed every random draw.")] = 0,
     public_share: Annotated[
-        float, typer.Option(metavar="SHARE", help="Make this share of TRAIN public, unlabelled.")
+        float,
+        typer.Option(metavar="SHARE", help="Make this share of TRAIN public, or with 0 none."),
     ] = 0.3,
     test_share: Annotated[
         float,
@@ -49,9 +50,7 @@ def split(
         float, typer.Option(metavar="A", help="A smaller A makes dirichlet's shares more uneven.")
     ] = 0.1,
     text_column: TextColumn = "text",
-    label_column: Annotated[
-        str, typer.Option(metavar="NAME", help="The column that holds the labels.")
-    ] = "label",
+    label_column: LabelColumn = "label",
 ) -> None:
     """Make a federation folder from one labelled table."""
     from fktke_flwr.data.examples import read_examples

@@ -9,11 +9,15 @@ import torch
 from torch import Tensor
 
 from fktke_flwr.data.examples import Examples, copy_key, read_examples
-from fktke_flwr.data.federation import ClientSpec
+from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
 from fktke_flwr.errors import FktkeError, Progress, name_some
+from fktke_flwr.files import digest
+from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.settings import Options, Settings
+from strategies.messages import Exchange
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,25 @@ class ClientContext:
     def public(self) -> list[str]:
         """The public texts."""
         return self.read_public().texts
+
+    @cached_property
+    def probes(self) -> list[str]:
+        """The run's probes, if it has any. The client hears about them even if it sends none."""
+        if not self.settings.has_probes:
+            return []
+        return probe_texts(find_checkpoint(self.settings.encoder), self.labels)
+
+    @property
+    def probe_centres(self) -> int:
+        """The most centres of a class that the client sends."""
+        return self.spec.centres_sent(self.settings)
+
+    @cached_property
+    def exchange(self) -> Exchange:
+        """What the client has to agree on with the relay."""
+        sizes = self.settings.rounds, len(self.public), len(self.labels)
+        fingerprint = exchange_fingerprint(self.public, self.labels)
+        return Exchange(*sizes, fingerprint, len(self.probes), digest(self.probes))
 
     @cached_property
     def examples(self) -> Examples:

@@ -1,7 +1,8 @@
 """Turn the relay's messages into a client's memory, and describe the result to the operator."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -10,11 +11,14 @@ import torch
 from fktke_flwr import limits
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.labels import spoken_names
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import counted, name_some
 from fktke_flwr.memory.claims import SILENT, Anchors, Claims
-from fktke_flwr.memory.memory import Memory, MemoryConfig
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.probe_claims import Measurements
 from fktke_flwr.memory.screening import Standing, unjudged
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import consolidate
@@ -42,7 +46,11 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
         texts = list(described.values())
         anchors = own_anchors(context.examples, model.labels, encoded)
         anchors += Anchors.of("description", texts, list(described), embed(texts))
-    memory = Memory.blank(spec.name, model.id, config, model.labels, anchors)
+    memory = replace(
+        Memory.blank(spec.name, model.id, config, model.labels, anchors),
+        name_embeddings=embed(spoken_names(context.labels)),
+        example_counts=dict(Counter(context.examples.labels)),
+    )
     if context.earlier_folder:
         memory = memory.carried_over_from(MemoryStore(context.earlier_folder).read().memory, embed)
     for changed in changed_memories(context):
@@ -58,11 +66,28 @@ def changed_memories(context: ClientContext) -> list[Memory]:
     return [MemoryStore(folder).read().memory for folder in dict.fromkeys(folders) if folder]
 
 
-def full_relay_claims(texts: list[str], clients: list[str], stacked: Broadcast) -> Claims:
-    """Return all that these clients said about the texts. A confidence of 0 claims nothing."""
-    confidences = torch.tensor(stacked.confidences.T).float()
-    labels = torch.tensor(stacked.labels.T.astype(int)).masked_fill(confidences == 0, SILENT)
-    return Claims.from_table(texts, clients, labels, confidences)
+def full_relay_claims(texts: list[str], broadcasts: Mapping[str, Broadcast]) -> Claims:
+    """Return all that some clients said about public texts. A confidence of 0 claims nothing."""
+    labels = torch.tensor(np.stack([one.labels for one in broadcasts.values()], 1).astype(int))
+    confidences = torch.tensor(np.stack([one.confidences for one in broadcasts.values()], 1))
+    spoken = labels.masked_fill(confidences == 0, SILENT)
+    return Claims.from_table(texts, list(broadcasts), spoken, confidences.float())
+
+
+def measurements(
+    broadcasts: Mapping[str, Broadcast], rows: range, probe_count: int
+) -> dict[str, Measurements]:
+    """Return what some clients said about these rows of the probes."""
+    said = {name: one.on_probes for name, one in broadcasts.items() if one.on_probes and rows}
+    return {
+        name: Measurements.placed(
+            torch.tensor(one.labels.astype(int)),
+            torch.tensor(one.confidence_levels) / CONFIDENCE_LEVELS,
+            rows,
+            probe_count,
+        )
+        for name, one in said.items()
+    }
 
 
 def sparse_relay_claims(

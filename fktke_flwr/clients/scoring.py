@@ -2,14 +2,27 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from operator import eq
 
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.data.labels import spoken_names
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.evaluation.details import Change, ClientDetails, Edit, verdict
-from fktke_flwr.evaluation.metrics import Outcome, Scores, accuracy_by_class, mean, score
+from fktke_flwr.evaluation.metrics import (
+    Outcome,
+    Scores,
+    accuracy_by_class,
+    f1_by_class,
+    mean,
+    score,
+)
 from fktke_flwr.evaluation.results import read_teachers, write_scores
+from fktke_flwr.models.backbone import cached_features, shared_backbone
+from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.head import Head
+from fktke_flwr.models.vocabulary import reference_texts
 from fktke_flwr.predictor import Explanation, open_predictor
 
 _EDITS_PER_VERDICT = 4
@@ -19,15 +32,21 @@ def score_locally(
     context: ClientContext, beside: Scores | None = None, teachers: dict[str, int] | None = None
 ) -> None:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
-    test, answers = context.test, []
+    test, answers, by_name = context.test, [], []
     if len(test):
         predictor = open_predictor(context.folder, context.hardware.for_answering(), cache=True)
         answers = predictor.explain(test.images or test.texts)
+        by_name = [] if test.images else _matched_to_names(context)
     outcomes = [
         Outcome(
-            truth, one.own_label, one.label, one.confidence, one.trace.label if one.trace else None
+            truth,
+            one.own_label,
+            one.label,
+            one.confidence,
+            one.trace.label if one.trace else None,
+            name,
         )
-        for truth, one in zip(test.labels, answers, strict=True)
+        for truth, one, name in zip_longest(test.labels, answers, by_name)
     ]
     scores = score(outcomes, context.examples.labels, context.spec.query)
     if (distilled := read_teachers(context.folder)) is not None:
@@ -46,17 +65,37 @@ def score_of_earlier(context: ClientContext) -> float | None:
     return mean(map(eq, predictor.predict(test.texts), test.labels))
 
 
+def _matched_to_names(context: ClientContext) -> list[str]:
+    """Return what the strategy `label-names` answers for the test texts."""
+    spec, labels = context.spec, list(context.labels)
+    checkpoint = find_checkpoint(context.settings.encoder if spec.brought else spec.model)
+    backbone = shared_backbone(checkpoint, context.hardware)
+    reference = cached_features(
+        backbone, reference_texts(context.public, checkpoint, context.labels)
+    )
+    standardise = Head.untrained(reference, reference[:0]).standardise
+    names = standardise(cached_features(backbone, spoken_names(context.labels)))
+    answering = shared_backbone(checkpoint, context.hardware.for_answering())
+    texts = standardise(cached_features(answering, context.test.texts))
+    return [labels[at] for at in (texts @ names.T).argmax(dim=1).tolist()]
+
+
 def _details(
     context: ClientContext, answers: Sequence[Explanation], teachers: dict[str, int] | None
 ) -> ClientDetails:
     truths = context.test.labels
-    before = accuracy_by_class(truths, [one.own_label for one in answers])
-    after = accuracy_by_class(truths, [one.label for one in answers])
+    sides = [one.own_label for one in answers], [one.label for one in answers]
+
+    def changes(measure: Callable[[list[str], list[str]], dict[str, float]]) -> dict[str, Change]:
+        before, after = (measure(truths, side) for side in sides)
+        return {label: Change(before[label], after[label]) for label in after}
+
     edits = _edits_by_verdict(truths, answers)
     draw = random.Random(context.spec.name).sample
     return ClientDetails(
         own_classes=sorted(own_classes(context.examples.labels)),
-        by_class={label: Change(before[label], after[label]) for label in after},
+        by_class=changes(accuracy_by_class),
+        f1_by_class=changes(f1_by_class),
         teachers=teachers,
         edits=[
             edit
@@ -78,7 +117,7 @@ def _edits_by_verdict(
                 truth=truth,
                 before=one.own_label,
                 after=one.label,
-                source_text=trace.text if trace.origin == "public" else "",
+                source_text=trace.text if trace.origin in ("public", "centre") else "",
                 source_label=trace.label,
                 peers=list(trace.peers),
             )

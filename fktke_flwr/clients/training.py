@@ -21,6 +21,8 @@ from fktke_flwr.models.confidence import is_covered
 from fktke_flwr.models.crossval import Encoded, EncodedClient
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head, label_codes
+from fktke_flwr.models.vocabulary import reference_texts
+from fktke_flwr.privacy.guards import FEWEST_IN_A_CENTRE
 
 _BACKBONE_FOLDER = "backbone"
 _ENCODER_FOLDER = "encoder"
@@ -51,7 +53,7 @@ def planned_id(context: ClientContext) -> str:
 def untrained_models(context: ClientContext) -> tuple[Backbone, Encoder]:
     """Return the backbone and the encoder, as they are before any training."""
     backbone, encoder = _base_models(context)
-    return backbone, Encoder.fitted(encoder, context.public)
+    return backbone, _fitted_encoder(context, encoder)
 
 
 def head_backbone(context: ClientContext, backbone: Backbone, encoder: Encoder) -> Backbone:
@@ -68,24 +70,26 @@ def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) 
     public = Encoded.of(context.public, backbone, encoder)
     own = Encoded.of(context.examples.texts, backbone, encoder)
     codes = label_codes(list(context.labels), backbone.width, context.settings.seed)
-    head = Head.untrained(public.features, codes)
+    head = Head.untrained(cached_features(backbone, _reference_texts(context)), codes)
     return EncodedClient(head, public, own, context.example_labels)
 
 
 def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> None:
-    """Name the client's classes that its peers cannot learn, since no public text shows them."""
+    """Name the client's classes that its peers cannot learn from a centre or a public text."""
     own, labels = own_classes(context.examples.labels), list(context.labels)
     public, examples = encoded.public.embeddings, encoded.examples.embeddings
     uncovered = [
         label
-        for label in sorted(own)
-        if not is_covered(public, examples[encoded.labels == labels.index(label)])
+        for label, count in sorted(own.items())
+        if not (context.probe_centres and count >= FEWEST_IN_A_CENTRE)
+        and not is_covered(public, examples[encoded.labels == labels.index(label)])
     ]
     if uncovered:
         names = name_some(uncovered, most=len(uncovered))
+        small = ", which are too small for probes" if context.probe_centres else ""
         context.progress(
             f"warning: the client finds hardly any public text like {len(uncovered)} of its"
-            f" {len(own)} classes, so it cannot teach {names}"
+            f" {len(own)} classes{small}, so it cannot teach {names}"
         )
 
 
@@ -97,6 +101,15 @@ def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
     return backbone, shared_backbone(find_checkpoint(encoder), context.hardware)
 
 
+def _fitted_encoder(context: ClientContext, encoder: Backbone) -> Encoder:
+    """Fit on the probes if there are any, so that old and new clients measure in one space."""
+    return Encoder.fitted(encoder, context.probes or context.public)
+
+
+def _reference_texts(context: ClientContext) -> list[str]:
+    return reference_texts(context.public, find_checkpoint(context.spec.model), context.labels)
+
+
 def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> str:
     # The public set is left out: new public texts are no reason to train again.
     spec, examples = context.spec, context.examples
@@ -104,6 +117,7 @@ def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> 
         (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
         (examples.texts, examples.labels, list(context.labels)),
         (context.settings.seed, context.settings.prompt_tokens),
+        *filter(None, [context.probes]),
     )
 
 
@@ -133,10 +147,15 @@ def _train(
         prompt_tokens=settings.prompt_tokens,
         seed=settings.seed,
     ).to(context.hardware.device)
-    fitted_encoder = Encoder.fitted(encoder, context.public)
+    fitted_encoder = _fitted_encoder(context, encoder)
     if editor.has_prompts:
-        trainer = EditorTrainer(backbone, fitted_encoder, context.public, settings.seed)
+        texts, own = _reference_texts(context), context.examples.texts
+        embeddings = fitted_encoder.cached_embeddings(texts)
+        trainer = EditorTrainer(backbone, texts, embeddings, settings.seed)
         trainer.train_shared(editor, untrained)
+        if context.probes:  # Then the public texts, if any, need not be like those to come.
+            embeddings = torch.cat([embeddings, fitted_encoder.cached_embeddings(own)])
+            trainer = EditorTrainer(backbone, texts + own, embeddings, settings.seed)
         if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
             context.progress(
                 f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
@@ -149,7 +168,7 @@ def _heads(context: ClientContext, backbone: Backbone) -> tuple[Head, Head]:
     """Return the head that all clients start from, and this client's own."""
     labels = list(context.labels)
     codes = label_codes(labels, backbone.width, context.settings.seed)
-    untrained = Head.untrained(cached_features(backbone, context.public), codes)
+    untrained = Head.untrained(cached_features(backbone, _reference_texts(context)), codes)
     if backbone.brought:
         outputs = map_outputs(backbone.checkpoint, labels, context.spec.model_labels)
         return untrained, untrained.around_classifier(outputs)

@@ -11,7 +11,7 @@ from fktke_flwr.data.examples import Examples, copy_key, image_faults, scan_exam
 from fktke_flwr.data.federation import ClientSpec, client_names, find_table, read_client_spec
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.errors import FktkeError, name_rows, name_some
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import Settings, SharedSettings
 
 
 @dataclass
@@ -23,6 +23,7 @@ class CheckResult:
     specs: dict[str, ClientSpec] = field(default_factory=dict)
     clients: dict[str, Examples] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    probes: list[str] = field(default_factory=list)
     seen_test_rows: set[str] = field(default_factory=set)
     """The `copy_key` of each test row that a client or the public set has too."""
     errors: list[str] = field(default_factory=list)
@@ -71,21 +72,30 @@ def check_site_tables(
     return checked
 
 
-def require_a_text_per_round(rounds: int, public_size: int) -> None:
-    """Refuse more rounds than there are public texts to deal to them."""
-    if rounds > public_size:
-        raise FktkeError(f"rounds={rounds} is more than the {public_size} public texts")
+def require_something_to_label(public_size: int, settings: SharedSettings) -> None:
+    """Refuse FKT-KE with neither a public set nor probes."""
+    if not (public_size or settings.has_probes):
+        raise FktkeError(
+            "with no public set the clients can teach only through probes, which need the strategy"
+            " fktke and a probe_centres above 0"
+        )
+
+
+def require_a_text_per_round(settings: SharedSettings, public_size: int, probe_count: int) -> None:
+    """Refuse a run with more rounds than texts to deal to them."""
+    require_something_to_label(public_size, settings)
+    if settings.rounds > max(public_size, probe_count):
+        count, noun = max((public_size, "public texts"), (probe_count, "probes"))
+        raise FktkeError(f"rounds={settings.rounds} is more than the {count} {noun}")
 
 
 def _read_shared_tables(checked: CheckResult, folder: Path, settings: Settings) -> None:
     with checked.noting_errors():
-        public = find_table(folder, "public")
-        if public is None:
-            raise FktkeError(f"{folder}: public.csv, the texts that all clients label, is missing")
-        checked.public, faults = scan_examples(
-            public, settings.text_column, None, most_rows=limits.PUBLIC_TEXTS
-        )
-        checked.errors += faults + image_faults(public, checked.public)
+        if public := find_table(folder, "public"):
+            checked.public, faults = scan_examples(
+                public, settings.text_column, None, most_rows=limits.PUBLIC_TEXTS
+            )
+            checked.errors += faults + image_faults(public, checked.public)
     with checked.noting_errors():
         if test := find_table(folder, "test"):
             checked.test, faults = scan_examples(
@@ -137,11 +147,13 @@ def _read_labels(checked: CheckResult, folder: Path) -> None:
 
 
 def _check_kinds(checked: CheckResult) -> None:
-    tables = {f"client {name}": examples for name, examples in checked.clients.items()}
+    clients = {f"client {name}": examples for name, examples in checked.clients.items()}
+    tables = {"the public set": checked.public, **clients, "the test table": checked.test}
+    nouns = [(subject, examples.noun) for subject, examples in tables.items() if examples]
     checked.errors += [
-        f"{subject} has {examples.noun}s, and the public set has {checked.public.noun}s"
-        for subject, examples in (tables | {"the test table": checked.test}).items()
-        if examples and checked.public and examples.noun != checked.public.noun
+        f"{subject} has {noun}s, and {nouns[0][0]} has {nouns[0][1]}s"
+        for subject, noun in nouns
+        if noun != nouns[0][1]
     ]
 
 

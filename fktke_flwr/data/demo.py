@@ -17,9 +17,16 @@ _SPECIAL_PURPOSES = "22"  # A handful of provisional codes, and no field of medi
 _TEST_SHARE = 0.2
 
 
-def demo_federation(run_folder: Path) -> Path:
+def demo_federation(run_folder: Path, *, public: bool = True) -> Path:
     """Return the demo's federation, which is written into the run's folder on first use."""
-    return written_once(run_folder / "federation", write_demo_federation)
+
+    def without_public_set(folder: Path) -> None:
+        write_demo_federation(folder)
+        (folder / "public.csv").unlink()
+
+    if public:
+        return written_once(run_folder / "federation", write_demo_federation)
+    return written_once(run_folder / "federation-without-public-set", without_public_set)
 
 
 def read_diagnoses() -> tuple[Examples, list[str]]:

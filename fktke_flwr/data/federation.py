@@ -5,13 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.data.images import open_images
 from fktke_flwr.data.labels import canonical
 from fktke_flwr.data.tables import is_table
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, new_private_folder, private_folder, write_atomically
-from fktke_flwr.settings import ClientSettings, Fault, RelayKind, Settings, read_toml
+from fktke_flwr.settings import (
+    ClientSettings,
+    Fault,
+    RelayKind,
+    Settings,
+    SharedSettings,
+    read_toml,
+)
 
 _OVERRIDABLE = {
     "relay",
@@ -42,9 +50,15 @@ class ClientSpec:
     block: tuple[str, ...] = ()
     vouch: tuple[str, ...] = ()
     harm_tolerance: float = 1.0
+    probe_centres: int = limits.PROBE_CENTRES
+    """The client's own ceiling on the run's setting."""
     max_epsilon: float | None = None
     fault: Fault | None = None
     """The way in which the client misbehaves, if it was added to a simulation to do so."""
+
+    def centres_sent(self, settings: SharedSettings) -> int:
+        """Return the most centres of a class that the client sends in a run."""
+        return min(self.probe_centres, settings.probe_centres) if settings.has_probes else 0
 
 
 def find_table(folder: Path, stem: str) -> Path | None:
@@ -56,10 +70,11 @@ def find_table(folder: Path, stem: str) -> Path | None:
 
 
 def holds_images(federation: Path, text_column: str) -> bool:
-    """Tell whether the public set is one of images. If it is faulty, the checks will say so."""
+    """Tell whether the federation is one of images. If it is faulty, the checks will say so."""
     with suppress(FktkeError, OSError):
-        public = find_table(federation, "public")
-        return public is not None and open_images(public, [text_column]) is not None
+        held = (find_table(federation / "clients", name) for name in client_names(federation))
+        table = find_table(federation, "public") or next(filter(None, held), None)
+        return table is not None and open_images(table, [text_column]) is not None
     return False
 
 
@@ -107,6 +122,7 @@ def client_spec(
         block=own.block,
         vouch=own.vouch,
         harm_tolerance=settings.harm_tolerance,
+        probe_centres=limits.PROBE_CENTRES if own.probe_centres is None else own.probe_centres,
         max_epsilon=own.max_epsilon,
     )
 
@@ -126,7 +142,8 @@ def write_federation(
     """Write a federation into a folder that is new or empty. The public set loses its labels."""
     new_private_folder(folder)
     private_folder(folder / "clients")
-    write_examples(folder / "public.csv", replace(public, labels=[]))
+    if public:
+        write_examples(folder / "public.csv", replace(public, labels=[]))
     for name, examples in clients.items():
         write_examples(folder / "clients" / f"{name}.csv", examples)
     if test:

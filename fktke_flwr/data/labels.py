@@ -1,8 +1,9 @@
 """The label set: its file, and names that look like slips of the keyboard."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fktke_flwr import limits
@@ -21,6 +22,11 @@ def read_label_file(path: Path) -> dict[str, str]:
             raise FktkeError(f"{path}: the label or description in line {number} is too long")
         labels[name] = description
     return labels
+
+
+def spoken_names(labels: Mapping[str, str]) -> list[str]:
+    """Return each label as an encoder should read it: its description, or else its name."""
+    return [text or re.sub(r"[_-]", " ", name) for name, text in labels.items()]
 
 
 def canonical(label: str) -> str:

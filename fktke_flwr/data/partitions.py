@@ -41,7 +41,7 @@ def split_into_federation(
         [*labels, *(test.labels if test else [])]
     ):
         raise FktkeError("\n".join(errors))
-    if not (0 < split.public_share < 1 and 0 <= split.test_share < 1):
+    if not (0 <= split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
     if test and test.noun != train.noun:
         raise FktkeError(f"the test table holds {test.noun}s, and the training table {train.noun}s")
@@ -52,7 +52,7 @@ def split_into_federation(
         train, test = _hold_out_examples(train, split.test_share, rng)
     private, public = _hold_out_examples(train, split.public_share, rng, most=limits.PUBLIC_TEXTS)
     parts = _deal_to_clients(private.labels, split, rng)
-    if not public or not all(parts):
+    if (split.public_share and not public) or not all(parts):
         raise FktkeError(
             f"{len(train):,} rows are too few for {split.clients} clients and a public share of"
             f" {split.public_share}"

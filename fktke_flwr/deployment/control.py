@@ -108,7 +108,8 @@ def _make_plan(
     settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
     require_deployable(settings.strategy)
     public_set, sites = coordinator.public_set(), coordinator.sites()
-    require_a_text_per_round(settings.rounds, len(public_set.texts))
+    probes = coordinator.probes(settings, public_set.labels)
+    require_a_text_per_round(settings, len(public_set.texts), len(probes))
     authenticates = coordinator.config.authentication
     if authenticates and (keyless := [name for name, node_id in sites.items() if not node_id]):
         raise FktkeError(f"revoke {name_some(keyless)}, and register each with its key")
@@ -117,6 +118,7 @@ def _make_plan(
         labels=public_set.labels,
         public_size=len(public_set.texts),
         fingerprint=public_set.fingerprint,
+        probes=probes,
         sites=sites if authenticates else dict.fromkeys(sites),
         sent_public_set=public_set if send_public_set else None,
     )

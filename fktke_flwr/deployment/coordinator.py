@@ -7,18 +7,28 @@ from pathlib import Path
 
 import tomli_w
 from filelock import FileLock, Timeout
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from fktke_flwr import limits
+from fktke_flwr.data.checks import require_something_to_label
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
+from fktke_flwr.data.federation import beside, find_table
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import lock_or_refuse, new_private_folder, write_atomically, write_json
+from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.processes.environment import is_listening
 from fktke_flwr.runs.registry import require_deployable
-from fktke_flwr.settings import DeployedSettings, Strict, parse, read_toml
+from fktke_flwr.settings import (
+    DeployedSettings,
+    Strict,
+    parse,
+    read_toml,
+    without_probes_unless_named,
+)
 
 CONFIG_FILE = "coordinator.toml"
 INVITATION_FILE = "invitation.json"
@@ -30,13 +40,16 @@ _SERVING_LOCK_FILE = ".link.lock"
 class CoordinatorConfig(Strict):
     """The content of coordinator.toml. docs/deployment.md explains each key."""
 
-    version: protocol.Version = protocol.VERSION
+    version: protocol.VersionWithProbes = protocol.VERSION_WITH_PROBES
     address: protocol.Address
     listen: protocol.Address
     control_port: int = Field(default=9092, gt=0, lt=2**16)
     tls: bool = True
     authentication: bool = True
-    settings: DeployedSettings = DeployedSettings()
+    encoder_folder: str | None = Field(default=None, min_length=1)
+    settings: DeployedSettings = DeployedSettings(probe_centres=0)
+
+    _before_probes = field_validator("settings", mode="before")(without_probes_unless_named)
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,12 @@ class Coordinator:
 
     @classmethod
     def create(
-        cls, folder: Path, values: Mapping[str, object], public: str, text_column: str, labels: Path
+        cls,
+        folder: Path,
+        values: Mapping[str, object],
+        public: str | None,
+        text_column: str,
+        labels: Path,
     ) -> "Coordinator":
         """Make a new federation, with its certificate authority and invitation."""
         listen = _everywhere_unless_local(str(values["address"]))
@@ -66,8 +84,10 @@ class Coordinator:
         public_set = _read_public_set(public, text_column, labels)
         if errors := look_alike_errors(public_set.labels):
             raise FktkeError(f"{labels}: {errors[0]}")
+        require_something_to_label(len(public_set.texts), coordinator.config.settings)
         new_private_folder(folder)
-        write_examples(folder / "public.csv", Examples(public_set.texts))
+        if public_set.texts:
+            write_examples(folder / "public.csv", Examples(public_set.texts))
         write_atomically(folder / "labels.txt", labels.read_bytes())
         keys.create_authority(folder / "ca.crt", folder / "ca.key")
         config = coordinator.config.model_dump(exclude_none=True)
@@ -96,16 +116,25 @@ class Coordinator:
 
     def public_set(self) -> PublicSet:
         """Read public.csv and labels.txt as they are now."""
-        return _read_public_set(self.folder / "public.csv", "text", self.folder / "labels.txt")
+        table = find_table(self.folder, "public")
+        return _read_public_set(table, "text", self.folder / "labels.txt")
+
+    def probes(self, settings: DeployedSettings, labels: Mapping[str, str]) -> list[str]:
+        """Return a run's probes, for which the encoder's tokenizer is all that is loaded."""
+        encoder = beside(self.folder, self.config.encoder_folder or settings.encoder)
+        return probe_texts(find_checkpoint(encoder), labels) if settings.has_probes else []
 
     def invite(self) -> Invitation:
         """Write the invitation anew."""
         public_set = self.public_set()
+        require_something_to_label(len(public_set.texts), self.config.settings)
+        terms = protocol.terms_of(self.config.settings, public_set.fingerprint)
         invitation = Invitation(
+            version=terms.version,
             address=self.config.address,
             authority=self.authority.read_text() if self.authority else None,
             authentication=self.config.authentication,
-            terms=protocol.terms_of(self.config.settings, public_set.fingerprint),
+            terms=terms,
             public_set=public_set,
         )
         invitation.write(self.folder / INVITATION_FILE)
@@ -134,8 +163,9 @@ class _Register(protocol.Document):
     sites: dict[protocol.SiteName, str | None]
 
 
-def _read_public_set(table: str | Path, text_column: str, label_file: Path) -> PublicSet:
-    public = read_examples(table, text_column, None, most_rows=limits.PUBLIC_TEXTS)
+def _read_public_set(table: str | Path | None, text_column: str, label_file: Path) -> PublicSet:
+    most = limits.PUBLIC_TEXTS
+    public = read_examples(table, text_column, None, most_rows=most) if table else Examples([])
     if public.images:
         raise FktkeError(f"{table} holds images, and a deployment needs text")
     labels = read_label_file(label_file)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError, field_serializer, field_validator
 
 from fktke_flwr import limits
 from fktke_flwr.data.federation import exchange_fingerprint
@@ -13,9 +14,16 @@ from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.metrics import Scores, score
 from fktke_flwr.files import digest, write_json
 from fktke_flwr.runs.plan import AnyPlan
-from fktke_flwr.settings import DeployedSettings, SharedSettings, Strict
+from fktke_flwr.settings import (
+    DeployedSettings,
+    SharedSettings,
+    Strict,
+    without_probes_unless_named,
+)
 
 VERSION = 1
+VERSION_WITH_PROBES = 2
+"""Terms without probes keep version 1, so that their invitation keeps its checksum."""
 
 
 FAILED = "the site failed; the cause is in the site's own log"
@@ -44,6 +52,7 @@ def check_site_name(name: str) -> str:
 
 
 Version = Annotated[int, AfterValidator(not_newer)]
+VersionWithProbes = Annotated[int, AfterValidator(partial(not_newer, newest=VERSION_WITH_PROBES))]
 Address = Annotated[str, AfterValidator(_host_and_port)]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
 _Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
@@ -68,9 +77,9 @@ class Document(Strict):
 
 
 class PublicSet(Document):
-    """The texts that all sites label, and the labels with their descriptions."""
+    """The texts that all sites label, if any, and the labels with their descriptions."""
 
-    texts: list[_Text] = Field(min_length=1, max_length=limits.PUBLIC_TEXTS)
+    texts: list[_Text] = Field(max_length=limits.PUBLIC_TEXTS)
     labels: dict[_Label, _Text] = Field(min_length=2, max_length=limits.CLASSES)
 
     @property
@@ -82,13 +91,21 @@ class PublicSet(Document):
 class Terms(Document):
     """What a run asks of a site. No part of the terms is used as a path or to load a model."""
 
+    version: VersionWithProbes = VERSION
     settings: SharedSettings
     fingerprint: str
+
+    _before_probes = field_validator("settings", mode="before")(without_probes_unless_named)
+
+    @field_serializer("settings")
+    def _silent_on_no_probes(self, settings: SharedSettings) -> dict[str, Any]:
+        return settings.model_dump(exclude=set() if settings.probe_centres else {"probe_centres"})
 
 
 class Invitation(Document):
     """The one file that a site gets from the coordinator. An invitation holds no secret."""
 
+    version: VersionWithProbes = VERSION
     address: Address
     authority: str | None
     """The certificate that must have signed the coordinator's, or `None` without TLS."""
@@ -106,7 +123,11 @@ class Invitation(Document):
         """A sentence that says which guarantee the sites get."""
         settings = self.terms.settings
         if settings.epsilon is None:
-            return "The federation has no epsilon, so broadcasts have no formal privacy guarantee."
+            centres = " Peers can reconstruct the centre of each of a site's classes."
+            return (
+                "The federation has no epsilon, so broadcasts have no formal privacy guarantee."
+                + (centres if settings.has_probes else "")
+            )
         return (
             f"Broadcasts are differentially private, with epsilon={settings.epsilon:g} and"
             f" delta={settings.delta:g}. No run can loosen that."
@@ -163,7 +184,10 @@ class DeployedPlan(AnyPlan):
 def terms_of(settings: DeployedSettings, fingerprint: str) -> Terms:
     """Return the part of a coordinator's settings that concerns the sites."""
     shared = settings.model_dump(include=set(SharedSettings.model_fields))
-    return Terms(settings=SharedSettings(**shared), fingerprint=fingerprint)
+    if not settings.has_probes:
+        shared["probe_centres"] = 0
+    version = VERSION_WITH_PROBES if settings.has_probes else VERSION
+    return Terms(version=version, settings=SharedSettings(**shared), fingerprint=fingerprint)
 
 
 def shared_scores(metrics: Mapping[str, object]) -> Scores:

@@ -13,9 +13,11 @@ from fktke_flwr.data.checks import check_site_tables
 from fktke_flwr.data.federation import ClientSpec, beside, client_spec
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.coordinator import INVITATION_FILE
-from fktke_flwr.deployment.protocol import Invitation, PublicSet
+from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import new_private_folder, private_folder, write_atomically
+from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.preflight import check_models
 from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import (
@@ -80,7 +82,7 @@ class SiteFolder:
         model = {} if "model" in values else {"backbone": paths.get("encoder_folder", encoder)}
         config = parse(SiteConfig, {"encoder": encoder, **model, **values, **paths})
         site = cls(folder.resolve(), config)
-        warnings = site.check(invitation.public_set)
+        warnings = site.check(invitation)
         invited = invitation.terms.settings
         if invited.is_as_printed and invited.strategy not in site.strategies(invitation):
             raise FktkeError(
@@ -149,10 +151,13 @@ class SiteFolder:
         columns = {"text_column": spec.text_column, "label_column": spec.label_column}
         return parse(Settings, shared.model_dump() | {"encoder": self._encoder, **columns})
 
-    def check(self, public_set: PublicSet) -> list[str]:
+    def check(self, invitation: Invitation) -> list[str]:
         """Return the warnings, or raise with all that would keep the site from taking part."""
+        public_set = invitation.public_set
         checked = check_site_tables(self.spec, self.test_table, public_set.texts, public_set.labels)
         check_models(checked, self._encoder)
+        if invitation.terms.settings.has_probes and not checked.errors:
+            probe_texts(find_checkpoint(self._encoder), public_set.labels)
         for strategy in self.config.strategies:
             with checked.noting_errors("setting strategies"):
                 require_deployable(strategy)

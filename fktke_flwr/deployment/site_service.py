@@ -41,7 +41,7 @@ _PHRASES = re.compile("|".join([*_STATES, _NOT_LET_IN, _SIGNED_OFF, _UNTRUSTED])
 def serve_node(site: SiteFolder, progress: Progress) -> None:
     """Serve until interrupted, and raise if the coordinator refuses the site's key."""
     invitation = site.invitation()
-    for warning in site.check(invitation.public_set):
+    for warning in site.check(invitation):
         progress(f"warning: {warning}")
     with (
         lock_or_refuse(site.folder / ".node.lock", f"the site in {site.folder} is running already"),

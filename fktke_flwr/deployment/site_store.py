@@ -30,7 +30,7 @@ _DRAFT_LINK = f".{CURRENT}.draft"
 def prepare_site(site: SiteFolder, progress: Progress) -> None:
     """Train for the invitation's settings now, so that a run need not wait for it."""
     invitation = site.invitation()
-    for warning in site.check(invitation.public_set):
+    for warning in site.check(invitation):
         progress(f"warning: {warning}")
     shared = invitation.terms.settings
     with working_context(site, shared, invitation.public_set, progress) as context:
@@ -44,18 +44,21 @@ def audited_context(
     """Return the site's context for an audit of the invitation's terms, with `changes` to them."""
     invitation = site.invitation()
     shared = parse(SharedSettings, {**invitation.terms.settings.model_dump(), **changes})
-    site.check(invitation.public_set)
+    site.check(invitation)
     context = site_context(site, shared, invitation.public_set, progress)
     progress(context.ledger.statement())
     return context
 
 
 def within_invitation(context: ClientContext, invitation: Invitation) -> ClientContext:
-    """Return the context with a ledger that keeps the site's table within the invitation's ε."""
+    """Return the context in which the site sends no more than the invitation's centres and ε."""
     agreed = invitation.terms.settings
+    ceiling = min(context.spec.probe_centres, agreed.probe_centres)
+    context = replace(context, spec=replace(context.spec, probe_centres=ceiling))
     if agreed.epsilon is None:
         return context
-    key = release_inputs(invitation.terms.fingerprint, agreed, context.examples)
+    fingerprint, probes = invitation.terms.fingerprint, agreed.has_probes
+    key = release_inputs(fingerprint, agreed, context.examples, with_probes=probes)
     allowance = Allowance(key, agreed.epsilon, agreed.delta)
     return replace(context, ledger=replace(context.ledger, allowance=allowance))
 

@@ -1,6 +1,6 @@
 """Teach the editor to steer a frozen task model to any label.
 
-The editor trains on public texts with random targets, so it needs no true label and no peer.
+The editor trains on any texts with random targets, so it needs no true label and no peer.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,6 @@ from fktke_flwr.cache import Entry, cached
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
 from fktke_flwr.tensor_files import tensor_digest
 
@@ -38,17 +37,17 @@ _Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class EditorTrainer:
-    """A trainer of editors for one backbone, knowledge encoder and public set."""
+    """A trainer of editors for one backbone, on some texts and their embeddings."""
 
-    def __init__(self, backbone: Backbone, encoder: Encoder, public: Sequence[str], seed: int):
+    def __init__(self, backbone: Backbone, texts: Sequence[str], embeddings: Tensor, seed: int):
         self._backbone, self._seed = backbone, seed
         self._device = backbone.hardware.device
-        self._embeddings = encoder.cached_embeddings(public).to(self._device)
-        inputs = backbone.cache_key, tensor_digest(self._embeddings), public, seed
+        self._embeddings = embeddings.to(self._device)
+        inputs = backbone.cache_key, tensor_digest(self._embeddings), texts, seed
         self._key = digest("editor", _TRAINING_VERSION, *inputs)
-        order = torch.randperm(len(public), generator=torch.Generator().manual_seed(seed))
-        shuffled = [public[row] for row in order]
-        held_out = min(_TRIALS, len(public) // 4)
+        order = torch.randperm(len(texts), generator=torch.Generator().manual_seed(seed))
+        shuffled = [texts[row] for row in order]
+        held_out = min(_TRIALS, len(texts) // 4)
         self._trial_texts = shuffled[:held_out] or shuffled
         self._texts = sorted(shuffled[held_out:], key=len)
 
@@ -131,7 +130,7 @@ class EditorTrainer:
 
     def _draw_texts(self, generator: torch.Generator, *, long: bool) -> list[str]:
         count = len(self._texts)
-        if long:  # A prompt has to outweigh texts that are longer than any public one.
+        if long:  # A prompt has to outweigh texts that are longer than any of these.
             draws = torch.randint(count, (_LONG_BATCH, _TEXTS_IN_A_LONG_ONE), generator=generator)
             return [" ".join(self._texts[row] for row in rows) for rows in draws]
         start = int(torch.randint(count, (), generator=generator))  # Neighbours need no padding.

@@ -12,6 +12,7 @@ from fktke_flwr.evaluation.results import Results
 
 _SHARES = {
     "accuracy_after": "accuracy",
+    "macro_f1_after": "macro F1",
     "own_accuracy_after": "own classes",
     "average_accuracy_after": "average accuracy",
     "query_gain": "query gain",

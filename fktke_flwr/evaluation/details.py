@@ -12,10 +12,11 @@ DETAILS_FILE = "details.json"
 VERDICTS = ("made right", "made wrong", "still wrong", "kept right")
 
 _VERSION = 1
+_LEAST_FALL = 0.01
 
 
 class Change(NamedTuple):
-    """The accuracy on one class, before and after the federation."""
+    """A score on one class, before and after the federation."""
 
     before: float
     after: float
@@ -31,7 +32,7 @@ class Edit(BaseModel):
     before: str
     after: str
     source_text: str
-    """The trace's public text, which is empty if the trace is the client's own."""
+    """The trace's public text or centre, which is empty if the trace is the client's own."""
     source_label: str
     peers: list[str]
 
@@ -41,6 +42,7 @@ class ClientDetails(BaseModel):
 
     own_classes: list[str]
     by_class: dict[str, Change]
+    f1_by_class: dict[str, Change] = {}
     teachers: dict[str, int] | None
     """Each peer's number of traces, or 1 for a model that was distilled. `None` if untraceable."""
     edits: list[Edit]
@@ -61,6 +63,19 @@ class Details(BaseModel):
     data_digest: str
     """This digest is equal for all runs of one federation."""
     clients: dict[str, ClientDetails]
+
+    def worsened_classes(self) -> dict[str, dict[str, Change]]:
+        """Return each class whose F1 fell at some clients, with those clients, worst first."""
+        falls = sorted(
+            (change.after - change.before, label, name, change)
+            for name, client in self.clients.items()
+            for label, change in client.f1_by_class.items()
+            if change.before - change.after >= _LEAST_FALL
+        )
+        worsened: dict[str, dict[str, Change]] = {}
+        for _, label, name, change in falls:
+            worsened.setdefault(label, {})[name] = change
+        return worsened
 
     def write(self, run_folder: Path) -> None:
         """Write details.json into the run's folder."""

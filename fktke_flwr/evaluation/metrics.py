@@ -1,5 +1,6 @@
 """A client's scores on a test set. docs/metrics.md defines each."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -20,6 +21,8 @@ class Outcome(NamedTuple):
     confidence: float
     recalled: str | None
     """The label of the injected trace, if there was one."""
+    by_name: str | None = None
+    """The label whose name is most like the text."""
 
 
 def score(
@@ -36,6 +39,9 @@ def score(
     return {
         "accuracy_before": mean(row.before == row.truth for row in outcomes),
         "accuracy_after": mean(row.after == row.truth for row in outcomes),
+        "accuracy_label_names": mean(row.by_name == row.truth for row in outcomes if row.by_name),
+        "macro_f1_before": mean(f1_by_class(truths, [row.before for row in outcomes]).values()),
+        "macro_f1_after": mean(f1_by_class(truths, [row.after for row in outcomes]).values()),
         "own_accuracy_before": mean(row.before == row.truth for row in own_rows),
         "own_accuracy_after": mean(row.after == row.truth for row in own_rows),
         "average_accuracy_before": average_accuracy(before, own, asked),
@@ -62,6 +68,13 @@ def accuracy_by_class(truths: Iterable[str], answers: Iterable[str]) -> dict[str
     for truth, answer in zip(truths, answers, strict=True):
         hits.setdefault(truth, []).append(answer == truth)
     return {label: fmean(rows) for label, rows in hits.items()}
+
+
+def f1_by_class(truths: Sequence[str], answers: Sequence[str]) -> dict[str, float]:
+    """Return the F1 of each class that occurs, which counts its false alarms beside its misses."""
+    hits = Counter(truth for truth, answer in zip(truths, answers, strict=True) if truth == answer)
+    named = Counter(answers)
+    return {label: 2 * hits[label] / (n + named[label]) for label, n in Counter(truths).items()}
 
 
 def average_accuracy(

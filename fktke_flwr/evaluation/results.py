@@ -130,6 +130,11 @@ def results_table(results: Results) -> Table:
     table.add_row("mean", *_cells(results["summary"]), style="bold")
     doubted = [(name, one) for name, one in results["peers"].items() if one["reason"]]
     lines = [f"{name} is {one['standing']}: {one['reason']}." for name, one in doubted]
+    summary = results["summary"]
+    if (by_names := summary.get("accuracy_label_names")) is not None:
+        lines.insert(0, f"The labels' names alone give an accuracy of {by_names:.1%}.")
+    if (after := summary.get("macro_f1_after")) is not None:
+        lines.insert(0, f"Macro-F1 went from {summary['macro_f1_before']:.1%} to {after:.1%}.")
     table.caption, table.caption_justify = Text("\n".join(lines)), "left"
     return table
 

@@ -8,12 +8,13 @@ from torch.nn.functional import one_hot
 
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.memory import SAME_TEXT_COSINE, Memory
-from fktke_flwr.memory.pooling import all_embeddings, kernel_, lead, probabilities
+from fktke_flwr.memory.pooling import kernel_, lead, probabilities
 from fktke_flwr.memory.traces import consolidate
 
 NO_TRACE = -1
 
 _HAIR = 1e-4
+_CENTRES_HANDICAP = 0.7  # A like public text is the better one to show: a person can read it.
 _CELLS_AT_ONCE = {"cpu": 2**20}  # So many of [texts, traces] fit in a core's cache.
 _CELLS_ON_A_GPU = 2**26
 _FEWEST_AT_ONCE = 128
@@ -27,6 +28,8 @@ class Recalls(NamedTuple):
     traces: Tensor
     """The index of the trace to inject, or `NO_TRACE` where the model is to be left alone."""
     similarities: Tensor
+    weightiest: Tensor
+    """The index of the trace that spoke most for the injected label."""
     probabilities: Tensor
     """The memory's own estimate, [texts, labels]. Without an estimate, a row is all 0."""
     typicalities: Tensor
@@ -43,8 +46,10 @@ class Activation:
         traces = [trace for _, trace in located]
         self.memory, self.traces = memory, traces
         self._editor, self._coefficients = editor, coefficients.to(device)
-        self._remembered = all_embeddings(memory).to(device)
-        self._typicality = Typicality(self._remembered)
+        self._remembered = memory.all_embeddings().to(device)
+        self._closeness = memory.closeness and memory.closeness.to(device)
+        texts = torch.cat([memory.embeddings, memory.anchors.embeddings]).to(device)
+        self._typicality = Typicality(self._remembered, texts if len(texts) else self._remembered)
 
         def column(values: list[int] | list[bool] | list[float], kind: torch.dtype) -> Tensor:
             return torch.tensor(values, dtype=kind, device=device)
@@ -54,6 +59,8 @@ class Activation:
         self.labels = column([index_of[trace.label] for trace in traces], torch.long)
         self.keys = editor.keys(self._remembered[rows], self.labels)
 
+        beliefs = column([trace.belief for trace in traces], torch.float)
+        self._rows, self._log_beliefs = rows, beliefs.log()
         borne, borrowed = {t.label for t in traces}, {t.label for t in traces if t.peers}
         self._has_traces = column([label in borne for label in memory.labels], torch.bool)
         # A peer's trace can be shown and taken back, so it goes before the client's own.
@@ -69,6 +76,9 @@ class Activation:
         resonances = column([trace.resonance for trace in traces], torch.float)
         self._priors = config.lambda_strength * strengths
         self._priors += config.lambda_resonance * resonances.log1p()
+        if config.pools:
+            is_centre = column([trace.origin == "centre" for trace in traces], torch.bool)
+            self._priors -= _CENTRES_HANDICAP * is_centre
 
     @torch.no_grad()
     def recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
@@ -86,35 +96,48 @@ class Activation:
         is_corrected = torch.zeros_like(own_labels, dtype=torch.bool)
         if not self.traces:
             nothing = torch.full_like(own_labels, NO_TRACE)
-            return Recalls(nothing, 0 * typicalities, estimates, typicalities, is_corrected)
+            return Recalls(
+                nothing, 0 * typicalities, nothing, estimates, typicalities, is_corrected
+            )
 
         to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.search_vectors(embeddings) @ self.keys.T
         potentials = self._priors.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
         if config.pools:
-            weighed = self._pool(cosines, own_labels)
+            sways = self._log_beliefs.add(cosines[:, self._rows], alpha=config.sharpness)
+            weighed = self._pool(embeddings, cosines, own_labels)
             named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
-            potentials.masked_fill_(self._eligible_labels != named[:, None], -torch.inf)
-            estimates = probabilities(weighed)
-        chosen = potentials.max(dim=1).indices  # Equation 5.
+            is_barred = self._eligible_labels != named[:, None]
+            chosen = potentials.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
+            weightiest = sways.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
+            estimates = self._probabilities(weighed)
+        else:
+            chosen = weightiest = potentials.max(dim=1).indices  # Equation 5.
 
         if len(self._corrections):  # A corrected text recalls its correction, whatever peers say.
             nearest, which = to_corrections.max(dim=1)
             is_corrected = nearest > SAME_TEXT_COSINE
             chosen = self._corrections[which].where(is_corrected, chosen)
+            weightiest = chosen.where(is_corrected, weightiest)
             if config.pools:
                 certain = one_hot(self.labels[chosen], label_count)
                 estimates = torch.where(is_corrected[:, None], certain, estimates)
 
         fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | config.as_printed)
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
-        return Recalls(
-            chosen.where(fires, NO_TRACE), similarity, estimates, typicalities, is_corrected
-        )
+        injected = chosen.where(fires, NO_TRACE)
+        return Recalls(injected, similarity, weightiest, estimates, typicalities, is_corrected)
 
-    def _pool(self, cosines: Tensor, own_labels: Tensor) -> Tensor:
+    def _probabilities(self, evidence: Tensor) -> Tensor:
+        if self._closeness:
+            return (evidence / self._closeness.temperature).softmax(dim=1)
+        return probabilities(evidence)
+
+    def _pool(self, embeddings: Tensor, cosines: Tensor, own_labels: Tensor) -> Tensor:
         """Return the evidence of all traces for each label. `cosines` is overwritten."""
         weighed = kernel_(cosines, self.memory.config.sharpness) @ self._coefficients
+        if self._closeness:
+            weighed += self._closeness.evidence(embeddings)
         if not (margin := self.memory.harm_limit.margin):
             return weighed
         # The own answer wins by a hair, so the printed confidence shows the doubt.
@@ -125,9 +148,9 @@ class Activation:
 class Typicality:
     """A scale that ranks a text's closeness to the memory among the remembered texts' own."""
 
-    def __init__(self, remembered: Tensor):
-        step = 1 + len(remembered) // _MOST_REFERENCES
-        cosines = remembered[::step] @ remembered.T
+    def __init__(self, remembered: Tensor, texts: Tensor):
+        """`texts` are those of the remembered that set the scale, since a centre is near to all."""
+        cosines = texts[:: 1 + len(texts) // _MOST_REFERENCES] @ remembered.T
         self._references = _closeness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
 
     def of(self, cosines: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.memory import Memory
-from fktke_flwr.memory.pooling import refit
 from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
 from fktke_flwr.memory.traces import search_traces
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from fktke_flwr.files import digest
 
 SILENT = -1
-Origin = Literal["public", "example", "description", "correction"]
+Origin = Literal["public", "centre", "example", "description", "correction"]
 
 _PER_CLAIM = ("rows", "speakers", "labels", "confidences", "unnamed")
 _ID_LENGTH = 12
@@ -81,9 +81,11 @@ class Claims:
     def muting(self, muted: Mapping[str, Sequence[int]]) -> "Claims":
         """Return the claims without those in which some clients gave certain labels."""
         is_muted = torch.zeros(len(self.rows), dtype=torch.bool)
-        for client, indices in muted.items():
-            is_theirs = self.speakers == self.clients.index(client)
-            is_muted |= is_theirs & torch.isin(self.labels, torch.tensor(indices).long())
+        for speaker, client in enumerate(self.clients):
+            if indices := muted.get(client):
+                is_muted |= (self.speakers == speaker) & torch.isin(
+                    self.labels, torch.tensor(indices)
+                )
         return self._where(~is_muted)
 
     def relabelled(self, new_indices: Sequence[int]) -> "Claims":

@@ -12,53 +12,13 @@ from fktke_flwr import limits
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError, RefusalError, name_some
 from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
-from fktke_flwr.memory.screening import Standing, screen, unjudged
+from fktke_flwr.memory.closeness import Closeness
+from fktke_flwr.memory.config import HarmLimit, MemoryConfig
+from fktke_flwr.memory.decoding import Centres
+from fktke_flwr.memory.probe_claims import ProbeClaims, merged, muting, without
+from fktke_flwr.memory.screening import Standing, screen, strictest, unjudged
 
 SAME_TEXT_COSINE = 0.9995
-
-
-@dataclass(frozen=True)
-class MemoryConfig:
-    """How claims become traces and traces are recalled: a strategy, and equation 4's weights."""
-
-    strategy: str
-    lambda_similarity: float
-    lambda_strength: float
-    lambda_resonance: float
-    query: tuple[str, ...] = ()
-    """The only labels to take from peers. With none, every label is taken."""
-    screening: bool = False
-    harm_tolerance: float = 1.0
-    """How much accuracy on its own classes the client will give up."""
-    sharpness: float = 1.5
-    """How fast a trace's evidence fades with the distance from its text."""
-    ridge: float = 0.15
-    """How far a trace's belief is smoothed against its neighbours'."""
-    pooling: bool = True
-
-    def takes(self, label: str) -> bool:
-        """Tell whether the client wants to be taught this label."""
-        return not self.query or label in self.query
-
-    @property
-    def as_printed(self) -> bool:
-        """Whether to follow the paper to the letter."""
-        return self.strategy == "fktke-paper"
-
-    @property
-    def pools(self) -> bool:
-        """Whether all traces together name the label, and not the most active one alone."""
-        return self.pooling and not self.as_printed
-
-
-@dataclass(frozen=True)
-class HarmLimit:
-    """How far the memory holds back, and what it costs the own classes on held-out examples."""
-
-    margin: float = 0.0
-    """The lead in evidence that a label needs to overrule the task model."""
-    loss: float | None = None
-    unrestrained_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,8 +44,15 @@ class Memory:
     """The standings of peers whose claims a sparse relay screened whole and then cut."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
     """The standings follow from the claims, and `screened` brings them up to date."""
-    harm_limit: HarmLimit = HarmLimit()
-    """The limit follows from the traces, and `pooling.refit` brings it up to date."""
+    probe_claims: Sequence[ProbeClaims] = ()
+    name_embeddings: Tensor = field(default_factory=lambda: torch.empty(0))
+    """One row for each label, from which decoding starts."""
+    example_counts: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of the owner's classes, of which the anchors may hold only a part."""
+    centres: Centres = field(default_factory=Centres)
+    """The centres follow from the claims. `refit` brings them up to date, and the next two."""
+    closeness: Closeness | None = None
+    harm_limit: HarmLimit = field(default_factory=HarmLimit)
 
     @classmethod
     def blank(
@@ -102,7 +69,22 @@ class Memory:
     @property
     def peers(self) -> list[str]:
         """The other clients whose claims are held."""
-        return [client for client in self.claims.clients if client != self.owner]
+        on_probes = (client for one in self.probe_claims for client in one.by_client)
+        return sorted({*self.claims.clients, *on_probes} - {self.owner})
+
+    @property
+    def has_noisy_centres(self) -> bool:
+        """Whether some claims on probes were made under `epsilon`."""
+        return any(one.is_noisy for one in self.probe_claims)
+
+    @property
+    def first_anchor_row(self) -> int:
+        """Where the anchors begin in `all_embeddings`."""
+        return len(self.claims.texts) + len(self.centres.items)
+
+    def all_embeddings(self) -> Tensor:
+        """Return a row for each public text, then for each centre, then for each anchor."""
+        return torch.cat([self.embeddings, self.centres.embeddings, self.anchors.embeddings])
 
     @property
     def corrections(self) -> list[Anchor]:
@@ -121,16 +103,15 @@ class Memory:
 
     @property
     def credible_claims(self) -> Claims:
-        """The claims that have passed screening."""
-        standings = self.peer_standings
-        judged = [(name, standings[name]) for name in self.peers if name not in self.vouched_peers]
-        muted = {
-            name: [at for at, label in enumerate(self.labels) if label in one["muted_labels"]]
-            for name, one in judged
-            if one["muted_labels"]
-        }
-        excluded = [name for name, one in judged if one["standing"] == "excluded"]
+        """The claims on public texts that have passed screening."""
+        muted, excluded = self._unheard()
         return self.claims.muting(muted).without(excluded)
+
+    @property
+    def credible_probe_claims(self) -> list[ProbeClaims]:
+        """The claims on probes that have passed screening."""
+        muted, excluded = self._unheard()
+        return without(muting(self.probe_claims, muted), excluded)
 
     @property
     def peer_standings(self) -> dict[str, Standing]:
@@ -149,10 +130,13 @@ class Memory:
         if self.config.as_printed or not self.config.screening:
             return replace(self, standings={})
         whole = self.claims.without(self.relay_standings)
-        labels, confidences = (side.numpy() for side in whole.table())
+        tables = [(list(one.by_client), *one.table()) for one in self.probe_claims]
         trusted = {self.owner, *self.vouched_peers}
-        standings = screen(whole.clients, self.labels, labels, confidences, trusted)
-        return replace(self, standings=standings)
+        found = [
+            screen(clients, self.labels, labels.numpy(), confidences.numpy(), trusted)
+            for clients, labels, confidences in [(whole.clients, *whole.table()), *tables]
+        ]
+        return replace(self, standings=strictest(found))
 
     def require_peer(self, peer: str) -> None:
         """Refuse a name that never was a peer's."""
@@ -186,13 +170,18 @@ class Memory:
 
         `cut` holds a sparse relay's standings of the peers.
         """
-        merged = self.claims.merged(claims.without(self.blocked_peers))
+        joined = self.claims.merged(claims.without(self.blocked_peers))
         row_of = {text: row for row, text in enumerate(claims.texts)}
-        new_rows = [row_of[text] for text in merged.texts[len(self.claims.texts) :]]
+        new_rows = [row_of[text] for text in joined.texts[len(self.claims.texts) :]]
         grown = torch.cat([self.embeddings, embeddings[new_rows]])
         still_cut = {n: one for n, one in self.relay_standings.items() if n not in claims.clients}
         standings = still_cut | dict(cut or {})
-        return replace(self, claims=merged, embeddings=grown, relay_standings=standings).erased()
+        return replace(self, claims=joined, embeddings=grown, relay_standings=standings).erased()
+
+    def with_probe_claims(self, claims: ProbeClaims) -> "Memory":
+        """Take in claims on probes."""
+        heard = without(merged(self.probe_claims, claims), self.blocked_peers)
+        return replace(self, probe_claims=heard)
 
     def carried_over_from(
         self, earlier: "Memory", embed: Callable[[list[str]], Tensor]
@@ -200,11 +189,12 @@ class Memory:
         """Take over an earlier memory's claims, but for those of labels that have been dropped."""
         index_of = {label: index for index, label in enumerate(self.labels)}
         is_same_model = earlier.model_id == self.model_id
+        new_indices = [index_of.get(name, SILENT) for name in earlier.labels]
+        on_probes = [one.relabelled(new_indices) for one in earlier.probe_claims]
         return replace(
             self,
-            claims=earlier.claims.relabelled(
-                [index_of.get(name, SILENT) for name in earlier.labels]
-            ),
+            claims=earlier.claims.relabelled(new_indices),
+            probe_claims=[one if is_same_model else one.embedded(embed) for one in on_probes],
             embeddings=earlier.embeddings if is_same_model else embed(earlier.claims.texts),
             relay_standings=earlier.relay_standings,
         )
@@ -228,6 +218,7 @@ class Memory:
         return replace(
             self,
             claims=self.claims.without(blocked),
+            probe_claims=without(self.probe_claims, blocked),
             blocked_peers=self.blocked_peers.union(blocked),
             vouched_peers=self.vouched_peers.union(vouched).difference(blocked),
         )
@@ -278,6 +269,17 @@ class Memory:
         """Add one correction. It replaces any earlier one of the same text."""
         self.require_label(correction.items[0].label)
         return self._with_correction(correction)
+
+    def _unheard(self) -> tuple[dict[str, list[int]], list[str]]:
+        """Return the labels for which some peers are not heard, and the peers that never are."""
+        standings = self.peer_standings
+        judged = [(name, standings[name]) for name in self.peers if name not in self.vouched_peers]
+        muted = {
+            name: [at for at, label in enumerate(self.labels) if label in one["muted_labels"]]
+            for name, one in judged
+            if one["muted_labels"]
+        }
+        return muted, [name for name, one in judged if one["standing"] == "excluded"]
 
     def _with_correction(self, correction: Anchors) -> "Memory":
         [added] = correction.items

@@ -1,39 +1,24 @@
-"""Pooling: a kernel ridge regression over all traces names the label, within a limit on harm."""
+"""Pooling: a kernel ridge regression over all traces names the label."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.linalg import cholesky, solve_triangular
 
-from fktke_flwr.data.queries import own_classes
-from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory
-from fktke_flwr.memory.traces import LocatedTrace, consolidate
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.traces import LocatedTrace
 
 MOST_EXACT = 6000
 LANDMARKS = 3000
 
 _LEAST_EVIDENCE = 1e-3
 _CORRECTION_RIDGE = 0.01  # An operator's word is hardly smoothed against its neighbours.
+_CENTRE_RIDGE = 0.05
+_EXAMPLE_RIDGE_BESIDE_CENTRES = 1.0  # A centre stands for many examples, and these for one each.
 _JITTER = 1e-3  # Landmarks may be copies of each other.
 _ROWS_AT_ONCE = 2048
-
-
-def refit(memory: Memory, most_exact: int = MOST_EXACT) -> FittedMemory:
-    """Solve the regression over the memory's traces, and find the margin that limits its harm."""
-    if not memory.config.pools:
-        return FittedMemory(memory, torch.empty(0))
-    traces = consolidate(memory)
-    regression = Regression(memory, traces, most_exact)
-    limited = replace(memory, harm_limit=_harm_limit(memory, traces, regression))
-    return FittedMemory(limited, regression.coefficients)
-
-
-def all_embeddings(memory: Memory) -> Tensor:
-    """Return the embeddings that `LocatedTrace.row` indexes."""
-    return torch.cat([memory.embeddings, memory.anchors.embeddings])
 
 
 def kernel_(cosines: Tensor, sharpness: float) -> Tensor:
@@ -62,23 +47,25 @@ class Regression:
         most_exact: int = MOST_EXACT,
         landmarks: int = LANDMARKS,
     ):
-        embeddings, config = all_embeddings(memory), memory.config
+        embeddings, config = memory.all_embeddings(), memory.config
         column_of = {label: column for column, label in enumerate(memory.labels)}
         self._beliefs = torch.zeros(len(embeddings), len(memory.labels))
         rows = [row for row, _ in traces]
         columns = [column_of[trace.label] for _, trace in traces]
         self._beliefs[rows, columns] = torch.tensor([float(trace.belief) for _, trace in traces])
-        is_correction = torch.zeros(len(embeddings), dtype=torch.bool)
-        is_correction[[row for row, trace in traces if trace.origin == "correction"]] = True
+        ridge_of = {"correction": _CORRECTION_RIDGE, "centre": _CENTRE_RIDGE}
+        if memory.centres.items and not memory.has_noisy_centres:
+            ridge_of["example"] = _EXAMPLE_RIDGE_BESIDE_CENTRES
+        origins = {row: trace.origin for row, trace in sorted(traces, key=lambda one: one.row)}
 
-        used = self._used = torch.tensor(sorted(set(rows)), dtype=torch.long)
-        ridges = torch.where(is_correction[used], _CORRECTION_RIDGE, config.ridge)
+        used = self._used = torch.tensor(list(origins), dtype=torch.long)
+        ridges = torch.tensor([ridge_of.get(origin, config.ridge) for origin in origins.values()])
         problem = embeddings[used], self._beliefs[used], ridges, config.sharpness
         self._solved: _Exact | _Nystrom
         if len(used) <= most_exact:
             self._solved, basis = _Exact(*problem), used
         else:
-            chosen = _choose_landmarks(is_correction[used], landmarks)
+            chosen = _choose_landmarks(list(origins.values()), landmarks)
             self._solved, basis = _Nystrom(*problem, chosen), used[chosen]
         self.coefficients = torch.zeros_like(self._beliefs)
         self.coefficients[basis] = self._solved.coefficients
@@ -94,18 +81,6 @@ class Regression:
             inside = folds == fold
             evidence[inside] -= torch.linalg.solve(inverse[inside][:, inside], solution[inside])
         return evidence
-
-
-def least_margin(leads: Tensor, losses: Tensor, tolerance: float) -> HarmLimit:
-    """Return the least margin that keeps the mean loss within the tolerance.
-
-    An example is edited if its lead exceeds the margin, and then costs its loss: 1, 0 or -1.
-    """
-    margins, ranks = torch.cat([torch.zeros(1), leads]).unique(return_inverse=True)
-    spared = ranks[1:].bincount(losses.double()).cumsum(dim=0)
-    costs = (losses.sum() - spared) / len(losses)
-    at = int((costs <= tolerance).nonzero()[0])
-    return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))
 
 
 class _Exact:
@@ -152,10 +127,11 @@ class _Nystrom:
         return features
 
 
-def _choose_landmarks(is_correction: Tensor, count: int) -> Tensor:
-    """Take every correction, and the rest at random."""
-    draws = torch.rand(len(is_correction), generator=torch.Generator().manual_seed(0))
-    return (draws + is_correction).topk(max(count, int(is_correction.sum()))).indices
+def _choose_landmarks(origins: Sequence[str], count: int) -> Tensor:
+    """Take every correction, then centres, and the rest at random."""
+    ranks = torch.tensor([{"correction": 2, "centre": 1}.get(origin, 0) for origin in origins])
+    draws = torch.rand(len(origins), generator=torch.Generator().manual_seed(0))
+    return (draws + ranks).topk(max(count, origins.count("correction"))).indices
 
 
 def _factorise_(matrix: Tensor, diagonal: Tensor | float) -> Tensor:
@@ -169,25 +145,3 @@ def _solve(factor: Tensor, targets: Tensor) -> Tensor:
     halfway = solve_triangular(factor, targets, upper=False)
     solution: Tensor = solve_triangular(factor.mT, halfway, upper=True)
     return solution
-
-
-def _harm_limit(
-    memory: Memory, traces: Sequence[LocatedTrace], regression: Regression
-) -> HarmLimit:
-    """Answer each own example with a model and a memory that have not seen it."""
-    anchors = dict(enumerate(memory.anchors.items, start=len(memory.claims.texts)))
-    rows = [row for row, _ in traces if row in anchors and anchors[row].held_out_answer]
-    if not (own := own_classes(anchors[row].label for row in rows)):
-        return HarmLimit()
-    examples = [anchors[row] for row in rows]
-    index_of: dict[str | None, int] = {label: index for index, label in enumerate(memory.labels)}
-    truths = torch.tensor([index_of[one.label] for one in examples])
-    alone = torch.tensor([index_of[one.held_out_answer] for one in examples])
-
-    weighed = regression.held_out(torch.tensor(rows), torch.tensor([one.fold for one in examples]))
-    named = weighed.argmax(dim=1)
-    is_taken = torch.tensor([memory.config.takes(label) for label in memory.labels])[named]
-    losses = ((alone == truths).int() - (named == truths).int()) * is_taken
-    counted = torch.tensor([one.label in own for one in examples])
-    leads = lead(weighed, alone)
-    return least_margin(leads[counted], losses[counted], memory.config.harm_tolerance)

@@ -4,7 +4,7 @@ A client is judged by its *exemplars*, its surest claims for each label. Only th
 are asked about it, so nobody can outvote a lone expert. No torch here: the server imports this.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, TypedDict
 
 import numpy as np
@@ -74,6 +74,18 @@ def screen(
                 {"standing": "partly heard", "muted_labels": muted, "reason": reason}
             )
     return standings
+
+
+def strictest(findings: Iterable[Mapping[str, Standing]]) -> dict[str, Standing]:
+    """Join the standings from several sets of texts. What one finds against a client counts."""
+
+    def gravity(one: Standing) -> tuple[bool, int, bool]:
+        return one["standing"] == "excluded", len(one["muted_labels"]), one["agreement"] is not None
+
+    joined: dict[str, Standing] = {}
+    for found in findings:
+        joined |= {n: max(joined.get(n, one), one, key=gravity) for n, one in found.items()}
+    return joined
 
 
 def unjudged() -> Standing:

@@ -1,15 +1,21 @@
 """The memory on disk: one file, replaced whole, by one writer at a time."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+import torch
 from filelock import FileLock
 from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.claims import Anchor, Anchors, Claims
-from fktke_flwr.memory.memory import FittedMemory, HarmLimit, Memory, MemoryConfig
+from fktke_flwr.memory.closeness import Closeness
+from fktke_flwr.memory.config import HarmLimit, MemoryConfig
+from fktke_flwr.memory.decoding import Centre, Centres
+from fktke_flwr.memory.memory import FittedMemory, Memory
+from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
 from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
 
 MEMORY_FILE = "memory.safetensors"
@@ -17,6 +23,7 @@ CURRENT = "current"
 """In a site's store, this link names the folder of the classifier that is in use."""
 
 _FORMAT = TensorFormat("fktke memory", version=3)
+_LEVELS = 255
 _FIRST_KERNEL = {"sharpness": 3.0, "ridge": 0.3}  # Version 1 had no other.
 
 
@@ -48,12 +55,14 @@ class MemoryStore:
             standings=header.get("standings", {}),
             harm_limit=HarmLimit(**header.get("restraint", {})),
         )
+        if "probes" in header:
+            memory = _with_probes(memory, header["probes"], under("probes.", tensors))
         return FittedMemory(memory, tensors["coefficients"])
 
     def write(self, fitted: FittedMemory) -> None:
         """Replace the file atomically. A writer holds `lock` from its read until after this."""
         memory, coefficients = fitted
-        header = {
+        header: dict[str, Any] = {
             "owner": memory.owner,
             "model_id": memory.model_id,
             "rule": asdict(memory.config),  # "rule" and "restraint" are the format's names.
@@ -77,6 +86,8 @@ class MemoryStore:
             "anchors": memory.anchors.embeddings,
             "coefficients": coefficients,
         }
+        header["probes"], of_probes = _probe_parts(memory)
+        tensors |= {f"probes.{name}": tensor for name, tensor in of_probes.items()}
         _FORMAT.write(self.path, header, tensors)
 
     def stamp(self) -> tuple[int, ...]:
@@ -108,6 +119,46 @@ class MemoryStore:
         """Refuse a folder that has no memory."""
         if not self.path.is_file():
             raise self.absence()
+
+
+def _probe_parts(memory: Memory) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the header and the tensors that hold the claims on probes, and what they gave."""
+    header = {
+        "sets": [
+            {"texts": one.texts, "is_noisy": one.is_noisy, "clients": list(one.by_client)}
+            for one in memory.probe_claims
+        ],
+        "centres": [centre._asdict() for centre in memory.centres.items],
+        "example_counts": memory.example_counts,
+    }
+    tensors = {"names": memory.name_embeddings, "centres": memory.centres.embeddings}
+    for at, one in enumerate(memory.probe_claims):
+        labels, confidences = map(torch.stack, zip(*one.by_client.values(), strict=True))
+        tensors[f"{at}.embeddings"], tensors[f"{at}.labels"] = one.embeddings.half(), labels.short()
+        tensors[f"{at}.confidences"] = (confidences * _LEVELS).round().byte()
+    if memory.closeness:
+        tensors |= {f"closeness.{name}": one for name, one in vars(memory.closeness).items()}
+    return header, tensors
+
+
+def _with_probes(memory: Memory, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> Memory:
+    sets = []
+    for at, one in enumerate(header["sets"]):
+        labels, levels = tensors[f"{at}.labels"].long(), tensors[f"{at}.confidences"]
+        said = dict(zip(one["clients"], map(Measurements, labels, levels / _LEVELS), strict=True))
+        sets.append(
+            ProbeClaims.of(one["texts"], tensors[f"{at}.embeddings"], one["is_noisy"], said)
+        )
+    centres = [Centre(**one | {"clients": tuple(one["clients"])}) for one in header["centres"]]
+    closeness = under("closeness.", tensors)
+    return replace(
+        memory,
+        probe_claims=sets,
+        name_embeddings=tensors["names"],
+        example_counts=header["example_counts"],
+        centres=Centres(centres, tensors["centres"]),
+        closeness=Closeness(**closeness) if closeness else None,
+    )
 
 
 def _claims(texts: list[str], clients: list[str], tensors: Mapping[str, Tensor]) -> Claims:

@@ -1,4 +1,4 @@
-"""Consolidation: from a memory's claims and anchors to its traces."""
+"""Consolidation: from a memory's claims, centres and anchors to its traces."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Trace:
 
 
 class LocatedTrace(NamedTuple):
-    """A trace and its text's row among a memory's public texts, followed by its anchors."""
+    """A trace and its text's row in `Memory.all_embeddings`."""
 
     row: int
     trace: Trace
@@ -59,13 +59,14 @@ def search_traces(
         trace
         for _, trace in _all_traces(memory)
         if all(word in trace.text.casefold() for word in wanted)
+        and (trace.origin != "centre" or memory.config.takes(trace.label))  # Others never fire.
         and label in (None, trace.label)
         and peer in (None, *trace.peers)
     ]
 
 
 def _all_traces(memory: Memory) -> list[LocatedTrace]:
-    traces = [*_public_traces(memory), *_anchor_traces(memory)]
+    traces = [*_public_traces(memory), *_centre_traces(memory), *_anchor_traces(memory)]
     return [located for located in traces if located.trace.id not in memory.deleted_traces]
 
 
@@ -121,7 +122,16 @@ def _sum_by_text(claims: Claims, values: Tensor) -> Tensor:
     return values.new_zeros(len(claims.texts)).index_add_(0, claims.rows, values)[claims.rows]
 
 
+def _centre_traces(memory: Memory) -> Iterator[LocatedTrace]:
+    for row, centre in enumerate(memory.centres.items, start=len(memory.claims.texts)):
+        text, label = centre.text, memory.labels[centre.label]
+        peers = tuple(client for client in centre.clients if client != memory.owner)
+        figures = centre.strength, max(1, len(centre.clients)), 1
+        name = trace_id("centre", text, label)
+        yield LocatedTrace(row, Trace(name, "centre", text, label, peers, *figures))
+
+
 def _anchor_traces(memory: Memory) -> Iterator[LocatedTrace]:
-    for row, anchor in enumerate(memory.anchors.items, start=len(memory.claims.texts)):
+    for row, anchor in enumerate(memory.anchors.items, start=memory.first_anchor_row):
         trace = Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1)
         yield LocatedTrace(row, trace)

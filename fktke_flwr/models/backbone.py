@@ -86,12 +86,6 @@ class Backbone:
         """Return the features of texts as they are, on the CPU."""
         return self.run(texts).cpu()
 
-    def words(self) -> list[str]:
-        """Return the vocabulary's lower-case words by id, which puts the common ones first."""
-        by_id = sorted(self._tokenizer.get_vocab().items(), key=lambda item: item[1])
-        spelt = [self._tokenizer.convert_tokens_to_string([token]).strip() for token, _ in by_id]
-        return list(dict.fromkeys(word for word in spelt if word.isalpha() and word.islower()))
-
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer as a checkpoint."""
         self.model.save_pretrained(folder)
@@ -126,6 +120,8 @@ def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
     def compute(chunk: Sequence[str]) -> Entry:
         return {"features": backbone.features(chunk)}
 
+    if not texts:
+        return backbone.features([""])[:0]
     chunks = [texts[at : at + _TEXTS_PER_ENTRY] for at in range(0, len(texts), _TEXTS_PER_ENTRY)]
     keys = [digest("features", backbone.cache_key, chunk) for chunk in chunks]
     jobs = {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fktke_flwr.cache import Entry, cached
+from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 
 _MOST_MEAN_COSINE = 0.35
@@ -20,12 +22,12 @@ class Encoder:
     offset: Tensor
 
     @classmethod
-    def fitted(cls, backbone: Backbone, public: Sequence[str]) -> "Encoder":
-        """Spread the public texts out, if the model puts any two of them close together.
+    def fitted(cls, backbone: Backbone, shared: Sequence[str]) -> "Encoder":
+        """Spread the shared texts out, if the model puts any two of them close together.
 
         Familiarity and the memory's kernel read cosines, which some models keep above 0.8.
         """
-        mean = normalize(cached_features(backbone, public)).mean(dim=0)
+        mean = normalize(cached_features(backbone, shared)).mean(dim=0)
         mean_cosine = mean.square().sum().clamp(max=0.99)
         # Shrinking the mean by a factor shrinks the odds of the mean cosine by its square.
         odds, most_odds = (value / (1 - value) for value in (mean_cosine, _MOST_MEAN_COSINE))
@@ -38,8 +40,16 @@ class Encoder:
 
     def independent_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Embed each text alone. In a batch, one text's length can move another's last digits."""
-        alone = self.backbone.hardware.map(lambda text: self.backbone.features([text]), texts)
-        return self.embed(torch.cat(alone))
+        backbone = self.backbone
+
+        def compute() -> Entry:
+            return {
+                "features": torch.cat(
+                    backbone.hardware.map(lambda t: backbone.features([t]), texts)
+                )
+            }
+
+        return self.embed(cached(digest("alone", backbone.cache_key, texts), compute)["features"])
 
     def embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, and leave nothing of them in the cache."""
@@ -47,6 +57,4 @@ class Encoder:
 
     def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, computed once for all clients and runs."""
-        if not texts:
-            return torch.empty(0, len(self.offset))
         return self.embed(cached_features(self.backbone, texts))

@@ -20,6 +20,7 @@ TOTAL_DELTA = 1e-5
 """Totals and ceilings are stated at this δ, so that no run can buy a low ε with a high one."""
 
 _ROUNDING = 1e-6
+_ARRAYS = "labels", "confidences", "probe_labels", "probe_confidences"
 
 
 class _Stored(BaseModel):
@@ -36,12 +37,21 @@ class _Release(_Stored):
     noise: float = Field(gt=0)
     labels: bytes
     confidences: bytes
+    probe_labels: bytes | None = None
+    probe_confidences: bytes | None = None
     allowance: str | None = None
 
     @property
     def broadcast(self) -> Broadcast:
+        width = len(self.probe_labels or self.labels) // len(
+            self.probe_confidences or self.confidences
+        )
+        on_probes = None
+        if self.probe_labels and self.probe_confidences:
+            levels = np.frombuffer(self.probe_confidences, np.uint8)[None]
+            on_probes = Broadcast(np.frombuffer(self.probe_labels, f"<u{width}"), levels)
         levels = np.frombuffer(self.confidences, np.uint8)
-        return Broadcast(np.frombuffer(self.labels, f"<u{len(self.labels) // len(levels)}"), levels)
+        return Broadcast(np.frombuffer(self.labels, f"<u{width}"), levels, on_probes)
 
 
 class _Book(_Stored):
@@ -132,14 +142,14 @@ class Ledger:
         release = next((one for one in book.releases if one.inputs == inputs), None)
         if release is None:
             drawn = draw(noise := noise_for(epsilon, delta))
+            stored = [one.astype(one.dtype.newbyteorder("<")).tobytes() for one in drawn.arrays]
             release = _Release(
                 inputs=inputs,
                 time=datetime.now(UTC),
                 epsilon=epsilon,
                 delta=delta,
                 noise=noise,
-                labels=drawn.labels.astype(drawn.labels.dtype.newbyteorder("<")).tobytes(),
-                confidences=drawn.confidence_levels.tobytes(),
+                **dict(zip(_ARRAYS, stored, strict=False)),
                 allowance=self.allowance.key if self.allowance else None,
             )
         self._write(_union([book, _Book(releases=(release,), unprotected=())]))
@@ -157,12 +167,15 @@ class Ledger:
         write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json", exclude_none=True))
 
 
-def release_inputs(fingerprint: str, settings: SharedSettings, examples: Examples) -> str:
+def release_inputs(
+    fingerprint: str, settings: SharedSettings, examples: Examples, *, with_probes: bool
+) -> str:
     """Return a digest of all that a release depends on: not the seed, nor the task model."""
-    return digest(
+    inputs = digest(
         (fingerprint, settings.encoder, settings.epsilon, settings.delta),
         sorted(zip(examples.texts, examples.labels, strict=True)),
     )
+    return digest(inputs, "with probes") if with_probes else inputs
 
 
 def excess(ceiling: float, noises: Sequence[float], epsilon: float | None, delta: float) -> str:

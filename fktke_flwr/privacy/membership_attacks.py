@@ -11,10 +11,14 @@ from scipy.stats import bootstrap, rankdata
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fktke_flwr.models.centres import measured_cosines
 from fktke_flwr.models.crossval import EncodedClient
 
 Claimer = Callable[[EncodedClient], tuple[Tensor, Tensor]]
-"""A function that gives the label and confidence that a client would send for each public text."""
+"""A function that gives the label and confidence that a client would send for each public text.
+
+Where the public texts are probes, the confidences are [centres, probes].
+"""
 
 FEWEST_EXAMPLES = 20
 
@@ -72,27 +76,34 @@ def audit_membership(client: EncodedClient, claim: Claimer, seed: int) -> Leaks:
         trained = client.keeping(folds != fold)
         suspects = client.keeping(torch.cat([tried[fold - 1], tried[fold]]))
         sides, claims = [len(tried[fold - 1]), len(tried[fold])], claim(trained)
-        ordinary.append(_from_neighbours(suspects, *claims).split(sides))
+        ordinary.append(_from_neighbours(suspects, *surest(*claims)).split(sides))
         by_centre.append(_from_centres(suspects, *claims).split(sides))
         # An exact copy would stop the example from teaching, so the peer plants a near one.
         near = replace(suspects.examples, keys=[f"near {key}" for key in suspects.examples.keys])
         planted = replace(trained, public=client.public + near)
-        worst.append(_from_own_claim(suspects, *claim(planted)).split(sides))
+        worst.append(_from_own_claim(suspects, *surest(*claim(planted))).split(sides))
     return Leaks(_leak(ordinary, seed), _leak(worst, seed), _leak(by_centre, seed))
 
 
+def surest(labels: Tensor, confidences: Tensor) -> tuple[Tensor, Tensor]:
+    """Return claims with one confidence for each text: that for its nearest centre."""
+    return labels, torch.atleast_2d(confidences).amax(dim=0)
+
+
 def decoded_centres(client: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
-    """Return where a peer would place each class, [labels, width], or zeros for one never claimed.
+    """Return where a peer would place the centres, [labels, centres, width], or else zeros.
 
     A confidence measures nearness to the class, so a regression on the texts points at it.
     """
-    public = client.public.embeddings
-    centres = torch.zeros(client.label_count, public.shape[1])
-    for label in labels[confidences > 0].unique():
-        texts, levels = public[labels == label], confidences[labels == label]
+    public, readings = client.public.embeddings, torch.atleast_2d(confidences)
+    if confidences.ndim == 2:
+        readings = measured_cosines(confidences) * (confidences > 0)
+    centres = torch.zeros(client.label_count, len(readings), public.shape[1])
+    for label in labels[readings[0] != 0].unique():
+        texts, levels = public[labels == label], readings[:, labels == label]
         system = texts.T @ texts + _DECODING_RIDGE * torch.eye(texts.shape[1])
-        centres[label] = torch.linalg.solve(system, texts.T @ levels)
-    return normalize(centres)
+        centres[label] = torch.linalg.solve(system, texts.T @ levels.T).T
+    return normalize(centres, dim=2)
 
 
 def auc(members: _Scores, others: _Scores) -> float:
@@ -126,9 +137,9 @@ def _from_neighbours(suspects: EncodedClient, labels: Tensor, confidences: Tenso
 
 
 def _from_centres(suspects: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
-    """Score each suspect by its cosine to its class's decoded centre, [suspects, attacks]."""
+    """Score each suspect by its cosine to its class's nearest centre, [suspects, attacks]."""
     centres = decoded_centres(suspects, labels, confidences)[suspects.labels]
-    cosines = (suspects.examples.embeddings * centres).sum(dim=1)
+    cosines = (suspects.examples.embeddings[:, None] * centres).sum(dim=2).amax(dim=1)
     return torch.stack([cosines, cosines - _class_means(cosines, suspects.labels)], dim=1)
 
 

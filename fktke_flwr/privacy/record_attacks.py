@@ -14,7 +14,13 @@ from torch.nn.functional import normalize
 
 from fktke_flwr.models.crossval import Encoded, EncodedClient
 from fktke_flwr.privacy.guards import FEWEST_IN_A_CLASS
-from fktke_flwr.privacy.membership_attacks import Claimer, Estimate, decoded_centres, unexplained
+from fktke_flwr.privacy.membership_attacks import (
+    Claimer,
+    Estimate,
+    decoded_centres,
+    surest,
+    unexplained,
+)
 
 ADDED_CANDIDATES = 10
 WORD_CANDIDATES = 100
@@ -33,11 +39,13 @@ def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate |
         return None
     is_held = torch.ones(len(client.labels), dtype=torch.bool)
     is_held[torch.cat([rows[:ADDED_CANDIDATES] for rows in classes])] = False
-    old_labels, old_confidences = claim(client.keeping(is_held))
+    old_labels, old_confidences = surest(*claim(client.keeping(is_held)))
 
     hits = []
     for added, rows in islice(product(range(ADDED_CANDIDATES), classes), _TRIALS):
-        labels, confidences = claim(client.keeping(is_held.index_fill(0, rows[added], True)))
+        labels, confidences = surest(
+            *claim(client.keeping(is_held.index_fill(0, rows[added], True)))
+        )
         label = client.labels[rows[0]]
         is_claimed = (labels == label) & (old_labels == label)
         change = (confidences - old_confidences)[is_claimed]
@@ -61,7 +69,8 @@ def word_attack(
 ) -> Estimate | None:
     """Return how often a peer picks, out of a hundred rare `words`, the one put into a single text.
 
-    The peer takes the word that points most nearly from its own texts to the decoded centre.
+    The peer takes the word that points most nearly from its own texts to the decoded centre, or to
+    any one of several.
     `texts` are the client's examples.
     """
     generator = torch.Generator().manual_seed(seed)
@@ -94,9 +103,14 @@ def word_attack(
             rest, examples=rest.examples + marked, labels=torch.cat([rest.labels, labels])
         )
         centres = decoded_centres(client, *claim(changed))[labels]
-        for centre, own, at in zip(centres, known, put, strict=True):
-            offset = centre - normalize(client.examples.embeddings[own].mean(dim=0), dim=0)
-            hits.append([_is_picked(at, directions @ offset, generator)])
+        for parts, own, at in zip(centres, known, put, strict=True):
+            usual = normalize(client.examples.embeddings[own].mean(dim=0), dim=0)
+            readings = normalize(parts.sum(dim=0, keepdim=True)), parts[parts.any(dim=1)]
+            scores = [
+                (directions @ (one - usual).T).amax(dim=1) if len(one) else directions @ -usual
+                for one in readings
+            ]
+            hits.append([_is_picked(at, one, generator) for one in scores])
     return _best(hits)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -14,6 +14,10 @@ _MOST_CLEARANCE = 2.2
 _CLEARANCE_PER_SIGNAL = 0.05
 _LIKENESS_WEIGHT = 0.7  # The cosine to a sum is what gives a member away.
 _NEIGHBOURS = 3
+_USUAL_LENGTH = 0.8  # Of the mean of a class's unit vectors.
+_WHITENING, _WHITENING_FLOOR = 0.35, 0.6
+_CLEARANCE = 3.0  # In deviations of the noise's squared length.
+_HALF_TRUSTED_SIGNAL = 15.0  # In deviations of the noise.
 
 
 def private_claims(
@@ -24,7 +28,9 @@ def private_claims(
     noise: float,
     secret: bytes | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return a label and a confidence for each public text, given embeddings.
+    """Return a label and a confidence for each public text, for a client that sends no probes.
+
+    Texts and examples are embeddings.
 
     No example's embedding may depend on another example. `noise` is the Gaussian's deviation.
     """
@@ -37,9 +43,48 @@ def private_claims(
     clearance = noise * min(_MOST_CLEARANCE, _CLEARANCE_PER_SIGNAL * usual_signal)
     seems_held = sums.norm(dim=1) > length_of_noise + clearance
     cosines = (project(public) @ normalize(sums).T).masked_fill(~seems_held, -1)
-    nearness, claimed = cosines.max(dim=1)
-    confidences = nearness.float().lerp(_likeness(public, cosines, claimed), _LIKENESS_WEIGHT)
-    return claimed, confidences.clamp(0, 1) * seems_held.any()
+    claimed, confidences = _claims(public, cosines)
+    return claimed, confidences * seems_held.any()
+
+
+def private_centres(
+    shared: Tensor,
+    examples: Tensor,
+    labels: Tensor,
+    label_count: int,
+    noise: float,
+    secret: bytes | None = None,
+) -> dict[int, Tensor]:
+    """Return one centre for each class that stands out from the noise of one release.
+
+    `shared` are the embeddings of the probes and the public texts. A centre is the shorter, the
+    less it stands out, so a receiver that adds up several gives each its due.
+    """
+    variances, axes = torch.linalg.eigh(shared.double().T.cov())
+    scales = (variances / variances.mean() + _WHITENING_FLOOR) ** -_WHITENING
+    # Unlike the axes, whose signs may differ between machines, this matrix is unique.
+    whitening = axes * scales @ axes.T
+    sums = noisy_sums(examples.double() @ whitening, labels, label_count, noise, secret)
+    # From here on nothing private is read.
+    excess = (sums / noise).square().sum(dim=1) - sums.shape[1]
+    held = (excess > _CLEARANCE * (2 * sums.shape[1]) ** 0.5).nonzero()[:, 0]
+    signals = excess[held, None].sqrt()
+    lengths = signals / (signals + _HALF_TRUSTED_SIGNAL)
+    centres = lengths * normalize(sums[held] @ whitening.inverse())
+    return dict(zip(held.tolist(), centres.float()[:, None], strict=True))
+
+
+def claims_from_centres(
+    public: Tensor, centres: Mapping[int, Tensor], label_count: int
+) -> tuple[Tensor, Tensor]:
+    """Return a label and a confidence for each public text, from noisy centres alone."""
+    if not (centres and len(public)):
+        return torch.zeros(len(public), dtype=torch.long), torch.zeros(len(public))
+    project, held = _projection(public), list(centres)
+    places = _USUAL_LENGTH * normalize(torch.cat(list(centres.values())))
+    cosines = torch.full((len(public), label_count), -1.0).double()
+    cosines[:, held] = project(public) @ project(places).T
+    return _claims(public, cosines)
 
 
 def noisy_sums(
@@ -54,6 +99,12 @@ def noisy_sums(
     uniform = ((np.frombuffer(stream, "<u8") >> np.uint64(12)) + 0.5) / 2**52
     draws: Tensor = torch.special.ndtri(torch.from_numpy(uniform)).view_as(sums)
     return sums.index_add(0, labels, normalize(vectors.double())) + noise * draws
+
+
+def _claims(public: Tensor, cosines: Tensor) -> tuple[Tensor, Tensor]:
+    nearness, claimed = cosines.max(dim=1)
+    confidences = nearness.float().lerp(_likeness(public, cosines, claimed), _LIKENESS_WEIGHT)
+    return claimed, confidences.clamp(0, 1)
 
 
 def _likeness(public: Tensor, cosines: Tensor, claimed: Tensor) -> Tensor:

@@ -78,6 +78,8 @@ class Method:
     """This function gives the keyword arguments of the strategy's constructor."""
     needs_text: bool = False
     """The method is refused on a federation of images."""
+    needs_public_set: bool = False
+    """The method is refused on a federation with no public set."""
     needs_one_model: bool = True
     """All clients must have the same backbone, as they must where weights or features travel."""
     is_fktke: bool = False

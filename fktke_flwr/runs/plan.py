@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from fktke_flwr.data.examples import Examples, read_examples
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
@@ -16,10 +16,11 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest, read_json, seed_from
 from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.options import ignored_keys
 from fktke_flwr.runs.preflight import check_federation
 from fktke_flwr.runs.registry import find_method
-from fktke_flwr.settings import IMAGE_MODELS, Settings, SharedSettings
+from fktke_flwr.settings import IMAGE_MODELS, Settings, SharedSettings, without_probes_unless_named
 from strategies.messages import Exchange
 
 PLAN_FILE = "run.json"
@@ -43,6 +44,9 @@ class AnyPlan(BaseModel):
     labels: dict[str, str]
     public_size: int
     fingerprint: str
+    probes: list[str] = []
+
+    _before_probes = field_validator("settings", mode="before")(without_probes_unless_named)
 
     @property
     def faulty(self) -> list[str]:
@@ -57,7 +61,8 @@ class AnyPlan(BaseModel):
     @property
     def exchange(self) -> Exchange:
         """What the server and every client have to agree on."""
-        return Exchange(self.settings.rounds, self.public_size, len(self.labels), self.fingerprint)
+        sizes = self.settings.rounds, self.public_size, len(self.labels)
+        return Exchange(*sizes, self.fingerprint, len(self.probes), digest(self.probes))
 
     def work(self) -> dict[str, Any]:
         """Return what decides the results. A run resumes an unfinished one of equal work."""
@@ -73,7 +78,7 @@ class Plan(AnyPlan):
     """A simulation's plan."""
 
     settings: Settings
-    public_table: Path
+    public_table: Path | None
     test_table: Path | None
     continue_from: Path | None
     clients: dict[str, ClientSpec]
@@ -103,7 +108,9 @@ class Plan(AnyPlan):
         return is_same_test and is_same_model and self.seen_test_rows == newer.seen_test_rows
 
     def read_public(self) -> Examples:
-        """Read the public set."""
+        """Read the public set, which may be empty."""
+        if self.public_table is None:
+            return Examples([])
         return read_examples(self.public_table, self.settings.text_column, None)
 
 
@@ -124,8 +131,6 @@ def make_plan(
     labels = checked.labels
     if continue_from:
         labels = _continued_labels(labels, settings, continue_from)
-    public_table = find_table(federation, "public")
-    assert public_table, "the checks have read the public table"
     held = {name: examples.labels for name, examples in checked.clients.items()}
     kind, seed = settings.queries, settings.seed
     clients = {
@@ -134,13 +139,14 @@ def make_plan(
     }
     plan = Plan(
         settings=settings,
-        public_table=public_table,
+        public_table=find_table(federation, "public"),
         test_table=find_table(federation, "test"),
         continue_from=continue_from,
         labels=labels,
         clients=clients | _faulty_specs(list(clients.values()), settings),
         public_size=len(checked.public),
         fingerprint=exchange_fingerprint(checked.public.texts, labels),
+        probes=checked.probes and probe_texts(find_checkpoint(settings.encoder), labels),
         private_digest=digest_of_clients(checked.clients.values()),
         test_digest=digest(checked.test.texts, checked.test.labels),
         seen_test_rows=sorted(checked.seen_test_rows),

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from fktke_flwr.data.checks import CheckResult, check_tables, require_a_text_per_round
-from fktke_flwr.data.federation import ClientSpec, holds_images
+from fktke_flwr.data.federation import ClientSpec, find_table, holds_images
 from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import excess
 from fktke_flwr.runs.options import ignored_settings, resolve_settings, validated
 from fktke_flwr.runs.registry import METHODS, find_method
@@ -21,6 +22,11 @@ def check_federation(
     settings = resolve_settings(given, images=images)
     method, checked = find_method(settings.strategy), check_tables(federation, settings)
     checked.errors += _method_errors(checked, settings.strategy, images)
+    if (method.needs_public_set or images) and not find_table(federation, "public"):
+        checked.errors.append(
+            f"{'a run on images' if images else settings.strategy} needs a public set, and"
+            f" {federation} has no table such as public.csv"
+        )
     checked.errors += _safeguard_errors(checked, settings)
     checked.warnings += [
         f"{settings.strategy} has no use for the setting {key}, and ignores it"
@@ -34,11 +40,13 @@ def check_federation(
             "with no labels.txt the label set is read from the clients' tables, and epsilon does"
             " not hide that set"
         )
-    if method.is_fktke and checked.public:
-        with checked.noting_errors():
-            require_a_text_per_round(settings.rounds, len(checked.public))
     if not images:
         check_models(checked, settings.encoder if method.is_fktke else None)
+    if method.is_fktke and not checked.errors:
+        with checked.noting_errors():
+            if settings.has_probes:
+                checked.probes = probe_texts(find_checkpoint(settings.encoder), checked.labels)
+            require_a_text_per_round(settings, len(checked.public), len(checked.probes))
     return checked, settings
 
 
@@ -121,6 +129,9 @@ def _idle_settings(
     on_texts = "" if checked.public.images else "on texts"
     causes = {
         "confidence": "with epsilon" if settings.epsilon else "",
+        "relay": "unless probe_centres=0"
+        if settings.has_probes and settings.relay == "sparse"
+        else "",
         "delta": "" if settings.epsilon else "without epsilon",
         "fault": "" if settings.faulty_peers else "without faulty_peers",
         **dict.fromkeys(["local_learning_rate", "local_epochs", "image_size"], on_texts),

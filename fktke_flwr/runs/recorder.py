@@ -37,11 +37,14 @@ class RunRecorder:
     prints_results: bool = False
 
     def __post_init__(self) -> None:
-        self.broadcast_log = BroadcastLog(self.folder, list(self.plan.labels))
+        self.broadcast_log = BroadcastLog(
+            self.folder, self.plan.exchange, list(self.plan.labels), self.plan.probes
+        )
         self._left_out: dict[str, list[str]] = {}
         self._started = time.monotonic()
         sizes = f"{len(self.roster.names)} clients, {len(self.plan.labels)} labels"
-        self.progress(f"{sizes}, {self.plan.public_size:,} public examples")
+        probes = f", {len(self.plan.probes):,} probes" if self.plan.probes else ""
+        self.progress(f"{sizes}, {self.plan.public_size:,} public examples{probes}")
 
     def relayed_before(self, number: int) -> dict[str, Broadcast]:
         """Return what the broadcast log holds of a round."""
@@ -52,10 +55,10 @@ class RunRecorder:
         return self.broadcast_log.sparse
 
     def relayed(
-        self, number: int, rows: range, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
+        self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
     ) -> None:
         """Add to the broadcast log."""
-        self.broadcast_log.add(number, rows, broadcasts, sparse)
+        self.broadcast_log.add(number, broadcasts, sparse)
         step = f"round {number} of {self.plan.settings.rounds}"
         self.progress(f"{step}: relaying {counted(len(broadcasts), 'broadcast')}")
 
@@ -87,7 +90,7 @@ class RunRecorder:
             for name in roster.names
             if name not in self.plan.faulty
         }
-        peers = self.broadcast_log.standings(self.plan.public_size) if self.plan.is_screened else {}
+        peers = self.broadcast_log.standings() if self.plan.is_screened else {}
         if isinstance(self.plan, Plan):
             gather_details(self.folder, self.plan).write(self.folder)
         results = write_results(self.folder, settings, clients, self._left_out, peers)

@@ -56,6 +56,7 @@ _FKTKE_PAPER = Method(
     ),
     strategy_arguments=lambda run: {"labels": run.labels, "screen": screen},
     needs_text=True,
+    needs_public_set=True,
     needs_one_model=False,
     is_fktke=True,
 )
@@ -96,6 +97,7 @@ _QKT = Method(
     ),
     defaults={"learning_rate": 0.01, "epochs": 25, "distillation_weight": 0.3},
     image_defaults={"learning_rate": 0.001},
+    needs_public_set=True,
 )
 _FEDAVG = Method(
     summary="FedAvg averages the clients' weights, round after round.",
@@ -115,6 +117,7 @@ _PERADA = Method(
     defaults={"rounds": 30, "optimiser": "sgd", "learning_rate": 0.01, "mu": 1.0},
     image_defaults={"learning_rate": 0.003},
     strategy_arguments=_perada_arguments,
+    needs_public_set=True,
 )
 _FEDBOOST = Method(
     summary="FedBoost learns a mixture of the local models, which it samples uniformly.",
@@ -136,7 +139,9 @@ METHODS = {
         settings=(
             *_FKTKE_PAPER.settings,
             *("relay", "confidence", "anchors", "pooling", "screening", "harm_tolerance"),
+            "probe_centres",
         ),
+        needs_public_set=False,
     ),
     "fktke-paper": _FKTKE_PAPER,
     "local": _LOCAL,
@@ -264,6 +269,7 @@ METHODS = {
         options=TRAINING_OPTIONS,
         defaults={"rounds": 20, "optimiser": "sgd", "learning_rate": 0.03, "epochs": 4},
         image_defaults={"learning_rate": 0.01},
+        needs_public_set=True,
         needs_one_model=False,
     ),
     "fedct": Method(
@@ -284,6 +290,7 @@ METHODS = {
         defaults={"rounds": 20, "learning_rate": 0.003, "epochs": 1},
         image_defaults={"optimiser": "sgd", "learning_rate": 0.01},
         strategy_arguments=lambda run: {"least_agreement": run.options.fedct_agreement},
+        needs_public_set=True,
         needs_one_model=False,
     ),
     "selective-fd": Method(
@@ -303,6 +310,7 @@ METHODS = {
         ),
         defaults={"rounds": 20, "optimiser": "sgd", "learning_rate": 0.01, "epochs": 1},
         strategy_arguments=lambda run: {"most_ambiguity": run.options.selective_ambiguity},
+        needs_public_set=True,
         needs_one_model=False,
     ),
     "prototypes": Method(

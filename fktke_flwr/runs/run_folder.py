@@ -9,7 +9,7 @@ from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.evaluation.details import DETAILS_FILE
 from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, read_results
 from fktke_flwr.files import lock_or_refuse, open_privately, private_folder, write_json
-from fktke_flwr.runs.broadcast_log import BROADCASTS_FILE
+from fktke_flwr.runs.broadcast_log import BROADCASTS_FILE, PROBES_FILE
 from fktke_flwr.runs.plan import PLAN_FILE, AnyPlan, Plan, read_plan
 
 PROGRESS_FILE = "progress.log"
@@ -18,7 +18,7 @@ FLOWER_LOG_FILE = "flower.log"
 _EARLIER = "earlier"
 # The plan comes last: while it is there, the folder is known to be a run's.
 _CONTENTS = (
-    *(RESULTS_FILE, DETAILS_FILE, REPORT_FILE, "clients", BROADCASTS_FILE),
+    *(RESULTS_FILE, DETAILS_FILE, REPORT_FILE, "clients", BROADCASTS_FILE, PROBES_FILE),
     *(PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE),
 )
 

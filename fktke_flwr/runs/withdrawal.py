@@ -8,6 +8,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.details import DETAILS_FILE, Details
 from fktke_flwr.evaluation.report.page import is_report, write_report
 from fktke_flwr.evaluation.results import REPORT_FILE
+from fktke_flwr.evaluation.trial import TRIAL_FILE
 from fktke_flwr.memory import changes
 from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
 from fktke_flwr.runs.registry import what_leaves
@@ -55,5 +56,5 @@ def _erase_from_reports(folder: Path, keys: Collection[str]) -> None:
                 ]
             details.write(file.parent)
     for file in folder.rglob(REPORT_FILE):
-        if keys and is_report(file):
+        if keys and is_report(file) and not file.with_name(TRIAL_FILE).exists():
             write_report(file.parent, what_leaves())

@@ -17,6 +17,8 @@ EXPLANATION_FIELDS = (
     "similarity",
     "strength",
     "resonance",
+    "evidence_text",
+    "evidence_peers",
 )
 
 
@@ -47,7 +49,7 @@ def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
     if answer.typicality is not None and answer.typicality < abstain:
         return {"own_label": answer.own_label}
     fields = {"label": answer.label, "confidence": answer.confidence, "own_label": answer.own_label}
-    if answer.trace is None:
+    if answer.trace is None or answer.evidence is None:
         return fields
     return fields | {
         "recalled_label": answer.trace.label,
@@ -56,6 +58,8 @@ def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
         "similarity": answer.similarity,
         "strength": answer.trace.strength,
         "resonance": answer.trace.resonance,
+        "evidence_text": answer.evidence.text,
+        "evidence_peers": list(answer.evidence.peers),
     }
 
 

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from fktke_flwr import limits
 from fktke_flwr.data.inputs import check_texts
 from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.memory.traces import Trace
 from fktke_flwr.predictor import Explanation, Predictor
 from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
 from fktke_flwr.serving.batching import Batcher
@@ -119,9 +120,12 @@ async def _require_local_host(request: Request) -> None:
 
 
 def _without_private_text(answer: Explanation) -> Explanation:
-    if answer.trace and answer.trace.origin == "correction":
-        return replace(answer, trace=replace(answer.trace, text="(a correction)"))
-    return answer
+    def shown(trace: Trace | None) -> Trace | None:
+        if trace and trace.origin == "correction":
+            return replace(trace, text="(a correction)")
+        return trace
+
+    return replace(answer, trace=shown(answer.trace), evidence=shown(answer.evidence))
 
 
 def _authorise(request: Request, token: str) -> None:

@@ -1,14 +1,18 @@
 """Audit a federation's clients, or a site, with nothing sent and nothing of theirs changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import joblib
+import torch
 from rich import box
 from rich.table import Table
 from rich.text import Text
+from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.training import (
@@ -18,13 +22,16 @@ from fktke_flwr.clients.training import (
     warn_of_poor_coverage,
 )
 from fktke_flwr.errors import FktkeError, Progress, name_some
+from fktke_flwr.models.centres import claims_on_probes
 from fktke_flwr.models.crossval import Encoded, EncodedClient
-from fktke_flwr.privacy.guards import guarded_claims
+from fktke_flwr.models.vocabulary import whole_words
+from fktke_flwr.privacy.guards import guarded_centres, guarded_claims
 from fktke_flwr.privacy.ledger import noise_for
 from fktke_flwr.privacy.membership_attacks import (
     FEWEST_EXAMPLES,
     Claimer,
     Estimate,
+    Leak,
     Leaks,
     audit_membership,
 )
@@ -34,11 +41,13 @@ from fktke_flwr.privacy.record_attacks import (
     added_attack,
     word_attack,
 )
-from fktke_flwr.privacy.release import private_claims
+from fktke_flwr.privacy.release import claims_from_centres, private_centres, private_claims
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.runs.registry import find_method
-from fktke_flwr.settings import Settings
 from fktke_flwr.simulation.client import simulated_context
+
+_Channel = tuple[EncodedClient, Claimer]
+_VALUE = attrgetter("value")
 
 
 class Findings(NamedTuple):
@@ -97,16 +106,48 @@ def findings_table(findings: Mapping[str, Findings]) -> Table:
     return table
 
 
-def _claimer(settings: Settings) -> Claimer:
-    """Return what makes a client's claims as a run with these settings would."""
-    if settings.epsilon is not None:
-        noise = noise_for(settings.epsilon, settings.delta)
-        return lambda one: private_claims(
-            one.public.embeddings, one.examples.embeddings, one.labels, one.label_count, noise
+def _channels(context: ClientContext, client: EncodedClient, probes: Encoded) -> Iterator[_Channel]:
+    """Yield the texts that the client would label, each with what makes its claims on them."""
+    settings, most = context.settings, context.probe_centres
+    noise = noise_for(settings.epsilon, settings.delta) if settings.epsilon else 0
+
+    def centres(one: EncodedClient) -> dict[int, Tensor]:
+        if not noise:
+            return guarded_centres(one, most)
+        shared = torch.cat([probes.embeddings, client.public.embeddings])
+        return private_centres(shared, one.examples.embeddings, one.labels, one.label_count, noise)
+
+    def on_public_texts(one: EncodedClient) -> tuple[Tensor, Tensor]:
+        public, count = one.public.embeddings, one.label_count
+        if noise and most:
+            return claims_from_centres(public, centres(one), count)
+        if noise:
+            return private_claims(public, one.examples.embeddings, one.labels, count, noise)
+        if settings.is_as_printed:
+            return one.unguarded_claims("softmax")
+        return guarded_claims(one, settings.confidence)
+
+    if context.public:
+        yield client, on_public_texts
+    if most:
+        yield (
+            replace(client, public=probes),
+            lambda one: claims_on_probes(centres(one), one.public.embeddings),
         )
-    if settings.is_as_printed:
-        return partial(EncodedClient.unguarded_claims, kind="softmax")
-    return partial(guarded_claims, kind=settings.confidence)
+
+
+def _worst(findings: Sequence[Findings]) -> Findings:
+    """Return each attack's best success on any of the texts."""
+
+    def best(estimates: Iterable[Estimate | None]) -> Estimate | None:
+        return max(filter(None, estimates), key=_VALUE, default=None)
+
+    def leak(alike: Sequence[Leak]) -> Leak:
+        aucs, found = [one.auc for one in alike], [one.true_positives for one in alike]
+        return Leak(max(aucs, key=_VALUE), max(found, key=_VALUE))
+
+    memberships, added, word = zip(*findings, strict=True)
+    return Findings(Leaks(*map(leak, zip(*memberships, strict=True))), best(added), best(word))
 
 
 def _audit_client(context: ClientContext) -> Findings:
@@ -118,13 +159,18 @@ def _audit_client(context: ClientContext) -> Findings:
     encoded = encode_client(context, backbone, encoder)
     warn_of_poor_coverage(context, encoded)
 
-    attacked = encoded, _claimer(settings), settings.seed
-    words = encoder.backbone.words()
+    words, texts = whole_words(encoder.backbone.checkpoint), context.examples.texts
     encode = partial(
         Encoded.of, backbone=head_backbone(context, backbone, encoder), encoder=encoder
     )
-    return Findings(
-        audit_membership(*attacked),
-        added_attack(*attacked),
-        word_attack(*attacked, context.examples.texts, words[len(words) // 2 :], encode),
-    )
+    findings = [
+        Findings(
+            audit_membership(*channel, settings.seed),
+            added_attack(*channel, settings.seed),
+            word_attack(*channel, settings.seed, texts, words[len(words) // 2 :], encode),
+        )
+        for channel in _channels(context, encoded, encode(context.probes))
+    ]
+    if not findings:
+        raise FktkeError(f"{spec.name} sends neither probes nor claims on a public set")
+    return _worst(findings)

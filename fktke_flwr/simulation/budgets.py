@@ -35,7 +35,8 @@ def require_budgets(plans: Mapping[Path, Plan]) -> None:
             if not spec.max_epsilon or epsilon is None:
                 continue
             examples = read_examples(spec.data, spec.text_column, spec.label_column)
-            inputs = release_inputs(plan.fingerprint, plan.settings, examples)
+            probes = spec.centres_sent(plan.settings) > 0
+            inputs = release_inputs(plan.fingerprint, plan.settings, examples, with_probes=probes)
             ledger = simulated_ledger(plan, name, run)
             if inputs not in planned[name] and not ledger.released(inputs):
                 try:

@@ -79,5 +79,5 @@ def _shared_setup(plan: Plan) -> "SharedSetup":
     settings, options = plan.settings, find_method(plan.settings.strategy).options_in(plan.settings)
     hardware = Hardware.for_training(settings.precision, threads=1)
     return SharedSetup(
-        model, len(plan.labels), plan.read_public, options.image_size, settings.seed, hardware
+        model, plan.labels, plan.read_public, options.image_size, settings.seed, hardware
     )

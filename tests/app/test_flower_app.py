@@ -50,8 +50,9 @@ def test_only_labels_and_confidences_leave_a_client(watched):
         values = dict(reply["values"])
         assert values.pop("client") in HOLDINGS
         if reply["type"] == "train":
-            # Two .npy arrays: a 128-byte header, then one byte for each of 80 public texts.
-            assert [size for _, size in arrays] == [128 + 80, 128 + 80]
+            # .npy arrays: a 128-byte header, then a byte for each public text, probe or centre.
+            assert [size - 128 for _, size in arrays] == [80, 80, 872, 3 * 872]
+            assert len(values.pop("probes")) == 32
             assert len(values.pop("fingerprint")) == 32
             assert values.pop("sparse") is False
         else:
@@ -66,7 +67,7 @@ def test_bytes_are_those_of_the_real_messages(watched):
     for name, scores in read_results(out)["clients"].items():
         own = [reply for reply in replies if reply["values"]["client"] == name]
         in_arrays = sum(array["bytes"] for reply in own for array in reply["arrays"])
-        assert in_arrays < scores["bytes_up"] < in_arrays + 100 * len(own)
+        assert in_arrays < scores["bytes_up"] < in_arrays + 150 * len(own)
 
 
 def test_each_round_covers_its_own_batch(watched):

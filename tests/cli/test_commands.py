@@ -11,7 +11,16 @@ from fktke_flwr.data.inputs import check_text_table, stream_texts
 from tests import support
 from tests.support import TINY_OPTIONS, call, csv_rows
 
-TRACE_COLUMNS = ["recalled_label", "source_text", "peers", "similarity", "strength", "resonance"]
+TRACE_COLUMNS = [
+    "recalled_label",
+    "source_text",
+    "peers",
+    "similarity",
+    "strength",
+    "resonance",
+    "evidence_text",
+    "evidence_peers",
+]
 
 
 def test_predict_explains_each_row_in_order(client, shared_federation):
@@ -26,7 +35,11 @@ def test_predict_explains_each_row_in_order(client, shared_federation):
     borrowed = [row for row in edited if row["recalled_label"] not in support.HOLDINGS["east"]]
     assert all(row[column] for row in borrowed for column in TRACE_COLUMNS)
     assert {peer for row in borrowed for peer in row["peers"].split(";")} == {"north", "west"}
-    assert {row["source_text"] for row in borrowed} <= set(support.public_texts())
+    centres = {f"(centre {n} of {peer})" for n in (1, 2, 3) for peer in ("north", "west")}
+    public = set(support.public_texts())
+    assert sum(row["source_text"] in public for row in borrowed) > 0.9 * len(borrowed)
+    assert centres & {row["evidence_text"] for row in borrowed}
+    assert {row["evidence_text"] for row in borrowed} <= centres | public
 
     _, out, _ = call("predict", client, shared_federation / "test.csv", "--no-memory")
     assert out.startswith("text,label,confidence\n")
@@ -91,7 +104,7 @@ def test_split_makes_a_federation_that_check_accepts(tmp_path):
 def test_check_finds_a_brought_model_whose_outputs_have_no_label(federation, tmp_path):
     support.save_untrained("bert", federation / "model", ["eye", "LABEL_1"])
     (federation / "clients" / "east.toml").write_text("model = '../model'")
-    (federation / "public.csv").unlink()
+    (federation / "public.csv").write_text("")
     code, out, _ = call("check", federation, *TINY_OPTIONS)
     assert code == 1
     assert "public.csv" in out
@@ -103,7 +116,7 @@ def test_check_finds_a_brought_model_whose_outputs_have_no_label(federation, tmp
     [
         (["--set", "round=2"], "unknown setting 'round'"),
         (["--set", "rounds=0"], "setting rounds='0'"),
-        (["--set", "rounds=161"], "more than the 160 public texts"),
+        (["--set", "rounds=161", "--set=probe_centres=0"], "more than the 160 public texts"),
         (["--set", "rounds"], "KEY=VALUE"),
         (["--seed", "1", "--set", "seed=2"], "given twice"),
         (["--strategy", "magic"], "unknown strategy 'magic'"),

@@ -26,7 +26,9 @@ def test_an_audit_gives_every_attack_and_names_a_class_that_cannot_be_taught(fed
     ordinary, worst, _ = map(float, re.findall(r"east .* (0\.\d\d) \(", out))
     assert 0.4 < min(ordinary, worst) <= max(ordinary, worst) < 0.75
     assert len(re.findall(r"east +(member|added|word) .*\d% \(", out)) == 3
-    assert "1 of its 2 classes, so it cannot teach 'cancer'" in err
+    assert "cannot teach" not in err
+    plain = call("audit", federation, "--client=east", "--set=probe_centres=0", *TINY_OPTIONS)
+    assert "1 of its 2 classes, so it cannot teach 'cancer'" in plain[2]
     assert sorted(federation.rglob("*")) == before
     assert "has no client 'eats'" in call("audit", federation, "--client=eats", *TINY_OPTIONS)[0]
 

@@ -8,8 +8,9 @@ from fktke_flwr.clients.memory_update import own_anchors
 from fktke_flwr.clients.training import encode_client, prepare
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.claims import Claims
-from fktke_flwr.memory.memory import Memory, MemoryConfig
-from fktke_flwr.memory.pooling import refit
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.fitting import refit
+from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictor import open_predictor

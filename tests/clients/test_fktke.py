@@ -1,6 +1,5 @@
 """One client at a time, told the truth by a peer that knows every label."""
 
-import json
 import shutil
 from dataclasses import replace
 
@@ -19,17 +18,17 @@ from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.privacy.release import noisy_sums
 from fktke_flwr.runs.dispatch import client_for
+from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests import support
 from tests.support import LABELS, TINY, held_out, make_context
 
 
 def delivery(number=1, rows=slice(None), of_round=None):
     truth = [LABELS.index(label) for label in support.diagnoses(LABELS, 0, 40).labels][rows]
-    arrays = [
-        np.array([truth], np.uint8),
-        np.array([[255 - 9 * (row % 5) for row in range(len(truth))]], np.uint8),
-    ]
-    return arrays, {"round": number, "deliveries": json.dumps([[of_round or number, ["oracle"]]])}
+    levels = [255 - 9 * (row % 5) for row in range(len(truth))]
+    said = Broadcast(np.array(truth, np.uint8), np.array(levels, np.uint8))
+    arrays, manifest = pack_deliveries([Delivery(of_round or number, {"oracle": said})])
+    return arrays, {"round": number, "deliveries": manifest}
 
 
 def teach(context):
@@ -191,7 +190,7 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
 
     client("bare", anchors=False, pooling=False).evaluate(*delivery())
     bare = fktke_flwr.load(tmp_path / "bare")
-    assert {trace.origin for trace in bare.traces()} == {"public"}
+    assert {trace.origin for trace in bare.traces()} == {"public", "centre"}
     assert len(MemoryStore(tmp_path / "bare").read().coefficients) == 0
     edited = [one for one in bare.explain(held_out().texts) if one.trace]
     assert edited
@@ -199,7 +198,7 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
 
 
 def sent(context):
-    labels, levels = FktkeClient(context).fit([], {"round": 1, "deliveries": "[]"})[0]
+    labels, levels = FktkeClient(context).fit([], {"round": 1, "deliveries": "[]"})[0][:2]
     return [LABELS[label] for label in labels], levels
 
 

@@ -1,11 +1,10 @@
 """Messages as the relay writes them."""
 
-import json
-
 import numpy as np
 
 from fktke_flwr.deployment.protocol import PublicSet, Terms
 from fktke_flwr.settings import SharedSettings
+from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests.support import LABELS, TINY, public_texts
 
 INVITED = PublicSet(texts=public_texts(), labels=dict.fromkeys(LABELS, ""))
@@ -15,16 +14,17 @@ OTHER = PublicSet(texts=public_texts()[:100], labels=INVITED.labels)
 
 
 def message(public_set=INVITED, peers=(), client="east", **settings):
-    shared = SharedSettings(**{"encoder": TINY} | settings)
+    shared = SharedSettings(**{"encoder": TINY, "probe_centres": 0} | settings)
+    said = Broadcast.encode(np.zeros(len(public_set.texts)), np.ones(len(public_set.texts)), 4)
+    arrays, manifest = pack_deliveries([Delivery(1, dict.fromkeys(peers, said))] if peers else [])
     config = {
         "client": client,
         "round": 1,
         "ticket": "t",
         "terms": Terms(settings=shared, fingerprint=public_set.fingerprint).model_dump_json(),
-        "deliveries": json.dumps([[1, list(peers)]] if peers else []),
+        "deliveries": manifest,
     }
-    shape = len(peers), len(public_set.texts)
-    return [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8)] if peers else [], config
+    return arrays, config
 
 
 def with_config(sent, **config):

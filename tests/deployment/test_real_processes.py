@@ -124,14 +124,14 @@ def test_after_restarts_the_site_catches_up_to_the_simulations_result(
     simulated = read_results(run)["clients"]["west"]["accuracy_after"]
     assert shared == {"east": None, "north": None, "west": simulated}
     require_equal_predictions(deployment, run, shared_federation)
-    deployed, simulated = (
-        pyarrow.parquet.read_table(out / "broadcasts.parquet")
-        for out in (deployment.folder / "run", run)
-    )
-    assert deployed.equals(simulated)
+    for name in ("probes.parquet", "broadcasts.parquet"):
+        deployed, simulated = (
+            pyarrow.parquet.read_table(out / name) for out in (deployment.folder / "run", run)
+        )
+        assert deployed.equals(simulated)
 
     log = (deployment.folder / "east" / "store" / "sent.jsonl").read_text().splitlines()
-    (_, levels), again = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
+    (_, levels, *_), again = [entry["arrays"] for entry in map(json.loads, log) if entry["arrays"]]
     assert again[1] == levels
     relayed = [row["confidence"] for row in deployed.to_pylist() if row["client"] == "east"]
     assert relayed == [level / 255 for level in levels]

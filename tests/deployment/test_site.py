@@ -27,7 +27,7 @@ from tests.deployment.messages import OTHER, message, with_config
         (message(encoder="/etc"), "not the one that it agreed to"),
         (message(client="north"), "calls itself east"),
         (with_config(message(OTHER), public_set=OTHER.model_dump_json()), "accept_public_sets"),
-        (with_config(message(), terms='{"version": 2}'), "upgrade fktke"),
+        (with_config(message(), terms='{"version": 3}'), "upgrade fktke"),
         (
             with_config(message(), terms=message()[1]["terms"].replace("seed", "backbone")),
             "backbone",

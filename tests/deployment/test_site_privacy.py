@@ -71,7 +71,7 @@ def test_no_two_releases_share_their_noise(make_site, monkeypatch):
         secrets.append(rest[-1])
         return public[:, 0] * 0, public[:, 0] * 0
 
-    monkeypatch.setattr("fktke_flwr.clients.fktke.private_claims", spy)
+    monkeypatch.setattr("fktke_flwr.clients.broadcasting.private_claims", spy)
     broadcast(site, epsilon=4), broadcast(site, epsilon=2)
     shutil.rmtree(site.folder)
     broadcast(make_site(), epsilon=4)
@@ -125,3 +125,43 @@ def test_a_new_invitation_is_a_new_agreement(make_site, tmp_path, epsilon):
     Coordinator.open(config.parent).invite().write(site.folder / "invitation.json")
     assert [len(array) for array in broadcast(site, epsilon=epsilon)] == [160, 160]
     assert Ledger(site.store).spent() > max(4, epsilon)
+
+
+@pytest.mark.parametrize(
+    ("invited_settings", "own", "centres"),
+    [
+        ({}, {}, 0),
+        ({}, {"probe_centres": 3}, 0),
+        ({"probe_centres": 1}, {}, 1),
+        ({"probe_centres": 3}, {"probe_centres": 2}, 2),
+        ({"probe_centres": 3}, {}, 3),
+    ],
+)
+def test_a_site_sends_no_more_centres_than_it_and_its_invitation_allow(make_site, own, centres):
+    arrays = broadcast(make_site(**own), probe_centres=3)
+    assert [len(levels) for levels in arrays[3:]] == [centres] * bool(centres)
+
+
+@pytest.mark.parametrize("invited_settings", [{"epsilon": 4, "probe_centres": 3}])
+def test_claims_on_probes_and_public_texts_come_from_one_release(make_site):
+    site = make_site()
+    first = broadcast(site, epsilon=4, probe_centres=3)
+    assert len(first[3]) == 1
+    np.testing.assert_equal(broadcast(site, epsilon=4, probe_centres=1), first)
+    assert Ledger(site.store).spent() == pytest.approx(4)
+    assert "past the invitation's" in broadcast(site, epsilon=4, probe_centres=0)
+
+
+def test_a_federation_needs_no_public_set_and_its_sites_hear_what_probes_give_away(
+    federation, tmp_path
+):
+    options = ["--address=localhost:8443", f"--labels={federation}/labels.txt", "--no-epsilon"]
+    options.append(f"--set=encoder={TINY}")
+    refused = call("coordinator", "init", tmp_path / "hub", *options, "--set=probe_centres=0")
+    assert "only through probes" in refused[0]
+    call("coordinator", "init", tmp_path / "hub", *options)
+    own = ["--name=east", f"--data={federation}/clients/east.csv"]
+    said = call(
+        "site", "init", tmp_path / "east", f"--invitation={tmp_path}/hub/invitation.json", *own
+    )
+    assert "Peers can reconstruct the centre" in said[1]

@@ -15,6 +15,9 @@ def test_scores_match_a_count_by_hand():
         {
             "accuracy_before": 2 / 5,
             "accuracy_after": 3 / 5,
+            "accuracy_label_names": None,
+            "macro_f1_before": (4 / 7 + 0 + 0) / 3,
+            "macro_f1_after": (1 / 2 + 1 + 1 / 2) / 3,
             "own_accuracy_before": 2 / 3,
             "own_accuracy_after": 2 / 3,
             "average_accuracy_before": (1 / 2 * 1 + 1 / 2 * 0 + 0) / 2,

@@ -6,8 +6,10 @@ from torch.nn.functional import normalize
 from fktke_flwr.clients.memory_update import own_anchors
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.claims import Anchors, Claims
-from fktke_flwr.memory.memory import Memory, MemoryConfig
-from fktke_flwr.memory.pooling import all_embeddings, kernel_, refit
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.fitting import refit
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.pooling import kernel_
 from tests.clusters import NAMES, PUBLIC, TRUTH, client
 
 LABELS = ["red", "green", "blue"]
@@ -55,4 +57,4 @@ def fitted(memory):
 
 def weigh(embeddings, memory, coefficients):
     """Return the evidence for each label."""
-    return kernel_(embeddings @ all_embeddings(memory).T, memory.config.sharpness) @ coefficients
+    return kernel_(embeddings @ memory.all_embeddings().T, memory.config.sharpness) @ coefficients

@@ -8,7 +8,7 @@ import torch
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.claims import Anchors
-from fktke_flwr.memory.memory import HarmLimit
+from fktke_flwr.memory.config import HarmLimit
 from fktke_flwr.memory.pooling import Regression
 from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.models.head import label_codes
@@ -110,4 +110,4 @@ def test_recalling_never_waits_for_the_device(strategy):
     # A tensor on this device has no values, so any look at one raises.
     activation = Activation(memory, coefficients, deepcopy(EDITOR).to("meta"))
     recalls = activation.recall(embed(["t1", "t2"]).to("meta"), torch.tensor([0, 1], device="meta"))
-    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 5
+    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 6

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fktke_flwr.clients.memory_update import remarks_on
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.activation import NO_TRACE, Activation
-from fktke_flwr.memory.pooling import least_margin
+from fktke_flwr.memory.fitting import least_margin
 from fktke_flwr.models.head import label_codes
 from tests.clusters import NAMES, WIDTH, points
 from tests.memory.examples import OWN, fitted, misled

@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import arrays
 from fktke_flwr.clients.faulty import faulty_claims
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.claims import Anchors, Claims
-from fktke_flwr.memory.memory import Memory, MemoryConfig
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.memory.traces import consolidate
 from tests.clusters import NAMES, PUBLIC, TRUTH, client

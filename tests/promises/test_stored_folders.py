@@ -13,8 +13,10 @@ import pyarrow.parquet
 import pytest
 
 import fktke_flwr
+from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
 from fktke_flwr.deployment.site_folder import SiteFolder
+from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests.promises.write_fixtures import (
     CORRECTED_LABEL,
     CORRECTED_TEXT,
@@ -129,7 +131,8 @@ def test_a_run_is_continued_with_its_claims_and_its_operators_changes(fktke, rel
 @since_f1d1689
 def test_a_stored_private_release_is_sent_again_at_no_cost():
     Path("federation/clients/north.toml").write_text("max_epsilon = 5\n")
-    results = fktke_flwr.run("federation", "next", settings=PRIVATE, continue_from="private")
+    as_before = PRIVATE | {"probe_centres": 0}
+    results = fktke_flwr.run("federation", "next", settings=as_before, continue_from="private")
     assert results["clients"]["north"]["epsilon_spent"] == pytest.approx(4)
     ledgers = [read(f"{run}/clients/north/privacy.json") for run in ("next", "private")]
     assert_holds(ledgers[0]["releases"], ledgers[1]["releases"])
@@ -181,13 +184,15 @@ def seat():
 def message(peers=()):
     """What the stored coordinator tells its site. Each peer calls every text a refund."""
     invitation = read("coordinator/invitation.json")
-    shape = len(peers), len(invitation["public_set"]["texts"])
-    return [np.full(shape, 3, np.uint8), np.full(shape, 200, np.uint8)] if peers else [], {
+    size = len(invitation["public_set"]["texts"])
+    said = Broadcast(np.full(size, 3, np.uint8), np.full(size, 200, np.uint8))
+    arrays, manifest = pack_deliveries([Delivery(1, dict.fromkeys(peers, said))] if peers else [])
+    return arrays, {
         "client": "north",
         "round": 1,
         "ticket": "ticket",
         "terms": json.dumps(invitation["terms"]),
-        "deliveries": json.dumps([[1, peers]] if peers else []),
+        "deliveries": manifest,
     }
 
 
@@ -209,6 +214,20 @@ def test_a_site_answers_a_new_run_with_its_stored_release_and_keeps_its_correcti
     north = fktke_flwr.load("site/store/current")
     assert north.peers == ["east", "south"]
     assert north.predict([CORRECTED_TEXT]) == [CORRECTED_LABEL]
+
+
+@since_f1d1689
+def test_a_stored_invitation_keeps_its_checksum_and_lets_no_run_ask_for_probes():
+    stored = read("site/invitation.json")
+    as_released = "a341615b74cbad12655f879d96bfe456"
+    assert Invitation.read(Path("site/invitation.json")).checksum == as_released
+
+    arrays, config = message(["south"])
+    stored["terms"]["settings"]["probe_centres"] = 3
+    config["terms"] = json.dumps(stored["terms"])
+    assert len(seat().fit([], config | {"deliveries": "[]"})[0]) == 2
+    assert "failure" not in seat().evaluate(arrays, config)[2]
+    assert len(read("site/store/privacy.json")["releases"]) == 1
 
 
 @since_f1d1689

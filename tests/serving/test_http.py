@@ -166,3 +166,4 @@ def test_a_corrections_text_is_not_shown_to_callers(http, folder):
     fktke_flwr.load(folder).correct("Mrs Secret has a stiff upper lip", "birth")
     [answer] = ask(http, ["mrs secret has a stiff upper lip"], explain=True)
     assert (answer["label"], answer["source_text"]) == ("birth", "(a correction)")
+    assert "Secret" not in str(answer)

@@ -25,7 +25,7 @@ def test_every_client_learns_the_classes_that_it_lacked(run):
         assert scores["own_accuracy_after"] > 0.7
         assert scores["edit_success"] > 0.97
         assert scores["rounds"] == 1
-        assert 2 * 2 * 160 < scores["bytes_down"] < 1200
+        assert 2 * 1700 < scores["bytes_down"] < 2 * (2 * 160 + 4 * 1740)
 
 
 def test_the_scores_are_those_of_the_saved_classifier(run):
@@ -44,6 +44,7 @@ def test_the_broadcast_log_backs_every_trace(run):
     said = {(r["client"], public[r["row"]], r["label"]): r["confidence"] for r in log.to_pylist()}
     assert all(0 <= confidence <= 1 for confidence in said.values())
     traces = fktke_flwr.load(run / "clients" / "east").traces(peer="west")
+    traces = [one for one in traces if one.origin != "centre"]
     assert len(traces) > 40
     assert all(said["west", one.text, one.label] <= one.strength + 1e-6 for one in traces)
 

@@ -60,7 +60,7 @@ def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
     )
     assert "moved" in run_folder.begin(folder, plan)
     context = simulated_context(plan, "east", folder, 1, print)
-    (_, levels), _, _ = client_for(context).fit([], {"round": 1, "deliveries": "[]"})
+    (_, levels, *_), _, _ = client_for(context).fit([], {"round": 1, "deliveries": "[]"})
     sent = [row["confidence"] for row in log.to_pylist() if row["client"] == "east"]
     assert (levels / 255).tolist() == sent
     assert context.ledger.spent() == pytest.approx(8)

@@ -20,6 +20,12 @@ def reply(name, labels=(0, 1), levels=(9, 255), dtype=np.uint8, extra=(), **metr
     return None, FitRes(Status(Code.OK, ""), ndarrays_to_parameters(arrays), 0, metrics)
 
 
+def delivered(ins, relay):
+    arrays = parameters_to_ndarrays(ins.parameters)
+    [only] = unpack_deliveries(arrays, ins.config["deliveries"], relay.exchange)
+    return only.broadcasts
+
+
 @pytest.fixture
 def log():
     return Mock(relayed_before=lambda number: {}, sparse_before=list)
@@ -41,19 +47,15 @@ def relay(log, nodes):
 
 def test_each_client_gets_every_other_broadcast_unchanged(relay, log, nodes):
     relay.aggregate_fit(1, [reply("c", (2, 2), (5, 6)), reply("a"), reply("b", (1, 0), (7, 8))], [])
-    a, b, c = (
-        unpack_deliveries(
-            parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3
-        )[0]
-        for _, ins in relay.configure_evaluate(1, None, nodes)
-    )
+    a, b, c = (delivered(ins, relay) for _, ins in relay.configure_evaluate(1, None, nodes))
 
-    assert [a.peers, b.peers, c.peers] == [["b", "c"], ["a", "c"], ["a", "b"]]
-    labels, levels = a.broadcasts.arrays
-    assert labels.tolist() == [[1, 0], [2, 2]]
-    assert levels.tolist() == [[7, 8], [5, 6]]
-    number, rows, logged = log.relayed.call_args.args
-    assert (number, rows, list(logged)) == (1, range(2), ["a", "b", "c"])
+    assert [list(a), list(b), list(c)] == [["b", "c"], ["a", "c"], ["a", "b"]]
+    assert np.array([one.arrays for one in a.values()]).tolist() == [
+        [[1, 0], [7, 8]],
+        [[2, 2], [5, 6]],
+    ]
+    number, logged = log.relayed.call_args.args
+    assert (number, list(logged)) == (1, ["a", "b", "c"])
 
 
 def test_only_a_client_that_asks_gets_a_shortlist(relay, nodes):
@@ -106,7 +108,7 @@ def test_the_rounds_cover_the_public_set_once(size, data):
 @given(st.sampled_from([2, 256, 257, 1000]), st.floats(0, 1))
 def test_a_claim_survives_the_wire(label_count, confidence):
     sent = Broadcast.encode(np.array([label_count - 1]), np.array([confidence]), label_count)
-    received = Broadcast.decode(sent.arrays, (1,), label_count)
+    received = Exchange(1, 1, label_count, "").read(sent.arrays, 1)
     assert received.labels[0] == label_count - 1
     assert abs(received.confidences[0] - confidence) <= 0.5 / 255 + 1e-9
 
@@ -118,7 +120,45 @@ def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, 
     assert len(asked) == 2
     relay.aggregate_fit(1, list(map(reply, asked)), [])
     for _, ins in relay.configure_evaluate(1, None, nodes):
-        [one] = unpack_deliveries(
-            parameters_to_ndarrays(ins.parameters), ins.config["deliveries"], 1, 2, 3
-        )
-        assert one.peers == [name for name in asked if name != ins.config["client"]]
+        assert list(delivered(ins, relay)) == [
+            name for name in asked if name != ins.config["client"]
+        ]
+
+
+def on_probes(labels=(2, 0, 1), centres=2):
+    return [
+        np.array(labels, np.uint8),
+        np.arange(1, 3 * centres + 1, dtype=np.uint8).reshape(-1, 3),
+    ]
+
+
+@pytest.fixture
+def probing(log, nodes):
+    exchange = Exchange(1, 2, 3, "same", 3, "these")
+    asking = Relay(SimulatedRoster(["a", "b", "c"]), exchange, log, "xyz", screen)
+    asking.configure_fit(1, None, nodes)
+    return asking
+
+
+def test_claims_on_probes_are_relayed_whole_even_to_a_client_that_sends_none(probing, nodes):
+    replies = [
+        reply(name, extra=on_probes(centres=n), probes="these") for name, n in [("b", 3), ("c", 1)]
+    ]
+    probing.aggregate_fit(1, [reply("a", sparse=True), *replies], [])
+    a, b, _ = (delivered(ins, probing) for _, ins in probing.configure_evaluate(1, None, nodes))
+    assert a["b"].on_probes.repeats(Broadcast(*on_probes(centres=3)))
+    assert a["c"].on_probes.repeats(Broadcast(*on_probes(centres=1)))
+    assert b["a"].on_probes is None
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (reply("b", extra=on_probes(), probes="others"), "its probes differ"),
+        (reply("b", extra=on_probes(centres=4), probes="these"), r"got .*uint8\[4, 3\]"),
+        (reply("b", extra=on_probes((0, 1, 3)), probes="these"), "label 3 is out of range"),
+    ],
+)
+def test_bad_claims_on_probes_are_refused(probing, bad, cause):
+    with pytest.raises(ExchangeError, match=f"^client b: .*{cause}"):
+        probing.aggregate_fit(1, [reply("a"), bad, reply("c")], [])

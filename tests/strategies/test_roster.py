@@ -51,12 +51,11 @@ def answer(node, instruction, **metrics):
 
 def delivered(instruction, rounds=1):
     arrays = parameters_to_ndarrays(instruction.parameters)
+    exchange = Exchange(rounds, 2 * rounds, 3, "same")
     return [
-        (one.number, peer, levels[0])
-        for one in unpack_deliveries(
-            arrays, instruction.config["deliveries"], rounds, 2 * rounds, 3
-        )
-        for peer, levels in zip(one.peers, one.broadcasts.confidence_levels, strict=True)
+        (one.number, peer, said.confidence_levels[0])
+        for one in unpack_deliveries(arrays, instruction.config["deliveries"], exchange)
+        for peer, said in one.broadcasts.items()
     ]
 
 
@@ -64,7 +63,7 @@ def test_a_site_is_named_by_its_node_whatever_it_calls_itself():
     relay, log = make_relay()
     _, b, c = relay.configure_fit(1, None, online())
     relay.aggregate_fit(1, [answer(*b), answer(*c, client="a")], [])
-    assert list(log.relayed.call_args.args[2]) == ["b", "c"]
+    assert list(log.relayed.call_args.args[1]) == ["b", "c"]
 
 
 def garbled(node, instruction):
@@ -102,7 +101,7 @@ def test_a_late_reply_never_enters_the_next_round():
     relay.aggregate_fit(1, [answer(*a), answer(*b)], [])
     a, b, _ = relay.configure_fit(2, None, online())
     relay.aggregate_fit(2, [answer(*a), answer(*b), answer(*late)], [])
-    assert list(log.relayed.call_args.args[2]) == ["a", "b"]
+    assert list(log.relayed.call_args.args[1]) == ["a", "b"]
 
 
 def test_no_quorum_fails_with_every_cause():

@@ -17,6 +17,7 @@ from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
 from fktke_flwr.evaluation.report.runs import Entry, find_entries
 from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE
+from fktke_flwr.evaluation.trial import Trial
 from fktke_flwr.files import write_atomically
 
 _MOST_EXAMPLES = 5
@@ -40,7 +41,7 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     require_no_foreign_report(folder)
     first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
     points = _points(entries, first)
-    page = _template().render(
+    page = _template("page.html").render(
         title=folder.resolve().name,
         is_comparison=not (folder / RESULTS_FILE).exists(),
         entries=entries,
@@ -50,6 +51,13 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
         chart=points and accuracy_against_bytes(points),
         sends=defaultdict(lambda: "unknown", sends),
     )
+    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
+    return folder / REPORT_FILE
+
+
+def write_trial_report(folder: Path, title: str, trial: Trial) -> Path:
+    """Write a trial's page into `folder`."""
+    page = _template("trial.html").render(title=title, trial=trial)
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
     return folder / REPORT_FILE
 
@@ -89,7 +97,7 @@ def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
     return points
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -105,4 +113,4 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         comparison=comparison, maps=maps, edit_examples=edit_examples, version=version("fktke-flwr")
     )
-    return environment.get_template("page.html")
+    return environment.get_template(name)

@@ -1,5 +1,6 @@
 """The frozen step from a text or an image to a network's input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from fktke_flwr.data.images import pixels
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.head import Head
+from fktke_flwr.models.vocabulary import reference_texts
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,13 @@ class TextFeaturizer:
     """A head with no labels, which is kept for its mean and spread."""
 
     @classmethod
-    def fitted(cls, backbone: Backbone, public: Examples) -> "TextFeaturizer":
-        """Return the featurizer that all clients with this backbone derive from the public set."""
-        features = cached_features(backbone, public.texts)
+    def fitted(
+        cls, backbone: Backbone, public: Examples, labels: Mapping[str, str]
+    ) -> "TextFeaturizer":
+        """Return the featurizer that all clients with this backbone derive from what is public."""
+        features = cached_features(
+            backbone, reference_texts(public.texts, backbone.checkpoint, labels)
+        )
         return cls(backbone, Head.untrained(features, torch.empty(0, backbone.width)))
 
     def transform(self, examples: Examples, *, cache: bool = True) -> Tensor:

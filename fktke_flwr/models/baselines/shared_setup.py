@@ -1,6 +1,6 @@
 """What the parties of a baseline all derive from the public set, with no message."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -24,11 +24,16 @@ class SharedSetup:
     """The featurizer, the first weights and the frozen features that go with a model."""
 
     model: str
-    label_count: int
+    labels: Mapping[str, str]
     read_public: Callable[[], Examples]
     image_size: int
     seed: int
     hardware: Hardware
+
+    @property
+    def label_count(self) -> int:
+        """How many labels the federation has."""
+        return len(self.labels)
 
     @cached_property
     def featurizer(self) -> Featurizer:
@@ -37,7 +42,9 @@ class SharedSetup:
             return ImageFeaturizer(self.image_size)
         checkpoint = find_checkpoint(self.model)
         return TextFeaturizer.fitted(
-            _frozen_backbone(checkpoint, checkpoint.version, self.hardware), self.public
+            _frozen_backbone(checkpoint, checkpoint.version, self.hardware),
+            self.public,
+            self.labels,
         )
 
     @cached_property

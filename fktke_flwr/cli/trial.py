@@ -1,0 +1,48 @@
+"""`fktke trial`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fktke_flwr import limits
+from fktke_flwr.cli.options import Assignments, LabelColumn, TextColumn, read_settings
+from fktke_flwr.cli.progress import running
+
+
+def trial(
+    table: Annotated[
+        str, typer.Argument(metavar="TABLE", help="Name your own table of labelled texts.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Write the trial here.")],
+    public: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Use these texts as the public set.")
+    ] = None,
+    clients: Annotated[
+        int, typer.Option(min=2, max=100, metavar="N", help="Make N pretend partners.")
+    ] = 5,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Seed every random draw.")] = None,
+    text_column: TextColumn = "text",
+    label_column: LabelColumn = "label",
+    assignments: Assignments = None,
+) -> None:
+    """Find out whether a federation would be worth it, before anybody shares anything.
+
+    The table is cut into pretend partners, who work alone, federated and pooled.
+    """
+    from fktke_flwr.data.examples import Examples, read_examples
+    from fktke_flwr.evaluation.results import REPORT_FILE
+
+    settings = read_settings(assignments, seed=seed)
+    text_column = str(settings.pop("text_column", text_column))
+    examples = read_examples(table, text_column, str(settings.pop("label_column", label_column)))
+    most = limits.PUBLIC_TEXTS
+    texts = read_examples(public, text_column, None, most_rows=most) if public else Examples([])
+
+    from fktke_flwr.simulation.trial import run_trial
+
+    with running() as progress:
+        found = run_trial(examples, texts, clients, out, settings, progress)
+    for key, way in found.ways.items():
+        print(f"{getattr(found, key):6.1%}  {way}")
+    print(f"{found.verdict}\nReport: {out / REPORT_FILE}")

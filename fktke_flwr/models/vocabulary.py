@@ -1,0 +1,108 @@
+"""A tokenizer's whole words, and the texts that are made of them where no public text exists.
+
+Those texts follow from the labels' names and the vocabulary alone, so anybody can make them.
+"""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
+
+from filelock import FileLock
+
+from fktke_flwr.data.labels import spoken_names
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import cache_folder, digest, read_json, write_json
+from fktke_flwr.models.checkpoints import Checkpoint
+
+_VERSION = 1
+_MOST_WORDS, _FEWEST_WORDS = 20_000, 20
+_COMMONEST, _COMMON = 300, 4_000
+_FEWEST_PROBES, _PROBES_PER_LABEL, _MOST_PROBES = 1_500, 60, 6_000
+_NAMED_SHARE = 2 / 3
+_LONGEST_NAME = 100
+_FEWEST_REFERENCE_TEXTS = 50
+_STAND_INS = 1_000
+_WORDS_IN_A_STAND_IN = range(4, 28)
+
+
+def probe_texts(encoder: Checkpoint, labels: Mapping[str, str]) -> list[str]:
+    """Return the federation's probes, in an order of which any part is a fair sample.
+
+    They are the labels' names, names with two words after them, and words alone. For example:
+    "card lost", "card lost before ticket" and "river".
+    """
+    words, names = whole_words(encoder), _short_names(labels)
+    if len(words) < _FEWEST_WORDS:
+        raise FktkeError(
+            f"the encoder {encoder.source} has {len(words):,} whole words in its vocabulary, and"
+            f" probes need {_FEWEST_WORDS:,}; choose another encoder, or a public set with"
+            " probe_centres=0"
+        )
+    count = min(_MOST_PROBES, _FEWEST_PROBES + _PROBES_PER_LABEL * len(names))
+    draw = _seeded_draw()
+    named = [
+        f"{name} {draw(words[:_COMMONEST])} {draw(words[:_COMMON])}"
+        for name in islice(cycle(names), round(_NAMED_SHARE * count))
+    ]
+    return sorted({*names, *named, *words[: count - len(named)]}, key=digest)
+
+
+def reference_texts(public: list[str], model: Checkpoint, labels: Mapping[str, str]) -> list[str]:
+    """Return the texts on which a model is standardised and its editor trained.
+
+    Those are the public texts. If there are too few, strings of words as long as sentences join.
+    """
+    if len(public) >= _FEWEST_REFERENCE_TEXTS:
+        return public
+    names, draw = _short_names(labels), _seeded_draw()
+    words = whole_words(model) or names
+    pools = words[:_COMMONEST], words[:_COMMON], words[:_COMMONEST]
+    return public + [
+        " ".join([name, *map(draw, islice(cycle(pools), length))])
+        for name, length, _ in zip(cycle(names), cycle(_WORDS_IN_A_STAND_IN), range(_STAND_INS))
+    ]
+
+
+def whole_words(model: Checkpoint) -> list[str]:
+    """Return the words that are one token, commonest first.
+
+    They are cached, since loading a tokenizer takes seconds and the server needs nothing else.
+    """
+    path = cache_folder() / f"{digest('words', _VERSION, model.version)}.json"
+    with FileLock(path.with_suffix(".lock")):
+        with suppress(FktkeError):  # A missing or damaged entry is made anew.
+            return list(read_json(path, _VERSION)["words"])
+        words = _read_words(model)
+        write_json(path, {"version": _VERSION, "words": words})
+        return words
+
+
+def _read_words(model: Checkpoint) -> list[str]:
+    import transformers
+
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            model.source, revision=model.revision, trust_remote_code=False
+        )
+    except Exception as error:  # The hub and each kind of tokenizer raise their own kinds.
+        raise FktkeError(f"cannot load the tokenizer of {model.source}: {error}") from error
+    ids = sorted(tokenizer.get_vocab().values())  # Vocabularies list the common tokens first.
+    spelt = ((at, str(tokenizer.decode([at])).strip()) for at in ids)
+    words = (
+        word
+        for at, word in spelt
+        if len(word) > 1 and word.isalpha() and word == word.lower()
+        if tokenizer.encode(f" {word}", add_special_tokens=False) == [at]
+    )
+    return list(islice(words, _MOST_WORDS))
+
+
+def _short_names(labels: Mapping[str, str]) -> list[str]:
+    return [name[:_LONGEST_NAME] for name in spoken_names(labels)]
+
+
+def _seeded_draw() -> Callable[[Sequence[str]], str]:
+    """Python promises the same sequence in every version only for `random()`."""
+    generator = random.Random(0)
+    return lambda words: words[int(generator.random() * len(words))]
