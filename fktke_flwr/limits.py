@@ -1,6 +1,7 @@
 """The largest inputs that are accepted. docs/data.md states them."""
 
-TEXT_CHARACTERS = 20_000
+TEXT_CHARACTERS = 2_000_000
+DESCRIPTION_CHARACTERS = 20_000
 LABEL_CHARACTERS = 200
 CLASSES = 1_000
 TABLE_ROWS = 200_000

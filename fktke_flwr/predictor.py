@@ -2,53 +2,40 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.inputs import Input, check_images, check_texts
+from fktke_flwr.data.passages import in_groups
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory import changes
-from fktke_flwr.memory.activation import NO_TRACE, Activation
+from fktke_flwr.memory.activation import Activation
 from fktke_flwr.memory.answering import Answers, answer
 from fktke_flwr.memory.claims import trace_id
+from fktke_flwr.memory.explanations import Explanation, Naming
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.memory.traces import Trace, search_traces
+from fktke_flwr.memory.traces import Trace
 from fktke_flwr.models.backbone import Backbone, FeatureSource, cached_features
 from fktke_flwr.models.baselines.classifier import Classifier
 from fktke_flwr.models.baselines.featurizers import ImageFeaturizer
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.tensor_files import CLASSIFIER_FILE
+
+__all__ = ["Explanation", "Predictor", "load", "open_predictor"]
 
 _TEXTS_AT_ONCE = 8192
 _INPUTS_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """An answer, and where it came from."""
-
-    label: str
-    confidence: float
-    own_label: str
-    """The answer without memory."""
-    trace: Trace | None
-    """The trace whose prompt was injected, if one was."""
-    similarity: float | None
-    """The cosine between the text's search vector and that trace's key."""
-    typicality: float | None = field(compare=False)
-    """The share of the remembered texts that are less like the rest than this text is."""
-    _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
-    evidence: Trace | None = None
-    """The public text or centre that spoke most for the injected label."""
 
 
 class Predictor(ABC):
@@ -62,8 +49,8 @@ class Predictor(ABC):
     takes_images = False
     """This is true if the classifier takes images in place of texts."""
 
-    def __init__(self, folder: Path):
-        self._store = MemoryStore(folder)
+    def __init__(self, folder: Path, *, shared_labels: bool):
+        self._folder, self._store, self._shared_labels = folder, MemoryStore(folder), shared_labels
 
     @property
     @abstractmethod
@@ -71,9 +58,9 @@ class Predictor(ABC):
         """The client's name."""
 
     @property
-    @abstractmethod
     def labels(self) -> list[str]:
-        """The federation's labels, in the order of `predict_proba`'s columns."""
+        """The labels that the client answers in, in the order of `predict_proba`'s columns."""
+        return self._naming.names
 
     @property
     def peers(self) -> list[str]:
@@ -97,7 +84,7 @@ class Predictor(ABC):
         self, words: str = "", *, label: str | None = None, peer: str | None = None
     ) -> list[Trace]:
         """Return the traces, or only those with these words, this label or from this peer."""
-        return search_traces(self._store.read().memory, words, label, peer)
+        return self._naming.traces(self._store.read().memory, words, label, peer)
 
     def forget(self, peer: str, *, block: bool = True) -> None:
         """Take back all that `peer` contributed. With `block`, later runs ignore it too."""
@@ -118,20 +105,41 @@ class Predictor(ABC):
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
         [text] = check_texts([text])
-        changes.correct(self._store, text, label, self._embed)
+        self._store.require_file()
+        label, own_name = self._naming.resolve(label)
+        changes.correct(self._store, text, label, self._embed, own_name)
         return next(one for one in self.traces() if one.id == trace_id("correction", text, label))
+
+    def features(self, texts: Iterable[Input]) -> Tensor:
+        """Return the rows from which the client's finer classes are told apart. Not public API."""
+        return torch.cat([one.features.cpu() for one in self._answers(texts)])
+
+    @abstractmethod
+    def _answers(self, texts: Iterable[Input]) -> Iterator[Answers]:
+        """Yield the task model's own answers, some at a time."""
+
+    @property
+    @abstractmethod
+    def _naming(self) -> Naming:
+        """The names that the client answers in now."""
+
+    def _read_naming(self, labels: list[str]) -> Naming:
+        return Naming(labels, None if self._shared_labels else OwnNames.read(self._folder))
 
     def _embed(self, text: str) -> Tensor:
         raise self._store.absence()
 
 
-def load(folder: str | Path, *, prompts: bool = True) -> Predictor:
+def load(folder: str | Path, *, prompts: bool = True, shared_labels: bool = False) -> Predictor:
     """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one.
 
     With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
+    With `shared_labels` the client answers in the federation's labels, and not in its own names.
     """
     hardware = Hardware.detect("auto").for_answering()
-    return open_predictor(Path(folder).absolute(), hardware, prompts=prompts)
+    return open_predictor(
+        Path(folder).absolute(), hardware, prompts=prompts, shared_labels=shared_labels
+    )
 
 
 def open_predictor(
@@ -141,32 +149,43 @@ def open_predictor(
     cache: bool = False,
     prompts: bool = True,
     watch: bool = True,
+    shared_labels: bool = False,
 ) -> Predictor:
     """Load a client's folder, whichever method made it.
 
     With `cache`, features are kept. Without `watch`, the folder is never looked at again.
     """
     if not (folder / CLASSIFIER_FILE).exists():
-        return _MemoryPredictor(folder, hardware, cache=cache, prompts=prompts, watch=watch)
+        return _MemoryPredictor(
+            folder, hardware, cache=cache, prompts=prompts, watch=watch, shared_labels=shared_labels
+        )
     if not prompts:
         raise MemoryStore(folder).absence()
-    return _BaselinePredictor(folder, hardware, cache=cache)
+    return _BaselinePredictor(folder, hardware, cache=cache, shared_labels=shared_labels)
 
 
 class _Snapshot(NamedTuple):
     stamp: object
     model: ClientModel
     activation: Activation
+    naming: Naming
 
 
 class _MemoryPredictor(Predictor):
     has_memory = True
 
     def __init__(
-        self, folder: Path, hardware: Hardware, *, cache: bool, prompts: bool, watch: bool
+        self,
+        folder: Path,
+        hardware: Hardware,
+        *,
+        cache: bool,
+        prompts: bool,
+        watch: bool,
+        shared_labels: bool,
     ):
-        super().__init__(folder)
-        self._folder, self._hardware, self._prompts = folder, hardware, prompts
+        super().__init__(folder, shared_labels=shared_labels)
+        self._hardware, self._prompts = hardware, prompts
         self._features: FeatureSource = cached_features if cache else Backbone.run
         self._watch, self._refreshing = watch, threading.Lock()
         self._snapshot = self._read(None)
@@ -176,8 +195,8 @@ class _MemoryPredictor(Predictor):
         return self._current().activation.memory.owner
 
     @property
-    def labels(self) -> list[str]:
-        return list(self._current().model.labels)
+    def _naming(self) -> Naming:
+        return self._current().naming
 
     @property
     def peers(self) -> list[str]:
@@ -185,84 +204,65 @@ class _MemoryPredictor(Predictor):
 
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
         checked = check_texts(texts)
-        _, model, activation = self._current()
+        _, model, activation, naming = self._current()
         recalling, explanations = activation if memory else None, []
-        for start in range(0, len(checked), _TEXTS_AT_ONCE):
-            some = checked[start : start + _TEXTS_AT_ONCE]
+        for some in in_groups(checked, len, _TEXTS_AT_ONCE):
             answers = answer(some, model, recalling, self._features, prompts=self._prompts)
-            explanations += _explanations(answers, model.labels, activation.traces)
+            explanations += naming.explanations(answers, recalling)
         return explanations
+
+    def _answers(self, texts: Iterable[Input]) -> Iterator[Answers]:
+        for some in in_groups(check_texts(texts), len, _TEXTS_AT_ONCE):
+            yield answer(some, self._current().model, None, self._features, prompts=False)
 
     def _embed(self, text: str) -> Tensor:
         return self._current().model.encoder.embeddings([text])
 
     def _current(self) -> _Snapshot:
         with self._refreshing:
-            if self._watch and self._snapshot.stamp != self._store.stamp():
+            if self._watch and self._snapshot.stamp != self._stamp():
                 self._snapshot = self._read(self._snapshot.model)
             return self._snapshot
 
+    def _stamp(self) -> object:
+        names = self._folder / NAMES_FILE
+        return self._store.stamp(), names.exists() and names.stat().st_ctime_ns
+
     def _read(self, model: ClientModel | None) -> _Snapshot:
-        stamp = self._store.stamp()
+        stamp = self._stamp()
         memory, coefficients = self._store.read()
         if model is None or model.id != memory.model_id:
             model = ClientModel.load(self._folder, self._hardware)
         if model.id != memory.model_id:
             raise FktkeError(f"{self._store.path} belongs to another model than the one beside it")
-        return _Snapshot(stamp, model, Activation(memory, coefficients, model.editor))
+        activation = Activation(memory, coefficients, model.editor)
+        return _Snapshot(stamp, model, activation, self._read_naming(model.labels))
 
 
 class _BaselinePredictor(Predictor):
-    def __init__(self, folder: Path, hardware: Hardware, *, cache: bool):
-        super().__init__(folder)
+    def __init__(self, folder: Path, hardware: Hardware, *, cache: bool, shared_labels: bool):
+        super().__init__(folder, shared_labels=shared_labels)
         self._classifier, self._cache = Classifier.load(folder, hardware), cache
         self.takes_images = isinstance(self._classifier.featurizer, ImageFeaturizer)
+        self._stored_naming = self._read_naming(self._classifier.labels)
 
     @property
     def name(self) -> str:
         return self._classifier.owner
 
     @property
-    def labels(self) -> list[str]:
-        return list(self._classifier.labels)
+    def _naming(self) -> Naming:
+        return self._stored_naming
 
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
+        answers = self._answers(texts, learnt=memory)
+        return [one for some in answers for one in self._naming.explanations(some, None)]
+
+    def _answers(self, texts: Iterable[Input], *, learnt: bool = False) -> Iterator[Answers]:
         examples = check_images(texts) if self.takes_images else Examples(check_texts(texts))
-        classifier, labels, answers = self._classifier, self.labels, []
+        classifier = self._classifier
         for some in examples.in_blocks(_INPUTS_AT_ONCE):
             inputs = classifier.featurizer.transform(some, cache=self._cache)
             before = classifier.local.logits(inputs).softmax(dim=1)
-            after = classifier.learnt.probabilities(inputs) if memory else before
-            answers += _explanations(Answers(after, before.argmax(dim=1), None), labels, [])
-        return answers
-
-
-def _explanations(
-    answers: Answers, labels: Sequence[str], traces: Sequence[Trace]
-) -> list[Explanation]:
-    probabilities, recalls = answers.probabilities.cpu().numpy(), answers.recalls
-    count = len(probabilities)
-    rows = zip(
-        probabilities.argmax(axis=1).tolist(),
-        probabilities.max(axis=1).tolist(),
-        answers.own_labels.tolist(),
-        recalls.traces.tolist() if recalls else [NO_TRACE] * count,
-        recalls.similarities.tolist() if recalls else [None] * count,
-        recalls.weightiest.tolist() if recalls else [NO_TRACE] * count,
-        recalls.typicalities.tolist() if recalls else [None] * count,
-        probabilities,
-        strict=True,
-    )
-    return [
-        Explanation(
-            labels[label],
-            confidence,
-            labels[own],
-            None if at == NO_TRACE else traces[at],
-            None if at == NO_TRACE else similarity,
-            typicality,
-            row,
-            None if at == NO_TRACE else traces[weightiest],
-        )
-        for label, confidence, own, at, similarity, weightiest, typicality, row in rows
-    ]
+            after = classifier.learnt.probabilities(inputs) if learnt else before
+            yield Answers(after, before.argmax(dim=1), normalize(inputs.flatten(1).float()), None)

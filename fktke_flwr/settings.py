@@ -3,19 +3,30 @@
 `make docs` puts each field's docstring into docs/settings.md.
 """
 
+import codecs
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEPLOYED_EPSILON = 4.0
 """A new federation of real sites has this ε, unless its coordinator says otherwise."""
 
@@ -24,6 +35,7 @@ IMAGE_MODELS: tuple[Literal["cnn", "resnet18"], ...] = ("cnn", "resnet18")
 
 Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
+Language = Literal["english", "multilingual"]
 RelayKind = Literal["sparse", "full"]
 Confidence = Literal["softmax", "familiarity", "full"]
 Queries = Literal["all", "single", "multi"]
@@ -36,6 +48,31 @@ Fault = Literal[
     "single-class",
     "colluding",
 ]
+
+
+def _with_commas(given: object) -> object:
+    return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise ValueError("name a text encoding, such as utf-8, cp1252 or utf-16") from error
+    return codecs.lookup(name).name
+
+
+def _from_toml(given: object) -> object:
+    """Take a table as `--set` has to write it, and the numbers that some labels are."""
+    table = tomllib.loads(f"table = {given}")["table"] if isinstance(given, str) else given
+    if not isinstance(table, dict):
+        return table
+    return {key: str(one) if type(one) is int else one for key, one in table.items()}
+
+
+Columns = Annotated[str, BeforeValidator(_with_commas), Field(min_length=1)]
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Renaming = Annotated[dict[str, str], BeforeValidator(_from_toml)]
 
 
 class Options(SimpleNamespace):
@@ -115,10 +152,18 @@ class Settings(SharedSettings, extra="allow"):
     """
     finetune_epochs: int = Field(default=0, ge=0, le=100)
     """Local training fine-tunes the backbone for this many epochs. With 0, only the head trains."""
-    text_column: str = Field(default="text", min_length=1)
-    """The federation's tables hold their texts in this column, such as `description`."""
+    language: Language = "english"
+    """With `multilingual`, the default models [read other languages](joining.md#languages)."""
+    max_tokens: int = Field(default=0, ge=0)
+    """A text is cut after this many tokens. With 0, [all is read](joining.md#long-texts)."""
+    text_column: Columns = "text"
+    """The federation's tables hold their texts in these columns, such as `subject,body`."""
     label_column: str = Field(default="label", min_length=1)
     """The federation's tables hold their labels in this column, such as `category`."""
+    label_separator: str = ""
+    """This sign, such as `;`, separates several labels in a cell, each with the same text."""
+    encoding: Encoding = "utf-8"
+    """The federation's tables of plain text are in this encoding, such as `cp1252`."""
     precision: Precision = "auto"
     """Training and labelling run in this precision. `auto` takes bfloat16 where it is native."""
     actors: int = Field(default=0, ge=0)
@@ -189,7 +234,7 @@ class ClientSettings(Strict):
 
     model: str | None = Field(default=None, min_length=1)
     """The client brings this fine-tuned `AutoModelForSequenceClassification`, used unchanged."""
-    model_labels: dict[str, str] = {}
+    model_labels: Renaming = {}
     """This table renames outputs of `model` to the federation's labels, as in `LABEL_0 = "flu"`."""
     backbone: str | None = Field(default=None, min_length=1)
     """The client's task model is built on this transformer. The key excludes `model`."""
@@ -197,10 +242,22 @@ class ClientSettings(Strict):
     """The client fine-tunes its backbone for this many epochs. The key excludes `model`."""
     data: str | None = Field(default=None, min_length=1)
     """The client reads this table or data set in place of `clients/NAME.*`."""
-    text_column: str | None = Field(default=None, min_length=1)
-    """The client's table holds its texts in this column."""
+    predictions: str | None = Field(default=None, min_length=1)
+    """This table holds what [any model](joining.md#any-model) said of the public set."""
+    test: str | None = Field(default=None, min_length=1)
+    """The client is scored on this table of its own, in place of the federation's."""
+    labels: Renaming = {}
+    """This table maps [own names](joining.md#your-own-labels) to the federation's labels."""
+    text_column: Columns | None = None
+    """The client's tables hold their texts in these columns, such as `subject,body`."""
     label_column: str | None = Field(default=None, min_length=1)
-    """The client's table holds its labels in this column."""
+    """The client's tables hold their labels in this column."""
+    label_separator: str | None = None
+    """This sign separates several labels in a cell of the client's tables."""
+    encoding: Encoding | None = None
+    """The client's tables of plain text are in this encoding."""
+    max_tokens: int | None = Field(default=None, ge=0)
+    """The client cuts each text after this many tokens, or with 0 reads all of it."""
     query: tuple[str, ...] = ()
     """The client [asks to be taught](#queries) only these labels, such as `["flu", "asthma"]`."""
     relay: RelayKind | None = None
@@ -249,6 +306,11 @@ _AnySettings = TypeVar("_AnySettings", bound=Strict)
 def without_probes_unless_named(stored: object) -> object:
     """Read stored settings that do not name `probe_centres` as 0: nobody has agreed to probes."""
     return {"probe_centres": 0, **stored} if isinstance(stored, dict) else stored
+
+
+def default_models(language: object, *keys: str) -> dict[str, str]:
+    """Return the settings by which these models follow the `language`, where they are not named."""
+    return dict.fromkeys(keys, MULTILINGUAL_MODEL) if language == "multilingual" else {}
 
 
 def parse(kind: type[_AnySettings], values: Mapping[str, object]) -> _AnySettings:

@@ -89,8 +89,8 @@ def test_a_correction_and_its_deletion_reach_every_reader_at_once(predictor, cli
     assert other.predict([text]) == ["cancer"]
     predictor.correct(text, "birth")
     assert other.predict([text]) == ["birth"]
-    with pytest.raises(FktkeError, match="no label 'Birth'; the nearest are 'birth'"):
-        predictor.correct(text, "Birth")
+    with pytest.raises(FktkeError, match="no label 'brith'; the nearest are 'birth'"):
+        predictor.correct(text, "brith")
 
 
 def test_traces_are_searched_by_words_label_and_peer(predictor):
@@ -119,7 +119,7 @@ def test_sixteen_threads_get_the_answers_of_one(predictor):
         ("one string", "a list of texts"),
         (["fine", " "], "text 1 is empty"),
         ([None], "text 0 is empty or is no string"),
-        (["x" * 20_001], "over 20,000 characters"),
+        (["x" * 2_000_001], "over 2,000,000 characters"),
     ],
 )
 def test_what_is_no_text_is_refused(predictor, texts, cause):

@@ -1,4 +1,4 @@
-"""docs/walkthrough.md, run as it is written, on the default model."""
+"""docs/walkthrough.md and docs/joining.md, run as they are written, on the default model."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,6 +33,20 @@ fktke() {
 """
 
 
+def commands(page):
+    return "".join(re.findall(r"```bash\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+
+
+def run_script(script, folder):
+    environment = os.environ | {"PATH": f"{Path(FKTKE).parent}{os.pathsep}{os.environ['PATH']}"}
+    shell = subprocess.Popen(["bash", "-ec", script], cwd=folder, env=environment, process_group=0)
+    try:
+        assert shell.wait() == 0
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+
+
 @pytest.mark.parametrize(
     "preamble", [WITHOUT_PROMPTS, pytest.param("", marks=pytest.mark.soak)], ids=["quick", "whole"]
 )
@@ -42,19 +57,9 @@ def test_the_walkthrough_does_what_it_says(tmp_path, preamble):
     save_workbook(tmp_path / "public.xlsx", diagnoses(LABELS, 0, 40).texts)
     new = diagnoses(LABELS, 60, 70)
     save_workbook(tmp_path / "new.xlsx", new.texts)
-    blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/walkthrough.md").read_text(), re.DOTALL)
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        script = preamble + "".join(blocks).replace("8000", str(probe.getsockname()[1]))
-    environment = os.environ | {"PATH": f"{Path(FKTKE).parent}{os.pathsep}{os.environ['PATH']}"}
-
-    shell = subprocess.Popen(
-        ["bash", "-ec", script], cwd=tmp_path, env=environment, process_group=0
-    )
-    try:
-        assert shell.wait() == 0
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
+        script = commands("walkthrough.md").replace("8000", str(probe.getsockname()[1]))
+    run_script(preamble + script, tmp_path)
 
     def rows(name):
         return csv_rows((tmp_path / f"{name}.csv").read_text())
@@ -68,3 +73,41 @@ def test_the_walkthrough_does_what_it_says(tmp_path, preamble):
     assert {row["peers"] for row in rows("after") if row["label"] == "birth"} == {"south"}
     assert {row["label"] for row in rows("fractures")} >= {"injury"}
     assert (served("first"), served("corrected")) == ("injury", "eye")
+
+
+def test_a_desk_goes_from_its_export_to_its_answers(tmp_path):
+    subjects = {
+        "Lost card": "My card was lost or stolen",
+        "Broken card": "The chip of my card is cracked",
+        "Money back": "I want a refund for my order",
+        "transfer": "My bank transfer has not arrived",
+        "login": "I forgot my password and cannot sign in",
+    }
+    days = [f"It happened on the {day}th of May." for day in range(4, 16)]
+    export = [
+        f"0{at},{subjects[name]},{day},{name}"
+        for name in list(subjects)[:3]
+        for at, day in enumerate(days)
+    ]
+    export.append("099,Refund,My card was stolen and charged.,Lost card|Money back")
+    (tmp_path / "export.csv").write_text("\n".join(["Ticket,Subject,Body,Category", *export]))
+    (tmp_path / "fed/clients").mkdir(parents=True)
+    bank = [f"{subjects[name]}. {day},{name}" for name in ("transfer", "login") for day in days]
+    (tmp_path / "fed/clients/bank.csv").write_text("\n".join(["text,label", *bank]))
+    new = [f"00{at},{subject},Please help." for at, subject in enumerate(subjects.values())]
+    (tmp_path / "new.csv").write_text("\n".join(["Ticket,Subject,Body", *new]))
+
+    # The other page's test has shown that Flower runs, and its start takes longer than all this.
+    without_flower = f"""
+fktke() {{
+  if [ "$1" != run ]; then command fktke "$@"; return; fi
+  "{sys.executable}" -c 'import sys, pathlib, fktke_flwr.simulation.in_process as driver
+driver.run_in_process(*map(pathlib.Path, sys.argv[1:]), {{"prompt_tokens": 0}})' "$2" "$4"
+}}
+"""
+    run_script(without_flower + commands("joining.md"), tmp_path)
+
+    answers = csv_rows((tmp_path / "answers.csv").read_text())
+    assert [(row["Ticket"], row["label"]) for row in answers] == [
+        (f"00{at}", name) for at, name in enumerate(subjects)
+    ]

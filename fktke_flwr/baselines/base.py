@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fktke_flwr.baselines.learner import Learner
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.scoring import score_locally
+from fktke_flwr.clients.scoring import keep_own_names, score_locally
 from fktke_flwr.files import private_folder
 from fktke_flwr.models.baselines.classifier import Classifier, Ensemble
 from fktke_flwr.models.baselines.networks import Network
@@ -53,6 +53,7 @@ class BaselineClient(NumPyClient, ABC):
         local, labels = self.learner.local_model(), list(context.labels)
         Classifier(context.spec.name, labels, featurizer, local, ensemble).save(context.folder)
         self._state_path.unlink(missing_ok=True)
+        keep_own_names(context)
         score_locally(context)
         return 0.0, 0, {}
 

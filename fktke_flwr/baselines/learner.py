@@ -33,6 +33,7 @@ class Learner:
             self._options.image_size,
             self._seed,
             context.hardware,
+            context.reading,
         )
 
     @cached_property

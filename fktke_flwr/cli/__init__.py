@@ -19,7 +19,18 @@ app = typer.Typer(
 )
 # Each is a function in the module of the same name. The help lists them in this order.
 for _name in (
-    *("demo", "trial", "split", "check", "audit", "run", "compare", "report", "strategies"),
+    *(
+        "demo",
+        "trial",
+        "split",
+        "check",
+        "audit",
+        "run",
+        "compare",
+        "report",
+        "align",
+        "strategies",
+    ),
     *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "withdraw", "correct"),
 ):
     _command = getattr(import_module(f"{__name__}.{_name}"), _name)

@@ -44,15 +44,23 @@ def init(
 ) -> None:
     """Create a federation: its certificate authority, labels, settings and any public set."""
     from fktke_flwr.deployment.coordinator import Coordinator
-    from fktke_flwr.settings import DEPLOYED_EPSILON, DeployedSettings, parse
+    from fktke_flwr.settings import (
+        DEPLOYED_EPSILON,
+        DeployedSettings,
+        Settings,
+        default_models,
+        parse,
+    )
 
     given = read_settings(assignments, epsilon="off" if no_epsilon else None)
+    language = parse(Settings, {"language": given.pop("language", "english")}).language
+    defaults = {"epsilon": DEPLOYED_EPSILON, **default_models(language, "encoder")}
     values = {
         "address": address,
         "control_port": control_port,
         "tls": not no_tls,
         "authentication": not no_authentication,
-        "settings": parse(DeployedSettings, {"epsilon": DEPLOYED_EPSILON, **given}),
+        "settings": parse(DeployedSettings, defaults | given),
     }
     _invite(Coordinator.create(folder, values, public, text_column, labels))
 

@@ -22,16 +22,33 @@ TextColumn = Annotated[
         "--text-column",
         "--image-column",
         metavar="NAME",
-        help="Read texts or images from this column.",
+        help="Read texts or images from this column, or texts from several, as in subject,body.",
     ),
 ]
 LabelColumn = Annotated[
     str, typer.Option("--label-column", metavar="NAME", help="Read labels from this column.")
 ]
+LabelSeparator = Annotated[
+    str, typer.Option(metavar="SIGN", help="Read a cell with this sign in it as several labels.")
+]
+Encoding = Annotated[
+    str, typer.Option(metavar="NAME", help="Read a table of plain text in this encoding.")
+]
+SharedLabels = Annotated[
+    bool,
+    typer.Option("--shared-labels", help="Answer in the federation's labels, not in own names."),
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; see docs/settings.md."),
 ]
+
+
+def known_encoding(name: str) -> str:
+    """Refuse a name that is no text encoding."""
+    from fktke_flwr.settings import Settings, parse
+
+    return parse(Settings, {"encoding": name}).encoding
 
 
 def read_settings(assignments: list[str] | None, **options: object) -> dict[str, object]:

@@ -9,7 +9,7 @@ import click
 import typer
 from typer.core import TyperCommand
 
-from fktke_flwr.cli.options import Client, TextColumn
+from fktke_flwr.cli.options import Client, Encoding, SharedLabels, TextColumn, known_encoding
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import FktkeError
@@ -65,6 +65,12 @@ def predict(
         ),
     ] = None,
     text_column: TextColumn = "text",
+    keep: Annotated[
+        str, typer.Option(metavar="COLUMN,...", help="Put these columns of TEXTS first, as typed.")
+    ] = "",
+    top: Annotated[int, typer.Option(min=1, metavar="K", help="Give the K likeliest labels.")] = 1,
+    shared_labels: SharedLabels = False,
+    encoding: Encoding = "utf-8",
     form: FormatOption = Format.CSV,
 ) -> None:
     """Classify texts or images, and print one row for each."""
@@ -73,10 +79,14 @@ def predict(
 
     if math.isnan(abstain):
         raise FktkeError("--abstain needs a share from 0 to 1")
+    kept = tuple(dict.fromkeys(filter(None, map(str.strip, keep.split(",")))))
+    table = inputs.TextTable(texts, text_column, kept, known_encoding(encoding))
     if has_images := open_images(texts, [text_column]) is not None:
+        if kept:
+            raise FktkeError("--keep needs a table of texts; an image is named by its path or row")
         inputs.check_image_table(texts, text_column)
     else:
-        for warning in inputs.check_text_table(texts, text_column):
+        for warning in table.check():
             remark(f"warning: {warning}")
     cluster = None if ray == _OWN_RAY else ray
     if cluster:
@@ -85,18 +95,20 @@ def predict(
         require_listening(cluster)  # Before the models load.
 
     from fktke_flwr.predictor import load
-    from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, AnswerOptions
+    from fktke_flwr.serving.answers import AnswerOptions
 
-    options = AnswerOptions(memory=not no_memory, prompts=not no_prompts, abstain=abstain)
-    predictor = load(client, prompts=options.prompts)
+    options = AnswerOptions(not no_memory, not no_prompts, abstain, shared_labels, top, kept)
+    predictor = load(client, prompts=options.prompts, shared_labels=shared_labels)
+    if top > len(predictor.labels):
+        raise FktkeError(f"--top {top} is more than the {len(predictor.labels)} labels")
     if abstain and (no_memory or not predictor.has_memory):
         raise FktkeError("--abstain needs the memory of fktke or fktke-paper, and no --no-memory")
     if predictor.takes_images != has_images:
         held, wanted = ("images", "texts") if has_images else ("texts", "images")
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
 
-    batches = (inputs.stream_images if has_images else inputs.stream_texts)(texts, text_column)
-    columns = ["text", *ANSWER_FIELDS, *(EXPLANATION_FIELDS if explain else ())]
+    batches = inputs.stream_images(texts, text_column) if has_images else table.batches()
+    columns = options.columns(explain=explain)
     if ray is None:
         print_rows(columns, (row for one in batches for row in options.rows(predictor, one)), form)
         return

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client
+from fktke_flwr.cli.options import Client, SharedLabels
 from fktke_flwr.cli.progress import remark
 
 
@@ -29,9 +29,11 @@ def serve(
             "--behind-proxy", help="A proxy guards the port, so need no token and take any Host."
         ),
     ] = False,
+    shared_labels: SharedLabels = False,
 ) -> None:
     """Serve a client's classifier over HTTP."""
     from fktke_flwr.predictor import load
     from fktke_flwr.serving import http
 
-    http.serve(load(client), host, port, token, remark, behind_proxy=behind_proxy)
+    predictor = load(client, shared_labels=shared_labels)
+    http.serve(predictor, host, port, token, remark, behind_proxy=behind_proxy)

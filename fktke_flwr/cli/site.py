@@ -20,8 +20,14 @@ def init(
         Path, typer.Option(metavar="FILE", help="Name the coordinator's invitation.json.")
     ],
     name: Annotated[str, typer.Option("--name", metavar="NAME", help="Peers will see this name.")],
-    data: Annotated[str, typer.Option(metavar="TABLE", help="Train on these labelled texts.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Train on these labelled texts.")
+    ] = None,
     test: Annotated[str | None, typer.Option(metavar="TABLE", help="Score on this table.")] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Start from a client's TOML file, with its own labels."),
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Check the site's files, and make the site's configuration and key."""
@@ -30,7 +36,8 @@ def init(
 
     invited = Invitation.read(invitation)
     values = read_settings(assignments, name=name, data=data, test=test)
-    site, warnings = SiteFolder.create(folder, invited, values)
+    in_file = SiteFolder.values_in(settings) if settings else {}
+    site, warnings = SiteFolder.create(folder, invited, in_file | values)
     for warning in warnings:
         remark(f"warning: {warning}")
     if not invited.authentication:

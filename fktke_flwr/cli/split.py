@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fktke_flwr.cli.options import LabelColumn, TextColumn
+from fktke_flwr.cli.options import Encoding, LabelColumn, LabelSeparator, TextColumn, known_encoding
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import counted
 
@@ -51,16 +51,19 @@ def split(
     ] = 0.1,
     text_column: TextColumn = "text",
     label_column: LabelColumn = "label",
+    label_separator: LabelSeparator = "",
+    encoding: Encoding = "utf-8",
 ) -> None:
     """Make a federation folder from one labelled table."""
-    from fktke_flwr.data.examples import read_examples
+    from fktke_flwr.data.examples import Layout
     from fktke_flwr.data.images import test_part_beside
     from fktke_flwr.data.partitions import Split, split_into_federation
 
-    examples = read_examples(train, text_column, label_column)
+    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
+    examples = layout.read(train)
     if not (test or test_share):
         test = test_part_beside(train)
-    test_examples = read_examples(test, text_column, label_column, part="test") if test else None
+    test_examples = layout.read(test, part="test") if test else None
     how = Split(partition, clients, seed, public_share, test_share, classes_per_client, alpha)
     for name, own in split_into_federation(examples, test_examples, how, out).items():
         print(f"{name}: {counted(len(own), 'example')} of {counted(len(set(own.labels)), 'class')}")

@@ -20,8 +20,11 @@ def traces(
     """List or search the traces in a client's memory."""
     from dataclasses import fields
 
+    from fktke_flwr.memory.explanations import Naming
     from fktke_flwr.memory.store import MemoryStore
-    from fktke_flwr.memory.traces import Trace, search_traces
+    from fktke_flwr.memory.traces import Trace
+    from fktke_flwr.models.own_names import OwnNames
 
-    found = search_traces(MemoryStore(client).read().memory, search, label, peer)
+    memory = MemoryStore(client).read().memory
+    found = Naming(memory.labels, OwnNames.read(client)).traces(memory, search, label, peer)
     print_rows([field.name for field in fields(Trace)], map(vars, found), form)

@@ -30,14 +30,16 @@ def trial(
 
     The table is cut into pretend partners, who work alone, federated and pooled.
     """
-    from fktke_flwr.data.examples import Examples, read_examples
+    from fktke_flwr.data.examples import Examples, Layout
     from fktke_flwr.evaluation.results import REPORT_FILE
+    from fktke_flwr.runs.options import resolve_settings
 
     settings = read_settings(assignments, seed=seed)
-    text_column = str(settings.pop("text_column", text_column))
-    examples = read_examples(table, text_column, str(settings.pop("label_column", label_column)))
-    most = limits.PUBLIC_TEXTS
-    texts = read_examples(public, text_column, None, most_rows=most) if public else Examples([])
+    of_table = {key: settings.pop(key) for key in vars(Layout()) if key in settings}
+    how = resolve_settings({"text_column": text_column, "label_column": label_column} | of_table)
+    examples, texts = Layout.of(how).read(table), Examples([])
+    if public:
+        texts = Layout.of(how, labelled=False).read(public, most_rows=limits.PUBLIC_TEXTS)
 
     from fktke_flwr.simulation.trial import run_trial
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.editing.client_model import ClientModel
+from fktke_flwr.errors import RefusalError
 from fktke_flwr.models.backbone import cached_features
 from fktke_flwr.models.centres import claims_on_probes
 from fktke_flwr.models.confidence import softmax_confidence
@@ -76,9 +77,12 @@ class Broadcaster:
 
     def _draw(self, noise: float) -> Broadcast:
         """Make private claims. The task model has seen the examples, so it has no part in them."""
+        if self._context.spec.predictions:
+            raise RefusalError("epsilon cannot cover the client's predictions")
         context, encoder, secret = self._context, self._model.encoder, self._context.ledger.secret
         if secret:  # No two releases may share their noise, or their difference would have none.
             purpose = f"noise of {self._inputs} under {encoder.backbone.identity}"
+            purpose += f" as {encoder.backbone.reading}"
             secret = hmac.digest(secret, purpose.encode(), "sha256")
         known, public = set(self._encoded.public.keys), self._encoded.public.embeddings
         is_private = torch.tensor([key not in known for key in self._encoded.examples.keys])

@@ -8,12 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fktke_flwr.data.examples import Examples, copy_key, read_examples
+from fktke_flwr.data.client_tables import ClientTables
+from fktke_flwr.data.examples import Examples, Layout, copy_key
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
+from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import FktkeError, Progress, name_some
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.tokens import Reading
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.settings import Options, Settings
@@ -29,7 +32,8 @@ class ClientContext:
     labels: dict[str, str]
     """The federation's labels in order, each with its description."""
     read_public: Callable[[], Examples]
-    test_table: Path | str | None
+    test_table: Path | None
+    """The federation's test table, for a client that has none of its own."""
     folder: Path
     earlier_folder: Path | None
     """The client's folder after the run that this one continues, which may be `folder` itself."""
@@ -68,9 +72,22 @@ class ClientContext:
         return Exchange(*sizes, fingerprint, len(self.probes), digest(self.probes))
 
     @cached_property
+    def tables(self) -> ClientTables:
+        """The client's examples, under its own names for the labels."""
+        return ClientTables.read(self.spec, self.public if self.spec.predictions else [])
+
+    @cached_property
     def examples(self) -> Examples:
-        """The client's private examples."""
-        return read_examples(self.spec.data, self.spec.text_column, self.spec.label_column)
+        """The client's examples, with the federation's labels."""
+        return self.tables.examples
+
+    @cached_property
+    def reading(self) -> Reading:
+        """How the client reads long texts. Under epsilon, no example may bear on another."""
+        boilerplate, own = find_boilerplate(self.public), self.examples
+        if self.settings.epsilon is None:
+            boilerplate |= find_boilerplate(own.texts, own.labels)
+        return Reading(self.spec.max_tokens, tuple(sorted(boilerplate)))
 
     @cached_property
     def example_labels(self) -> Tensor:
@@ -83,14 +100,14 @@ class ClientContext:
     @cached_property
     def test(self) -> Examples:
         """The test rows that nobody has trained on. There are none if the table cannot be read."""
-        if self.test_table is None:
+        spec = self.spec
+        if not (table := spec.test or self.test_table):
             return Examples([])
-        columns = self.settings.text_column, self.settings.label_column
         try:
-            test = read_examples(self.test_table, *columns, part="test")
+            test = Layout.of(spec if spec.test else self.settings).read(table, part="test")
         except FktkeError as error:  # What was learnt is worth more than its scores.
             self.progress(f"warning: nothing is scored: {error}")
             return Examples([])
-        return test.without(
+        return test.renamed(spec.labels if spec.test else {}).without(
             {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
         )

@@ -18,7 +18,7 @@ from fktke_flwr.clients.memory_update import (
     starting_memory,
     traces_by_peer,
 )
-from fktke_flwr.clients.scoring import score_locally, score_of_earlier
+from fktke_flwr.clients.scoring import keep_own_names, score_locally, score_of_earlier
 from fktke_flwr.clients.training import encode_client, prepare, warn_of_poor_coverage
 from fktke_flwr.errors import counted, name_some
 from fktke_flwr.memory.fitting import refit
@@ -79,6 +79,7 @@ class FktkeClient(NumPyClient):
             "held_out_loss": memory.harm_limit.loss,
             "epsilon_spent": context.ledger.spent(),
         }
+        keep_own_names(context)
         score_locally(context, beside, traces_by_peer(memory, context.examples))
         if replaced is not None:
             context.progress(

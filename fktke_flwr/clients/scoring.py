@@ -1,10 +1,11 @@
-"""Score a client's folder on the test set, through the same predictor that users load."""
+"""Give a client's classifier its own names, and score it through the predictor that users load."""
 
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from operator import eq
+from pathlib import Path
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.labels import spoken_names
@@ -22,10 +23,22 @@ from fktke_flwr.evaluation.results import read_teachers, write_scores
 from fktke_flwr.models.backbone import cached_features, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.head import Head
+from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
-from fktke_flwr.predictor import Explanation, open_predictor
+from fktke_flwr.predictor import Explanation, Predictor, open_predictor
 
 _EDITS_PER_VERDICT = 4
+
+
+def keep_own_names(context: ClientContext) -> None:
+    """Teach the client's finished classifier the names that the client has for the labels."""
+    if not context.spec.labels:
+        (context.folder / NAMES_FILE).unlink(missing_ok=True)
+        return
+    own = context.tables.private + context.tables.predicted
+    features = _predictor(context, context.folder).features(own.images or own.texts)
+    names = OwnNames.fitted(list(context.labels), context.spec.labels, own.labels, features)
+    names.write(context.folder)
 
 
 def score_locally(
@@ -34,7 +47,7 @@ def score_locally(
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
     test, answers, by_name = context.test, [], []
     if len(test):
-        predictor = open_predictor(context.folder, context.hardware.for_answering(), cache=True)
+        predictor = _predictor(context, context.folder)
         answers = predictor.explain(test.images or test.texts)
         by_name = [] if test.images else _matched_to_names(context)
     outcomes = [
@@ -61,21 +74,26 @@ def score_of_earlier(context: ClientContext) -> float | None:
     """Return the accuracy, on today's test set, of the classifier that the run continues from."""
     if context.earlier_folder is None or not len(test := context.test):
         return None
-    predictor = open_predictor(context.earlier_folder, context.hardware.for_answering(), cache=True)
+    predictor = _predictor(context, context.earlier_folder)
     return mean(map(eq, predictor.predict(test.texts), test.labels))
+
+
+def _predictor(context: ClientContext, folder: Path) -> Predictor:
+    return open_predictor(folder, context.hardware.for_answering(), cache=True, shared_labels=True)
 
 
 def _matched_to_names(context: ClientContext) -> list[str]:
     """Return what the strategy `label-names` answers for the test texts."""
     spec, labels = context.spec, list(context.labels)
     checkpoint = find_checkpoint(context.settings.encoder if spec.brought else spec.model)
-    backbone = shared_backbone(checkpoint, context.hardware)
+    backbone = shared_backbone(checkpoint, context.hardware).with_reading(context.reading)
     reference = cached_features(
         backbone, reference_texts(context.public, checkpoint, context.labels)
     )
     standardise = Head.untrained(reference, reference[:0]).standardise
     names = standardise(cached_features(backbone, spoken_names(context.labels)))
     answering = shared_backbone(checkpoint, context.hardware.for_answering())
+    answering = answering.with_reading(context.reading)
     texts = standardise(cached_features(answering, context.test.texts))
     return [labels[at] for at in (texts @ names.T).argmax(dim=1).tolist()]
 
@@ -96,6 +114,7 @@ def _details(
         own_classes=sorted(own_classes(context.examples.labels)),
         by_class=changes(accuracy_by_class),
         f1_by_class=changes(f1_by_class),
+        own_test_size=len(truths) if context.spec.test else 0,
         teachers=teachers,
         edits=[
             edit

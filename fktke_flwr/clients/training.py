@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -69,6 +70,9 @@ def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) 
     backbone = head_backbone(context, backbone, encoder)
     public = Encoded.of(context.public, backbone, encoder)
     own = Encoded.of(context.examples.texts, backbone, encoder)
+    # The guards keep a public text from teaching, but a model's word on one is meant to.
+    private = len(context.tables.private)
+    own = replace(own, keys=own.keys[:private] + [f"said {key}" for key in own.keys[private:]])
     codes = label_codes(list(context.labels), backbone.width, context.settings.seed)
     head = Head.untrained(cached_features(backbone, _reference_texts(context)), codes)
     return EncodedClient(head, public, own, context.example_labels)
@@ -96,9 +100,12 @@ def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> Non
 def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
     spec, encoder = context.spec, context.settings.encoder
     backbone = shared_backbone(find_checkpoint(spec.model), context.hardware, brought=spec.brought)
+    backbone = backbone.with_reading(context.reading)
     if encoder == spec.model and not spec.brought:
         return backbone, backbone
-    return backbone, shared_backbone(find_checkpoint(encoder), context.hardware)
+    return backbone, shared_backbone(find_checkpoint(encoder), context.hardware).with_reading(
+        context.reading
+    )
 
 
 def _fitted_encoder(context: ClientContext, encoder: Backbone) -> Encoder:
@@ -117,7 +124,7 @@ def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> 
         (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
         (examples.texts, examples.labels, list(context.labels)),
         (context.settings.seed, context.settings.prompt_tokens),
-        *filter(None, [context.probes]),
+        *filter(None, [context.probes, spec.brought and spec.labels]),
     )
 
 
@@ -128,7 +135,8 @@ def _train(
     context.progress(f"training on {counted(len(context.examples), 'example')}")
     is_shared = encoder is backbone and not spec.finetune_epochs
     if spec.finetune_epochs:
-        backbone = Backbone(backbone.checkpoint, context.hardware)  # A copy of its own to train.
+        own_copy = Backbone(backbone.checkpoint, context.hardware)
+        backbone = own_copy.with_reading(context.reading)
         _, head = _heads(context, backbone)
         texts, epochs = context.examples.texts, spec.finetune_epochs
         _finetune(backbone, head, texts, context.example_labels, epochs=epochs, seed=settings.seed)
@@ -170,7 +178,9 @@ def _heads(context: ClientContext, backbone: Backbone) -> tuple[Head, Head]:
     codes = label_codes(labels, backbone.width, context.settings.seed)
     untrained = Head.untrained(cached_features(backbone, _reference_texts(context)), codes)
     if backbone.brought:
-        outputs = map_outputs(backbone.checkpoint, labels, context.spec.model_labels)
+        outputs = map_outputs(
+            backbone.checkpoint, labels, context.spec.model_labels, context.spec.labels
+        )
         return untrained, untrained.around_classifier(outputs)
     features = cached_features(backbone, context.examples.texts)
     return untrained, untrained.fitted(features, context.example_labels)

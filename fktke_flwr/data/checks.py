@@ -7,11 +7,20 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples, copy_key, image_faults, scan_examples
-from fktke_flwr.data.federation import ClientSpec, client_names, find_table, read_client_spec
+from fktke_flwr.data.client_tables import ClientTables, scan_own_test
+from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
+from fktke_flwr.data.federation import (
+    ClientSpec,
+    client_names,
+    find_table,
+    named_tables,
+    read_client_spec,
+)
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings, SharedSettings
+
+_OWN_NAMES = "map your own names to the federation's under [labels] in the client's settings"
 
 
 @dataclass
@@ -22,6 +31,8 @@ class CheckResult:
     test: Examples = field(default_factory=lambda: Examples([]))
     specs: dict[str, ClientSpec] = field(default_factory=dict)
     clients: dict[str, Examples] = field(default_factory=dict)
+    tables: dict[str, ClientTables] = field(default_factory=dict)
+    own_tests: dict[str, Examples] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     probes: list[str] = field(default_factory=list)
     seen_test_rows: set[str] = field(default_factory=set)
@@ -47,26 +58,22 @@ def check_tables(folder: Path, settings: Settings) -> CheckResult:
     _read_clients(checked, folder, settings)
     _read_labels(checked, folder)
     _check_kinds(checked)
+    _check_own_labels(checked)
     _check_queries(checked)
     _check_overlaps(checked)
     return checked
 
 
-def check_site_tables(
-    spec: ClientSpec, test_table: str | None, public: list[str], labels: dict[str, str]
-) -> CheckResult:
+def check_site_tables(spec: ClientSpec, public: list[str], labels: dict[str, str]) -> CheckResult:
     """Read and check one site's files against the federation's public set and labels."""
-    checked = CheckResult(public=Examples(public), specs={spec.name: spec}, labels=labels)
-    examples, checked.errors = scan_examples(spec.data, spec.text_column, spec.label_column)
-    checked.clients[spec.name] = examples
-    if unlisted := _unlisted(examples, labels):
-        checked.errors.append(f"{spec.data}: the federation has no label {unlisted}")
-    if test_table:
-        checked.test, faults = scan_examples(test_table, spec.text_column, spec.label_column)
-        checked.errors += faults
-    if unlisted := _unlisted(checked.test, labels):
-        checked.warnings.append(f"test rows count as wrong, as there is no label {unlisted}")
+    checked = CheckResult(public=Examples(public), labels=labels)
+    checked.errors = _read_client(checked, spec)
+    if unlisted := _unlisted(checked.clients[spec.name], labels):
+        checked.errors.append(
+            f"{spec.data or spec.predictions}: the federation has no label {unlisted}; {_OWN_NAMES}"
+        )
     _check_kinds(checked)
+    _check_own_labels(checked)
     _check_queries(checked)
     _check_overlaps(checked)
     return checked
@@ -92,15 +99,13 @@ def require_a_text_per_round(settings: SharedSettings, public_size: int, probe_c
 def _read_shared_tables(checked: CheckResult, folder: Path, settings: Settings) -> None:
     with checked.noting_errors():
         if public := find_table(folder, "public"):
-            checked.public, faults = scan_examples(
-                public, settings.text_column, None, most_rows=limits.PUBLIC_TEXTS
+            checked.public, faults = Layout.of(settings, labelled=False).scan(
+                public, most_rows=limits.PUBLIC_TEXTS
             )
             checked.errors += faults + image_faults(public, checked.public)
     with checked.noting_errors():
         if test := find_table(folder, "test"):
-            checked.test, faults = scan_examples(
-                test, settings.text_column, settings.label_column, part="test"
-            )
+            checked.test, faults = Layout.of(settings).scan(test, part="test")
             checked.errors += faults + image_faults(test, checked.test)
 
 
@@ -115,16 +120,22 @@ def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> Non
         if ";" in name:
             checked.errors.append(f"client {name}: a name cannot hold ';', which separates peers")
         with checked.noting_errors(f"client {name}"):
-            spec = checked.specs[name] = read_client_spec(folder, name, position, settings)
-            examples, faults = scan_examples(spec.data, spec.text_column, spec.label_column)
-            checked.clients[name] = examples
-            faults += image_faults(spec.data, examples)
+            faults = _read_client(checked, read_client_spec(folder, name, position, settings))
             checked.errors += [f"client {name}: {fault}" for fault in faults]
+    named = named_tables(folder / "clients")
     checked.warnings += [
         f"{path} is not a table that can be read, so the file is not used as a client"
         for path in sorted(folder.glob("clients/[!.~]*"))
-        if path.is_file() and path.stem not in names
+        if path.is_file() and path.stem not in names and path.resolve() not in named
     ]
+
+
+def _read_client(checked: CheckResult, spec: ClientSpec) -> list[str]:
+    """Add a client's tables to `checked`, and return their faults."""
+    name, tables = spec.name, ClientTables.scan(spec, checked.public.texts)
+    checked.specs[name], checked.tables[name], checked.clients[name] = spec, tables, tables.examples
+    checked.own_tests[name], test_faults = scan_own_test(spec)
+    return tables.faults + image_faults(str(spec.data), tables.private) + test_faults
 
 
 def _read_labels(checked: CheckResult, folder: Path) -> None:
@@ -136,7 +147,9 @@ def _read_labels(checked: CheckResult, folder: Path) -> None:
     checked.errors += look_alike_errors([*checked.labels, *held, *checked.test.labels])
     for name, examples in checked.clients.items():
         if unlisted := _unlisted(examples, checked.labels):
-            checked.errors.append(f"client {name}: labels.txt does not list {unlisted}")
+            checked.errors.append(
+                f"client {name}: labels.txt does not list {unlisted}; {_OWN_NAMES}"
+            )
     if not all(checked.clients.values()) or not checked.clients:
         return  # An unreadable client may hold any label, so the rest would mislead.
     checked.errors += class_count_errors(checked.labels)
@@ -149,12 +162,31 @@ def _read_labels(checked: CheckResult, folder: Path) -> None:
 def _check_kinds(checked: CheckResult) -> None:
     clients = {f"client {name}": examples for name, examples in checked.clients.items()}
     tables = {"the public set": checked.public, **clients, "the test table": checked.test}
+    tables |= {f"the test table of {name}": test for name, test in checked.own_tests.items()}
     nouns = [(subject, examples.noun) for subject, examples in tables.items() if examples]
     checked.errors += [
         f"{subject} has {noun}s, and {nouns[0][0]} has {nouns[0][1]}s"
         for subject, noun in nouns
         if noun != nouns[0][1]
     ]
+
+
+def _check_own_labels(checked: CheckResult) -> None:
+    for name, tables in checked.tables.items():
+        mapped, held = tables.spec.labels, {*tables.private.labels, *tables.predicted.labels}
+        if strays := [label for label in mapped.values() if label not in checked.labels]:
+            checked.errors.append(
+                f"client {name}: [labels] maps to {name_some(dict.fromkeys(strays))}, which the"
+                ' federation lacks; each line is "its own name" = "the federation\'s label"'
+            )
+        if unused := [own for own in mapped if own not in held]:
+            checked.warnings.append(
+                f"client {name}: [labels] names {name_some(unused)}, of which it has no example"
+            )
+        if unlisted := _unlisted(checked.own_tests[name], checked.labels):
+            checked.warnings.append(
+                f"client {name}: test rows count as wrong, as there is no label {unlisted}"
+            )
 
 
 def _check_queries(checked: CheckResult) -> None:
@@ -179,17 +211,19 @@ def _check_overlaps(checked: CheckResult) -> None:
     seen = set(public)
     for name, examples in checked.clients.items():
         seen.update(map(copy_key, examples.texts))
-        if rows := _rows_among(examples, public):
+        if rows := _rows_among(checked.tables[name].private, public):
             checked.warnings.append(
                 f"client {name}: private {examples.noun}s also occur in the public set:"
                 f" {name_rows(rows)}"
             )
-    checked.seen_test_rows = seen.intersection(map(copy_key, checked.test.texts))
-    if rows := _rows_among(checked.test, seen):
-        checked.warnings.append(
-            f"test {checked.test.noun}s that a client or the public set has are left out of the"
-            f" scores: {name_rows(rows)}"
-        )
+    own_tests = {f"client {name}: ": test for name, test in checked.own_tests.items()}
+    for subject, test in {"": checked.test, **own_tests}.items():
+        checked.seen_test_rows |= seen.intersection(map(copy_key, test.texts))
+        if rows := _rows_among(test, seen):
+            checked.warnings.append(
+                f"{subject}test {test.noun}s that a client or the public set has are left out of"
+                f" the scores: {name_rows(rows)}"
+            )
 
 
 def _rows_among(examples: Examples, keys: set[str]) -> list[int]:

@@ -6,14 +6,15 @@ import io
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from fktke_flwr import limits
 from fktke_flwr.data.images import decode, open_images
-from fktke_flwr.data.labels import canonical
-from fktke_flwr.data.tables import Row, read_rows
+from fktke_flwr.data.labels import as_listed, canonical
+from fktke_flwr.data.tables import Row, read_texts
 from fktke_flwr.errors import FktkeError, name_rows
 from fktke_flwr.files import write_atomically
 
@@ -50,6 +51,14 @@ class Examples:
         """Return the labelled examples whose `copy_key` is none of these."""
         return self.take([at for at, text in enumerate(self.texts) if copy_key(text) not in keys])
 
+    def __add__(self, other: "Examples") -> "Examples":
+        return Examples(*(vars(self)[name] + part for name, part in vars(other).items()))
+
+    def renamed(self, names: Mapping[str, str]) -> "Examples":
+        """Return the examples with other names for some labels, whatever their case."""
+        new = {label: names.get(as_listed(label, names), label) for label in set(self.labels)}
+        return replace(self, labels=[new[label] for label in self.labels])
+
     def in_blocks(self, size: int) -> Iterator["Examples"]:
         """Yield the texts or images, so many at a time."""
         for at in range(0, len(self), size):
@@ -63,6 +72,85 @@ def copy_key(text: str) -> str:
     return hashlib.sha256((kept or plain).encode(errors="replace")).hexdigest()[:16]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where a table has its texts and labels, and how they are written."""
+
+    text_column: str = "text"
+    label_column: str | None = "label"
+    label_separator: str = ""
+    encoding: str = "utf-8"
+
+    @classmethod
+    def of(cls, settings: Any, *, labelled: bool = True) -> "Layout":
+        """Return the layout that a run's or a client's settings give."""
+        label_column = settings.label_column if labelled else None
+        return cls(settings.text_column, label_column, settings.label_separator, settings.encoding)
+
+    def read(
+        self, source: str | Path, *, most_rows: int = limits.TABLE_ROWS, part: str = "train"
+    ) -> Examples:
+        """Read a table, or raise one error that lists all of its faulty cells."""
+        examples, faults = self.scan(source, most_rows=most_rows, part=part)
+        if faults:
+            raise FktkeError("\n".join(faults))
+        return examples
+
+    def scan(
+        self,
+        source: str | Path,
+        *,
+        most_rows: int = limits.TABLE_ROWS,
+        part: str = "train",
+        skip_unlabelled: bool = False,
+    ) -> tuple[Examples, list[str]]:
+        """Return a table's sound rows, and a message for each kind of fault in the rest."""
+        examples = Examples([])
+        faulty_rows: dict[str, list[int]] = defaultdict(list)
+        try:
+            rows, images = _read_up_to(most_rows + 1, source, self, part)
+        except FktkeError as error:
+            return examples, [str(error)]
+        if skip_unlabelled:
+            rows = [row for row in rows if row.cells[1].strip()]
+        if not 0 < len(rows) <= most_rows:
+            size = f"more than {most_rows:,} rows, which is the limit" if rows else "no rows"
+            return examples, [f"{source}: the table has {size}"]
+
+        for number, (cell, *label_cell) in rows:
+            text, labels = cell.strip(), self._labels_in(*label_cell) if label_cell else []
+            faults = self._faults(text, labels)
+            if images and not images[number]:
+                faults.append("the image is missing")
+            for fault in faults:
+                faulty_rows[fault].append(number)
+            if not faults:
+                copies = len(labels) or 1
+                examples.texts.extend([text] * copies)
+                examples.labels.extend(labels)
+                examples.rows.extend([number] * copies)
+                examples.images.extend([images[number]] * copies if images else [])
+        return examples, _describe(source, faulty_rows)
+
+    def _labels_in(self, cell: str) -> list[str]:
+        parts = cell.split(self.label_separator) if self.label_separator else [cell]
+        return list(dict.fromkeys(canonical(part.strip()) for part in parts if part.strip())) or [
+            ""
+        ]
+
+    def _faults(self, text: str, labels: Sequence[str]) -> list[str]:
+        cells = [(self.text_column, text, limits.TEXT_CHARACTERS)]
+        cells += [(str(self.label_column), label, limits.LABEL_CHARACTERS) for label in labels]
+        faults = [
+            f"{column!r} is over {limit:,} characters" if cell else f"{column!r} is empty"
+            for column, cell, limit in cells
+            if not 0 < len(cell) <= limit
+        ]
+        if any(len(label.splitlines()) > 1 or "\t" in label for label in labels):
+            faults.append(f"{self.label_column!r} holds a tab or a line break")
+        return faults
+
+
 def read_examples(
     source: str | Path,
     text_column: str = "text",
@@ -71,56 +159,8 @@ def read_examples(
     most_rows: int = limits.TABLE_ROWS,
     part: str = "train",
 ) -> Examples:
-    """Read a table, or raise one error that lists all of its faulty cells."""
-    examples, faults = scan_examples(
-        source, text_column, label_column, most_rows=most_rows, part=part
-    )
-    if faults:
-        raise FktkeError("\n".join(faults))
-    return examples
-
-
-def scan_examples(
-    source: str | Path,
-    text_column: str,
-    label_column: str | None,
-    *,
-    most_rows: int = limits.TABLE_ROWS,
-    part: str = "train",
-) -> tuple[Examples, list[str]]:
-    """Return a table's sound rows, and a message for each kind of fault in the rest."""
-    columns = [text_column] if label_column is None else [text_column, label_column]
-    longest = (limits.TEXT_CHARACTERS, limits.LABEL_CHARACTERS)
-    examples = Examples([])
-    faulty_rows: dict[str, list[int]] = defaultdict(list)
-    try:
-        rows, images = _read_up_to(most_rows + 1, source, columns, part)
-    except FktkeError as error:
-        return examples, [str(error)]
-    if not 0 < len(rows) <= most_rows:
-        size = f"more than {most_rows:,} rows, which is the limit" if rows else "no rows"
-        return examples, [f"{source}: the table has {size}"]
-
-    for number, raw_cells in rows:
-        cells = [cell.strip() for cell in raw_cells]
-        faults = [
-            f"{column!r} is over {limit:,} characters" if cell else f"{column!r} is empty"
-            for column, cell, limit in zip(columns, cells, longest, strict=False)
-            if not 0 < len(cell) <= limit
-        ]
-        if any(len(label.splitlines()) > 1 or "\t" in label for label in cells[1:]):
-            faults.append(f"{label_column!r} holds a tab or a line break")
-        if images and not images[number]:
-            faults.append("the image is missing")
-        for fault in faults:
-            faulty_rows[fault].append(number)
-        if not faults:
-            examples.texts.append(cells[0])
-            examples.labels.extend(map(canonical, cells[1:]))
-            examples.rows.append(number)
-            if images:
-                examples.images.append(images[number])
-    return examples, _describe(source, faulty_rows)
+    """Read a table that is plain but for the names of its columns."""
+    return Layout(text_column, label_column).read(source, most_rows=most_rows, part=part)
 
 
 def image_faults(source: str | Path, examples: Examples) -> list[str]:
@@ -158,12 +198,15 @@ def _write_images(path: Path, examples: Examples) -> None:
 
 
 def _read_up_to(
-    count: int, source: str | Path, columns: Sequence[str], part: str
+    count: int, source: str | Path, layout: Layout, part: str
 ) -> tuple[list[Row], dict[int, bytes]]:
     """Return the rows, and by their numbers the images, if the table holds any."""
-    image_rows = open_images(source, columns, part)
+    labels = [] if layout.label_column is None else [layout.label_column]
+    image_rows = open_images(source, [layout.text_column, *labels], part)
     if image_rows is None:
-        return list(islice(read_rows(source, columns), count)), {}
+        return list(
+            islice(read_texts(source, layout.text_column, labels, layout.encoding), count)
+        ), {}
     rows, images, size = [], {}, 0
     for number, file, cells, _ in islice(image_rows, count):
         if (size := size + len(file)) > limits.IMAGE_TABLE_BYTES:

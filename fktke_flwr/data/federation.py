@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fktke_flwr import limits
@@ -25,6 +25,9 @@ _OVERRIDABLE = {
     "relay",
     "text_column",
     "label_column",
+    "label_separator",
+    "encoding",
+    "max_tokens",
     "finetune_epochs",
     "screening",
     "harm_tolerance",
@@ -36,13 +39,20 @@ class ClientSpec:
     """A client's data and model, with its own settings laid over the run's."""
 
     name: str
-    data: str
+    data: str | None
     text_column: str
     label_column: str
     model: str
     brought: bool
     model_labels: dict[str, str]
     finetune_epochs: int
+    label_separator: str = ""
+    encoding: str = "utf-8"
+    max_tokens: int = 0
+    predictions: str | None = None
+    test: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    """The federation's label for each of the client's own names."""
     query: tuple[str, ...] = ()
     """The classes that the client asks to be taught. With none, it asks for all that it lacks."""
     relay: RelayKind = "full"
@@ -85,7 +95,21 @@ def client_names(federation: Path) -> list[str]:
         return []
     # A .txt file has no labels, so here it is somebody's notes.
     tables = [path for path in folder.iterdir() if is_table(path) and path.suffix != ".txt"]
+    named = named_tables(folder)
+    tables = [path for path in tables if path.resolve() not in named]
     return sorted({path.stem for path in [*tables, *folder.glob("[!.]*.toml")]})
+
+
+def named_tables(folder: Path) -> set[Path]:
+    """Return the tables that the clients' settings name, which are no clients themselves."""
+    named = set()
+    for path in folder.glob("[!.]*.toml"):
+        with suppress(FktkeError):  # The checks will name the fault.
+            own = read_toml(ClientSettings, path)
+            named |= {
+                Path(beside(folder, one)) for one in (own.data, own.predictions, own.test) if one
+            }
+    return named
 
 
 def read_client_spec(federation: Path, name: str, position: int, settings: Settings) -> ClientSpec:
@@ -93,20 +117,26 @@ def read_client_spec(federation: Path, name: str, position: int, settings: Setti
     folder = federation / "clients"
     path = folder / f"{name}.toml"
     own = read_toml(ClientSettings, path) if path.exists() else ClientSettings()
-    data = beside(folder, own.data) if own.data else find_table(folder, name)
-    if data is None:
+    table = find_table(folder, name)
+    if table and str(table.resolve()) in [
+        beside(folder, one) for one in (own.predictions, own.test) if one
+    ]:
+        table = None
+    data = beside(folder, own.data) if own.data else str(table) if table else None
+    if not (data or own.predictions):
         raise FktkeError(f"{folder / name}.toml: add the table {name}.csv, or name one with `data`")
     dealt_model = settings.backbones[position % len(settings.backbones)]
     dealt = settings.model_copy(update={"backbone": dealt_model})
-    return client_spec(name, str(data), own, folder, dealt)
+    return client_spec(name, data, own, folder, dealt)
 
 
 def client_spec(
-    name: str, data: str, own: ClientSettings, folder: Path, settings: Settings
+    name: str, data: str | None, own: ClientSettings, folder: Path, settings: Settings
 ) -> ClientSpec:
     """Lay a client's own settings, whose paths start from `folder`, over the run's."""
     own_model = own.model or own.backbone
     settings = settings.model_copy(update=own.model_dump(include=_OVERRIDABLE, exclude_none=True))
+    labels = {canonical(name): canonical(label) for name, label in own.labels.items()}
     return ClientSpec(
         name=name,
         data=data,
@@ -116,7 +146,13 @@ def client_spec(
         brought=own.model is not None,
         model_labels=own.model_labels,
         finetune_epochs=0 if own.model else settings.finetune_epochs,
-        query=tuple(map(canonical, own.query)),
+        label_separator=settings.label_separator,
+        encoding=settings.encoding,
+        max_tokens=settings.max_tokens,
+        predictions=own.predictions and beside(folder, own.predictions),
+        test=own.test and beside(folder, own.test),
+        labels=labels,
+        query=tuple(dict.fromkeys(labels.get(name, name) for name in map(canonical, own.query))),
         relay=settings.relay,
         screening=settings.screening,
         block=own.block,

@@ -1,6 +1,7 @@
 """The texts or images to classify, from a caller's list or from a table of any size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -10,7 +11,8 @@ from PIL.Image import Image
 from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.images import ImageRow, decode, encode, open_images
-from fktke_flwr.data.tables import read_rows
+from fktke_flwr.data.passages import in_groups
+from fktke_flwr.data.tables import Row, read_texts
 from fktke_flwr.errors import FktkeError
 
 Input = str | bytes | Image | NDArray[np.uint8]
@@ -47,18 +49,36 @@ def check_images(images: Iterable[Input]) -> Examples:
     return Examples.of_images(files)
 
 
-def check_text_table(source: str, column: str) -> list[str]:
-    """Read the whole table, so that a fault stops the work before it starts. Return warnings."""
-    empty_count, first_empty = 0, None
-    for number, (text,) in read_rows(source, [column]):
-        if len(text) > limits.TEXT_CHARACTERS:
-            raise FktkeError(
-                f"{source}: the text in row {number} is over {limits.TEXT_CHARACTERS:,} characters"
-            )
-        if not text.strip():
-            empty_count, first_empty = empty_count + 1, first_empty or number
-    warning = f"rows with no text get no label: {empty_count:,}, the first being row {first_empty}"
-    return [warning] if empty_count else []
+@dataclass(frozen=True)
+class TextTable:
+    """A table of texts to classify, of any size, with the columns that are to be kept."""
+
+    source: str
+    text_column: str
+    kept: Sequence[str] = ()
+    encoding: str = "utf-8"
+
+    def check(self) -> list[str]:
+        """Read it all, so that a fault stops the work before it starts. Return the warnings."""
+        empty_count, first_empty = 0, None
+        for number, (text, *_) in self._rows():
+            if len(text) > (most := limits.TEXT_CHARACTERS):
+                raise FktkeError(
+                    f"{self.source}: the text in row {number} is over {most:,} characters"
+                )
+            if not text.strip():
+                empty_count, first_empty = empty_count + 1, first_empty or number
+        warning = (
+            f"rows with no text get no label: {empty_count:,}, the first being row {first_empty}"
+        )
+        return [warning] if empty_count else []
+
+    def batches(self) -> Iterator[list[Row]]:
+        """Yield the rows as they are written: the text, and then the kept cells."""
+        return in_groups(self._rows(), lambda row: len(row.cells[0]), _PER_BATCH)
+
+    def _rows(self) -> Iterator[Row]:
+        return read_texts(self.source, self.text_column, self.kept, self.encoding)
 
 
 def check_image_table(source: str, column: str) -> None:
@@ -76,13 +96,6 @@ def stream_images(source: str, column: str) -> Iterator[list[ImageRow]]:
     """Yield the images in batches. An .npz file with several parts gives its test part."""
     rows = open_images(source, [column], part="test")
     while rows and (batch := list(islice(rows, _PER_BATCH))):
-        yield batch
-
-
-def stream_texts(source: str, column: str) -> Iterator[list[str]]:
-    """Yield the texts as they are written, in batches."""
-    texts = (text for _, (text,) in read_rows(source, [column]))
-    while batch := list(islice(texts, _PER_BATCH)):
         yield batch
 
 

@@ -18,7 +18,7 @@ def read_label_file(path: Path) -> dict[str, str]:
         name, _, description = (part.strip() for part in canonical(line).strip().partition("\t"))
         if name in labels:
             raise FktkeError(f"{path}: line {number} repeats the label {name!r}")
-        if len(name) > limits.LABEL_CHARACTERS or len(description) > limits.TEXT_CHARACTERS:
+        if len(name) > limits.LABEL_CHARACTERS or len(description) > limits.DESCRIPTION_CHARACTERS:
             raise FktkeError(f"{path}: the label or description in line {number} is too long")
         labels[name] = description
     return labels
@@ -38,6 +38,12 @@ def spelling_key(label: str) -> str:
     """Return what is left of a label without its case, spacing, letter width and full stop."""
     plain = unicodedata.normalize("NFKC", label).casefold()
     return "".join(plain.replace("_", " ").split()).rstrip(".")
+
+
+def as_listed(label: str, names: Iterable[str]) -> str:
+    """Return the name that `label` spells, whatever its case and spacing, or else `label`."""
+    alike = [name for name in names if spelling_key(name) == spelling_key(label)]
+    return alike[0] if len(alike) == 1 else label
 
 
 def look_alike_errors(labels: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Read named columns from any table, a row at a time and always as text."""
 
+import codecs
 import csv
 import json
 import zipfile
@@ -10,6 +11,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fktke_flwr import limits
 from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
@@ -23,6 +25,9 @@ _HEADER_WITHIN_ROWS = 20
 _FENCE = "```"
 _OTHER_NAMES = "Name your columns with --text-column or --set text_column=NAME, and likewise labels"
 
+# Far over the limit on a text, so that a longer text is named as such, and not as a stray quote.
+csv.field_size_limit(max(csv.field_size_limit(), 10 * limits.TEXT_CHARACTERS))
+
 
 class Row(NamedTuple):
     """The wanted cells of a row, and its number as a spreadsheet shows it."""
@@ -31,7 +36,7 @@ class Row(NamedTuple):
     cells: tuple[str, ...]
 
 
-def read_rows(source: str | Path, columns: Sequence[str]) -> Iterator[Row]:
+def read_rows(source: str | Path, columns: Sequence[str], encoding: str = "utf-8") -> Iterator[Row]:
     """Yield `columns` from a file, or from a data set named `NAME[:CONFIG][@SPLIT]`.
 
     Column names match whatever their case. Rows that are empty in every column are skipped.
@@ -40,20 +45,48 @@ def read_rows(source: str | Path, columns: Sequence[str]) -> Iterator[Row]:
     reader = _READERS.get(path.suffix.lower())
     if reader is None and path.is_file():
         raise FktkeError(f"{source}: cannot read texts from this file; use {', '.join(_READERS)}")
-    with naming_faults(source):
+    with naming_faults(source, encoding):
         if reader:
-            yield from reader(path, columns)
+            with_mark = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            yield from reader(path, columns, with_mark)
         else:
             yield from _read_typed(open_data_set(str(source)), columns)
 
 
+def read_texts(
+    source: str | Path, text_column: str, others: Sequence[str] = (), encoding: str = "utf-8"
+) -> Iterator[Row]:
+    """Yield each row's text, and then its `others`. A text may be of several columns, as `a,b`."""
+    columns = [name for name in text_column.split(",") if name.strip()] or [text_column]
+    if (
+        len(columns) > 1
+        and not _has(source, columns, encoding)
+        and _has(source, [text_column], encoding)
+    ):
+        columns = [text_column]
+    for number, cells in read_rows(source, [*columns, *others], encoding):
+        text = "\n".join(filter(str.strip, cells[: len(columns)])) if columns[1:] else cells[0]
+        yield Row(number, (text, *cells[len(columns) :]))
+
+
+def _has(source: str | Path, columns: Sequence[str], encoding: str) -> bool:
+    try:
+        next(read_rows(source, columns, encoding), None)
+    except FktkeError:
+        return False
+    return True
+
+
 @contextmanager
-def naming_faults(source: str | Path) -> Iterator[None]:
+def naming_faults(source: str | Path, encoding: str = "utf-8") -> Iterator[None]:
     """Turn what goes wrong in reading a table into an error that names it."""
     try:
         yield
     except UnicodeDecodeError as error:
-        raise FktkeError(f"{source}: the file is not UTF-8; save it as UTF-8") from error
+        raise FktkeError(
+            f"{source}: the file is not {encoding.upper()}; save it as UTF-8, or name its"
+            " encoding, such as cp1252, with --encoding or the setting encoding"
+        ) from error
     except OSError as error:
         raise FktkeError(f"{source}: {error.strerror or error}") from error
     except (ValueError, zipfile.BadZipFile, zlib.error) as error:
@@ -85,8 +118,8 @@ def names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
     return set(_folded(columns)) <= set(_folded(header))
 
 
-def _read_delimited(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+def _read_delimited(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Row]:
+    with path.open(encoding=encoding, newline="") as file:
         top = list(islice(file, _HEADER_WITHIN_ROWS))
         start, separator = _find_header(top, columns)
         file.seek(0)
@@ -122,7 +155,7 @@ def _split(lines: Iterable[str], separator: str, number: int) -> Iterator[tuple[
         ) from error
 
 
-def _read_workbook(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def _read_workbook(path: Path, columns: Sequence[str], _: str) -> Iterator[Row]:
     import openpyxl
 
     try:
@@ -171,8 +204,8 @@ def _select(
             yield Row(number, tuple(cells[position] for position in positions))
 
 
-def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    with path.open(encoding="utf-8-sig") as file:
+def _read_json_lines(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Row]:
+    with path.open(encoding=encoding) as file:
         for number, line in enumerate(file, start=1):
             if not line.strip():
                 continue
@@ -193,10 +226,10 @@ def _read_json_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
             yield Row(number, cells)
 
 
-def _read_lines(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def _read_lines(path: Path, columns: Sequence[str], encoding: str) -> Iterator[Row]:
     if len(columns) > 1:
         raise ValueError("a .txt file holds one text a line and no labels; use a table")
-    with path.open(encoding="utf-8-sig") as file:
+    with path.open(encoding=encoding) as file:
         for number, line in enumerate(file, start=1):
             if line.strip():
                 yield Row(number, (line.rstrip("\n"),))
@@ -227,11 +260,11 @@ def _missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueErro
     return ValueError(f"the table has no column named {missing}; found {found}. {_OTHER_NAMES}")
 
 
-_READERS: dict[str, Callable[[Path, Sequence[str]], Iterator[Row]]] = {
+_READERS: dict[str, Callable[[Path, Sequence[str], str], Iterator[Row]]] = {
     ".csv": _read_delimited,
     ".tsv": _read_delimited,
     ".jsonl": _read_json_lines,
-    ".parquet": lambda path, columns: _read_typed(open_parquet(path), columns),
+    ".parquet": lambda path, columns, _: _read_typed(open_parquet(path), columns),
     ".xlsx": _read_workbook,
     ".txt": _read_lines,
 }

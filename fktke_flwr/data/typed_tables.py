@@ -44,7 +44,9 @@ def open_parquet(path: Path) -> TypedTable:
 
     def records(names: Sequence[str]) -> Iterator[dict[str, Any]]:
         with path.open("rb") as file:
-            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(1024, columns=names):
+            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(
+                1024, columns=list(dict.fromkeys(names))
+            ):
                 yield from batch.to_pylist()
 
     images = [column.name for column in schema if _holds_files(column.type)]
@@ -66,7 +68,9 @@ def open_data_set(source: str) -> TypedTable:
     images = [name for name, kind in data.features.items() if isinstance(kind, datasets.Image)]
 
     def records(names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        for batch in data.select_columns(list(names)).with_format("arrow").iter(1024):
+        for batch in (
+            data.select_columns(list(dict.fromkeys(names))).with_format("arrow").iter(1024)
+        ):
             # A folder of images has only their paths, until they are embedded.
             yield from datasets.table.embed_table_storage(batch).to_pylist()
 

@@ -13,7 +13,7 @@ from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.metrics import Scores, score
 from fktke_flwr.files import digest, write_json
-from fktke_flwr.runs.plan import AnyPlan
+from fktke_flwr.runs.plan import AnyPlan, Plan, read_plan
 from fktke_flwr.settings import (
     DeployedSettings,
     SharedSettings,
@@ -56,6 +56,7 @@ VersionWithProbes = Annotated[int, AfterValidator(partial(not_newer, newest=VERS
 Address = Annotated[str, AfterValidator(_host_and_port)]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
 _Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
+_Description = Annotated[str, Field(max_length=limits.DESCRIPTION_CHARACTERS)]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARACTERS)]
 
 
@@ -80,7 +81,7 @@ class PublicSet(Document):
     """The texts that all sites label, if any, and the labels with their descriptions."""
 
     texts: list[_Text] = Field(max_length=limits.PUBLIC_TEXTS)
-    labels: dict[_Label, _Text] = Field(min_length=2, max_length=limits.CLASSES)
+    labels: dict[_Label, _Description] = Field(min_length=2, max_length=limits.CLASSES)
 
     @property
     def fingerprint(self) -> str:
@@ -179,6 +180,14 @@ class DeployedPlan(AnyPlan):
     def terms(self) -> Terms:
         """What goes to the sites with each instruction."""
         return terms_of(self.settings, self.fingerprint)
+
+
+def read_any_plan(run_folder: Path) -> AnyPlan:
+    """Read the plan of a deployed run, or else of a simulation."""
+    try:
+        return read_plan(run_folder, DeployedPlan)
+    except FktkeError:
+        return read_plan(run_folder, Plan)
 
 
 def terms_of(settings: DeployedSettings, fingerprint: str) -> Terms:

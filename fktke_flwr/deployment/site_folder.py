@@ -18,11 +18,13 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import new_private_folder, private_folder, write_atomically
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.vocabulary import probe_texts
-from fktke_flwr.runs.preflight import check_models
+from fktke_flwr.runs.languages import language_errors
+from fktke_flwr.runs.preflight import PREDICTIONS_VOID_EPSILON, check_models
 from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import (
     ClientSettings,
     Device,
+    Language,
     Precision,
     Settings,
     SharedSettings,
@@ -35,7 +37,7 @@ KEY_FILE = "site.key"
 PUBLIC_KEY_FILE = "site.pub"
 
 _VERSION = 2
-_PATH_KEYS = ("data", "test", "model", "backbone", "encoder_folder")
+_PATH_KEYS = ("data", "predictions", "test", "model", "backbone", "encoder_folder")
 
 
 class SiteConfig(ClientSettings):
@@ -43,8 +45,7 @@ class SiteConfig(ClientSettings):
 
     version: Annotated[int, AfterValidator(partial(protocol.not_newer, newest=_VERSION))] = _VERSION
     name: protocol.SiteName
-    data: str = Field(min_length=1)
-    test: str | None = Field(default=None, min_length=1)
+    language: Language | None = None
     encoder: str = Field(min_length=1)
     encoder_folder: str | None = Field(default=None, min_length=1)
     store: str = Field(default="store", min_length=1)
@@ -71,6 +72,14 @@ class SiteFolder:
     def open(cls, folder: Path, config: Path | None = None) -> "SiteFolder":
         """Read the folder that `create` made, with its own configuration or a copy of it."""
         return cls(folder.resolve(), read_toml(SiteConfig, config or folder / CONFIG_FILE))
+
+    @staticmethod
+    def values_in(path: Path) -> dict[str, object]:
+        """Return the settings in a client's TOML file, whose paths start from its folder."""
+        values = read_toml(ClientSettings, path).model_dump(exclude_unset=True)
+        return values | {
+            key: beside(path.parent, values[key]) for key in _PATH_KEYS if key in values
+        }
 
     @classmethod
     def create(
@@ -119,14 +128,9 @@ class SiteFolder:
     @property
     def spec(self) -> ClientSpec:
         """The site's data and model."""
-        data = beside(self.folder, self.config.data)
+        data = self.config.data and beside(self.folder, self.config.data)
         defaults = Settings(backbone=self._encoder)
         return client_spec(self.config.name, data, self.config, self.folder, defaults)
-
-    @property
-    def test_table(self) -> str | None:
-        """The site's own test set, if it has one."""
-        return self.config.test and beside(self.folder, self.config.test)
 
     def strategies(self, invitation: Invitation) -> tuple[str, ...]:
         """Return the strategies that the site's operator has agreed to."""
@@ -147,15 +151,22 @@ class SiteFolder:
 
     def settings(self, shared: SharedSettings) -> Settings:
         """Lay what only the site may decide over a run's settings."""
-        spec = self.spec
-        columns = {"text_column": spec.text_column, "label_column": spec.label_column}
-        return parse(Settings, shared.model_dump() | {"encoder": self._encoder, **columns})
+        return parse(Settings, shared.model_dump() | {"encoder": self._encoder})
 
     def check(self, invitation: Invitation) -> list[str]:
         """Return the warnings, or raise with all that would keep the site from taking part."""
         public_set = invitation.public_set
-        checked = check_site_tables(self.spec, self.test_table, public_set.texts, public_set.labels)
+        checked = check_site_tables(self.spec, public_set.texts, public_set.labels)
         check_models(checked, self._encoder)
+        if not (self.config.data or self.config.predictions):
+            raise FktkeError(
+                "the site has no examples; name a table with --data, or set predictions"
+            )
+        if self.config.predictions and invitation.terms.settings.epsilon is not None:
+            checked.errors.append(f"{PREDICTIONS_VOID_EPSILON}; the invitation has one")
+        if not (checked.errors or self.config.language == "english"):
+            remedy = "ask the coordinator for a federation with --set language=multilingual"
+            checked.errors += language_errors(checked, self._encoder, remedy)
         if invitation.terms.settings.has_probes and not checked.errors:
             probe_texts(find_checkpoint(self._encoder), public_set.labels)
         for strategy in self.config.strategies:

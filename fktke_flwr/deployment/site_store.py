@@ -73,7 +73,7 @@ def site_context(
         settings=site.settings(shared),
         labels=public_set.labels,
         read_public=lambda: Examples(public_set.texts),
-        test_table=site.test_table,
+        test_table=None,
         folder=store,
         earlier_folder=(store / CURRENT).resolve() if (store / CURRENT).exists() else None,
         ledger=Ledger(store, ceiling=config.max_epsilon, secret=site.secret),

@@ -15,7 +15,7 @@ from fktke_flwr.tensor_files import TensorFormat, under
 
 MODEL_FILE = "model.safetensors"
 
-_FORMAT = TensorFormat("fktke model", version=1)
+_FORMAT = TensorFormat("fktke model", version=2)
 
 
 @dataclass(frozen=True)

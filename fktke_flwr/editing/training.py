@@ -18,7 +18,7 @@ from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_TRAINING_VERSION = 2  # Part of the cache's key: raise it when training changes.
+_TRAINING_VERSION = 3  # Part of the cache's key: raise it when training changes.
 _SHARED_STEPS = 120
 _STEPS_PER_CHECK = 40
 _MOST_SHARED_CHECKS = 2
@@ -28,6 +28,8 @@ _LONG_TRIAL_EVERY = 20
 _SAFE_LEAD = 1.0  # In logits. Trials that barely pass would fail on other texts.
 _SHARED_LEAD = 2.5  # With room for a client's own classes, which its head favours.
 _BATCH = 16
+_CHARACTERS_IN_A_BATCH = 4000
+_MOST_CHARACTERS = 20_000  # A prompt goes before one window, and no window holds more.
 _LONG_EVERY = 8
 _LONG_EVERY_IF_WEAK = 2
 _LONG_BATCH = 3
@@ -46,7 +48,7 @@ class EditorTrainer:
         inputs = backbone.cache_key, tensor_digest(self._embeddings), texts, seed
         self._key = digest("editor", _TRAINING_VERSION, *inputs)
         order = torch.randperm(len(texts), generator=torch.Generator().manual_seed(seed))
-        shuffled = [texts[row] for row in order]
+        shuffled = [texts[row][:_MOST_CHARACTERS] for row in order]
         held_out = min(_TRIALS, len(texts) // 4)
         self._trial_texts = shuffled[:held_out] or shuffled
         self._texts = sorted(shuffled[held_out:], key=len)
@@ -135,7 +137,8 @@ class EditorTrainer:
             return [" ".join(self._texts[row] for row in rows) for rows in draws]
         start = int(torch.randint(count, (), generator=generator))  # Neighbours need no padding.
         start = max(0, min(start, count - _BATCH))
-        return [self._texts[(start + offset) % count] for offset in range(_BATCH)]
+        size = max(_LONG_BATCH, min(_BATCH, _CHARACTERS_IN_A_BATCH // len(self._texts[start])))
+        return [self._texts[(start + offset) % count] for offset in range(size)]
 
     def _draw_traces(
         self, editor: Editor, count: int, generator: torch.Generator

@@ -43,6 +43,8 @@ class ClientDetails(BaseModel):
     own_classes: list[str]
     by_class: dict[str, Change]
     f1_by_class: dict[str, Change] = {}
+    own_test_size: int = 0
+    """The rows of its own test table, if the client was scored on that."""
     teachers: dict[str, int] | None
     """Each peer's number of traces, or 1 for a model that was distilled. `None` if untraceable."""
     edits: list[Edit]

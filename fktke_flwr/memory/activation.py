@@ -88,10 +88,17 @@ class Activation:
         parts = map(self._recall, embeddings.split(count), own_labels.split(count))
         return Recalls(*map(torch.cat, zip(*parts, strict=True)))
 
+    @torch.no_grad()
+    def nearness(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how near each text is to the memory, and the typicality that this gives."""
+        blocks = embeddings.split(_FEWEST_AT_ONCE)
+        nearness = torch.cat([_nearness(block @ self._remembered.T) for block in blocks])
+        return nearness, self._typicality.of(nearness)
+
     def _recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
         config, label_count = self.memory.config, len(self.memory.labels)
         cosines = embeddings @ self._remembered.T
-        typicalities = self._typicality.of(cosines)
+        typicalities = self._typicality.of(_nearness(cosines))
         estimates = embeddings.new_zeros(len(embeddings), label_count)
         is_corrected = torch.zeros_like(own_labels, dtype=torch.bool)
         if not self.traces:
@@ -146,21 +153,18 @@ class Activation:
 
 
 class Typicality:
-    """A scale that ranks a text's closeness to the memory among the remembered texts' own."""
+    """A scale that ranks a text's nearness to the memory among the remembered texts' own."""
 
     def __init__(self, remembered: Tensor, texts: Tensor):
         """`texts` are those of the remembered that set the scale, since a centre is near to all."""
         cosines = texts[:: 1 + len(texts) // _MOST_REFERENCES] @ remembered.T
-        self._references = _closeness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
+        self._references = _nearness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
 
-    def of(self, cosines: Tensor) -> Tensor:
-        """Return the share of the remembered texts that are more isolated than each new one.
-
-        `cosines` are [new texts, remembered texts].
-        """
-        ranks = torch.searchsorted(self._references, _closeness(cosines))
+    def of(self, nearness: Tensor) -> Tensor:
+        """Return the share of the remembered texts that are more isolated than each new one."""
+        ranks = torch.searchsorted(self._references, nearness)
         return ranks / max(1, len(self._references))
 
 
-def _closeness(cosines: Tensor) -> Tensor:
+def _nearness(cosines: Tensor) -> Tensor:
     return cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1).values.sum(dim=1)

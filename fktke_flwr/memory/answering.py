@@ -7,9 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from fktke_flwr.data.passages import LONG_TEXT, sentences
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
 from fktke_flwr.models.backbone import FeatureSource
+from fktke_flwr.models.encoder import Encoder
+
+_UNLIKE_THE_MEMORY = 0.1  # A typicality.
+_CLEARLY_NEARER = 0.15  # In the sum of three cosines.
 
 
 class Answers(NamedTuple):
@@ -17,6 +22,8 @@ class Answers(NamedTuple):
 
     probabilities: Tensor
     own_labels: Tensor
+    features: Tensor
+    """The unit rows from which a client tells its own finer classes apart."""
     recalls: Recalls | None
 
 
@@ -34,12 +41,16 @@ def answer(
     head, features = model.head.to(device), features_of(backbone, texts).to(device)
     scores = head.scores(features)
     own_labels = scores.argmax(dim=1)
+    standardised = head.standardise(features)
     if activation is None:
-        return Answers(scores.softmax(dim=1), own_labels, None)
+        return Answers(scores.softmax(dim=1), own_labels, standardised, None)
 
     if model.encoder.backbone is not backbone:
         features = features_of(model.encoder.backbone, texts).to(device)
-    recalls = activation.recall(model.encoder.embed(features), own_labels)
+    embeddings = model.encoder.embed(features)
+    if not backbone.reading.max_tokens:
+        texts, embeddings = _telling_parts(texts, embeddings, model.encoder, activation)
+    recalls = activation.recall(embeddings, own_labels)
     edited = (recalls.traces != NO_TRACE).nonzero()[:, 0]  # Only here does the CPU wait.
     traces = recalls.traces[edited]
     if prompts and model.editor.has_prompts and len(edited):
@@ -59,4 +70,24 @@ def answer(
     confidence, named = recalls.probabilities.max(dim=1)
     is_named = (confidence > 0) & (named == scores.argmax(dim=1))
     probabilities = recalls.probabilities.where(is_named[:, None], scores.softmax(dim=1))
-    return Answers(probabilities, own_labels, recalls)
+    return Answers(probabilities, own_labels, standardised, recalls)
+
+
+def _telling_parts(
+    texts: Sequence[str], embeddings: Tensor, encoder: Encoder, activation: Activation
+) -> tuple[list[str], Tensor]:
+    """Let a sentence stand for a long text that is unlike the memory, if the sentence is like it.
+
+    In the mean over a long text, a question of one line counts for next to nothing.
+    """
+    parts, rows = list(texts), [at for at, text in enumerate(texts) if len(text) > LONG_TEXT]
+    if not rows:
+        return parts, embeddings
+    nearness, typicalities = activation.nearness(embeddings[rows])
+    for at in (typicalities < _UNLIKE_THE_MEMORY).nonzero()[:, 0].tolist():
+        candidates = list(dict.fromkeys(sentences(texts[rows[at]])))
+        embedded = encoder.embed(encoder.backbone.run(candidates))
+        nearest, which = activation.nearness(embedded)[0].max(dim=0)
+        if nearest > nearness[at] + _CLEARLY_NEARER:
+            parts[rows[at]], embeddings[rows[at]] = candidates[which], embedded[which]
+    return parts, embeddings

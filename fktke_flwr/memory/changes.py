@@ -10,7 +10,7 @@ from torch import Tensor
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
-from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.claims import Anchor, Anchors, trace_id
 from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
@@ -27,23 +27,28 @@ def vouch(store: MemoryStore, peer: str, *, trusted: bool = True) -> None:
     _change(store, lambda memory: memory.vouching(peer, trusted=trusted))
 
 
-def correct(store: MemoryStore, text: str, label: str, embed: Callable[[str], Tensor]) -> None:
+def correct(
+    store: MemoryStore,
+    text: str,
+    label: str,
+    embed: Callable[[str], Tensor],
+    own_name: str | None = None,
+) -> None:
     """Add one correction. `embed` runs under the lock, since a run may replace the encoder."""
-    _change(
-        store, lambda old: old.corrected(Anchors.of("correction", [text], [label], embed(text)))
-    )
+    anchor = Anchor(trace_id("correction", text, label), "correction", text, label, None, own_name)
+    _change(store, lambda old: old.corrected(Anchors([anchor], embed(text))))
 
 
-def delete_trace(store: MemoryStore, trace_id: str) -> None:
+def delete_trace(store: MemoryStore, id: str) -> None:
     """Delete one trace, and erase its text unless another trace needs that."""
 
     def delete(memory: Memory) -> Memory:
         keys = {trace.id: copy_key(trace.text) for trace in search_traces(memory)}
-        if trace_id not in {*keys, *memory.deleted_traces}:
-            raise FktkeError(f"{memory.owner} has no trace {trace_id!r}")
-        orphans = {keys.pop(trace_id, "")} - {*keys.values()}
+        if id not in {*keys, *memory.deleted_traces}:
+            raise FktkeError(f"{memory.owner} has no trace {id!r}")
+        orphans = {keys.pop(id, "")} - {*keys.values()}
         public = orphans.intersection(map(copy_key, memory.claims.texts))
-        return memory.deleting(trace_id).withdrawing(public)
+        return memory.deleting(id).withdrawing(public)
 
     _erase_elsewhere(store, _change(store, delete))
 

@@ -125,6 +125,8 @@ class Anchor:
     label: str
     held_out_answer: str | None = None
     """For an own example, the task model's answer had it been trained without the fold."""
+    own_name: str | None = None
+    """For a correction, the client's own name that the operator gave for the label."""
 
     @property
     def fold(self) -> int:

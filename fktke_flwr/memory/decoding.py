@@ -90,13 +90,13 @@ def decode(sets: Sequence[ProbeClaims], names: Tensor, nearby: Tensor, within: T
     of_classes = spread(names) + of_nearby + of_probes
     guesses = names.lerp((nearby if len(nearby) else names).mean(dim=0), 1 - _NAME_SHARE)
 
-    among_classes = _Prior(_CLASS_SPREAD * (of_classes + _EVEN_SHARE * even))
+    among_classes = Prior(_CLASS_SPREAD * (of_classes + _EVEN_SHARE * even))
     means = [one.mean(guesses[one.label], among_classes) for one in readings]
     alike = defaultdict(list)
     for reading, mean in zip(readings, means, strict=True):
         alike[reading.label, reading.is_noisy].append((reading, mean))
 
-    among_parts = _Prior(_PART_SPREAD * (spread(within) + of_probes + _EVEN_SHARE * even))
+    among_parts = Prior(_PART_SPREAD * (spread(within) + of_probes + _EVEN_SHARE * even))
     exact, noisy = [], []
     for (label, is_noisy), group in sorted(alike.items()):
         pooled = torch.stack([mean for _, mean in group]).mean(dim=0)
@@ -125,7 +125,7 @@ def offsets_within_classes(embeddings: Tensor, labels: Tensor) -> Tensor:
     return offsets
 
 
-class _Prior:
+class Prior:
     """How far, and in which directions, a centre may lie from a guess."""
 
     def __init__(self, covariance: Tensor):
@@ -158,7 +158,7 @@ class _Reading(NamedTuple):
     rows: Tensor
     confidences: Tensor
 
-    def mean(self, guess: Tensor, prior: _Prior) -> Tensor:
+    def mean(self, guess: Tensor, prior: Prior) -> Tensor:
         """Return the mean of the centres. A noisy one is the shorter, the smaller its class is."""
         cosines = measured_cosines(self.confidences).mean(dim=0)
         if self.is_noisy:
@@ -166,12 +166,12 @@ class _Reading(NamedTuple):
             guess = guess * (expected @ cosines / expected.square().sum().clamp(min=1e-6))
         return self._likeliest(cosines[None], guess, prior)[0]
 
-    def parts(self, guess: Tensor, prior: _Prior) -> Iterator[tuple[Centre, Tensor]]:
+    def parts(self, guess: Tensor, prior: Prior) -> Iterator[tuple[Centre, Tensor]]:
         places = self._likeliest(measured_cosines(self.confidences), guess, prior)
         for number, (levels, place) in enumerate(zip(self.confidences, places, strict=True)):
             yield Centre(self.label, (self.client,), number, float(levels.max())), place
 
-    def _likeliest(self, cosines: Tensor, guess: Tensor, prior: _Prior) -> Tensor:
+    def _likeliest(self, cosines: Tensor, guess: Tensor, prior: Prior) -> Tensor:
         misfits = cosines - self.every_probe[self.rows] @ guess
         return guess + prior.shifts(self.every_probe, self.rows, misfits)
 

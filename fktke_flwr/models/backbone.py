@@ -1,8 +1,10 @@
 """A frozen transformer that turns texts into features, and how a client's folder refers to it."""
 
+import copy
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,20 +14,25 @@ import transformers
 from torch import Tensor
 
 from fktke_flwr.cache import Entry, cached_together
+from fktke_flwr.data.passages import in_groups, without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.models.tokens import Tokens
+from fktke_flwr.models.tokens import Reading, Tokens, Windows
 from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
 _TEXTS_PER_ENTRY = 1024
+_TEXTS_AT_ONCE = 16_384
 
 
 class Backbone:
-    """A text's features are its mean hidden state, then the logits of a brought classifier."""
+    """A text's features are its mean hidden state, then the logits of a brought classifier.
+
+    A text that is longer than the model's window gets the mean over its windows.
+    """
 
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, *, brought: bool = False):
         self.checkpoint, self.hardware, self.brought = checkpoint, hardware, brought
@@ -33,27 +40,39 @@ class Backbone:
         self.width: int = self.model.config.hidden_size
         self.word_width: int = self.model.get_input_embeddings().weight.shape[1]
         self._positions = _position_limit(self.model, self._tokenizer)
-        # A brought classifier reads as far as it always did, or its answers would change.
-        self._most_tokens = self._positions if brought else min(self._positions, _MOST_TOKENS)
+        # A brought classifier's window is as wide as it always was, or its answers would change.
+        self.window = self._positions if brought else min(self._positions, _MOST_TOKENS)
+        self.reading = Reading()
+        is_special = self._tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+        marks = (is_special.index(0), is_special[::-1].index(0)) if 0 in is_special else (0, 0)
+        self._windows = Windows(self.window, *marks)
         self._tokenizing = threading.Lock()  # The tokenizer keeps its truncation as state.
 
         self.identity = _identity(self.model, self._tokenizer, brought)
-        self.cache_key = digest(
+        self._model_key = digest(
             self.identity,
             self.model.config.to_json_string(),
             self._tokenizer.backend_tokenizer.to_str(),
-            (self._most_tokens, hardware.device, hardware.bfloat16, torch.__version__),
+            (self.window, hardware.device, hardware.bfloat16, torch.__version__),
         )
         self.model.to(hardware.device).requires_grad_(False).eval()
 
+    @property
+    def cache_key(self) -> str:
+        """A digest of all that decides a text's features."""
+        return digest(self._model_key, asdict(self.reading))
+
+    def with_reading(self, reading: Reading) -> "Backbone":
+        """Return the same model, reading texts in another way."""
+        other = copy.copy(self)
+        other.reading = reading
+        return other
+
     def tokenize(self, texts: Sequence[str], spare_positions: int = 0) -> Tokens:
-        """Return token ids, cut so that `spare_positions` are left for a prompt."""
-        most = min(self._most_tokens, self._positions - spare_positions)
-        ids_only = {"return_attention_mask": False, "return_token_type_ids": False}
-        with self._tokenizing:
-            encoded = self._tokenizer(list(texts), truncation=True, max_length=most, **ids_only)
-        filler = self._tokenizer.eos_token_id or 0
-        return Tokens.of(encoded["input_ids"], self.hardware.device, filler)
+        """Return the ids of each text's start, with `spare_positions` left for a prompt."""
+        most = min(self.reading.max_tokens or self.window, self.window)
+        most = max(3, min(most, self._positions - spare_positions))
+        return self._padded(self._ids(texts, truncation=True, max_length=most))
 
     def forward(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
         """Return the features of one batch, each text behind its prompt (equation 6)."""
@@ -69,18 +88,10 @@ class Backbone:
         return torch.cat([mean_state, logits.float()], dim=1)
 
     def run(self, texts: Sequence[str], prompts: Tensor | None = None) -> Tensor:
-        """Return the texts' features on the device. They run in batches of like length."""
-        spare = 0 if prompts is None else prompts.shape[1]
-        tokens, device = self.tokenize(texts, spare), self.hardware.device
-        batches = list(tokens.batches(_TOKENS_PER_BATCH[device], spare))
-
-        @torch.no_grad()
-        def run_batch(rows: Tensor) -> Tensor:
-            chosen = None if prompts is None else prompts[rows.to(device, non_blocking=True)]
-            return self.forward(tokens[rows], chosen)
-
-        features = torch.cat(self.hardware.map(run_batch, batches))
-        return features[torch.cat(batches).argsort().to(device, non_blocking=True)]
+        """Return the texts' features on the device. A prompt goes before one window alone."""
+        if prompts is not None:
+            return self._in_batches(self.tokenize(texts, prompts.shape[1]), prompts)
+        return torch.cat([self._pooled(group) for group in in_groups(texts, len, _TEXTS_AT_ONCE)])
 
     def features(self, texts: Sequence[str]) -> Tensor:
         """Return the features of texts as they are, on the CPU."""
@@ -90,6 +101,37 @@ class Backbone:
         """Write the model and its tokenizer as a checkpoint."""
         self.model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
+
+    def _ids(self, texts: Sequence[str], **cutting: object) -> list[list[int]]:
+        skipped = frozenset(self.reading.boilerplate)
+        read = [without_boilerplate(text, skipped) for text in texts]
+        ids_only = {"return_attention_mask": False, "return_token_type_ids": False}
+        with self._tokenizing:
+            return list(self._tokenizer(read, **cutting, **ids_only)["input_ids"])
+
+    def _padded(self, ids: Sequence[list[int]]) -> Tokens:
+        return Tokens.of(ids, self.hardware.device, self._tokenizer.eos_token_id or 0)
+
+    def _pooled(self, texts: Sequence[str]) -> Tensor:
+        most = self.reading.max_tokens
+        by_text = [self._windows.of(ids, most) for ids in self._ids(texts, truncation=False)]
+        features = self._in_batches(self._padded([one for windows in by_text for one in windows]))
+        if len(features) == len(texts):
+            return features
+        return torch.stack([one.mean(dim=0) for one in features.split(list(map(len, by_text)))])
+
+    def _in_batches(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
+        """Return the features of windows, which run in batches of like length."""
+        spare, device = 0 if prompts is None else prompts.shape[1], self.hardware.device
+        batches = list(tokens.batches(_TOKENS_PER_BATCH[device], spare))
+
+        @torch.no_grad()
+        def run_batch(rows: Tensor) -> Tensor:
+            chosen = None if prompts is None else prompts[rows.to(device, non_blocking=True)]
+            return self.forward(tokens[rows], chosen)
+
+        features = torch.cat(self.hardware.map(run_batch, batches))
+        return features[torch.cat(batches).argsort().to(device, non_blocking=True)]
 
     def _run(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the last hidden states, and the logits: none unless the model was brought."""
@@ -133,7 +175,8 @@ def keep_backbone(model: Backbone, folder: Path) -> Backbone:
     """Copy a model that the hub cannot give back into `folder`, and return the copy."""
     shutil.rmtree(folder, ignore_errors=True)
     model.save(folder)
-    return Backbone(find_checkpoint(str(folder)), model.hardware, brought=model.brought)
+    kept = Backbone(find_checkpoint(str(folder)), model.hardware, brought=model.brought)
+    return kept.with_reading(model.reading)
 
 
 def describe_backbone(model: Backbone, folder: Path) -> dict[str, Any]:
@@ -144,6 +187,7 @@ def describe_backbone(model: Backbone, folder: Path) -> dict[str, Any]:
         "revision": revision,
         "brought": model.brought,
         "identity": model.identity,
+        "reading": asdict(model.reading),
     }
 
 
@@ -160,7 +204,8 @@ def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware
             f"{source} is the wrong base model: its weights or vocabulary are not those that"
             f" the client in {folder} was trained with"
         )
-    return model
+    reading = described.get("reading", {"max_tokens": model.window})  # Version 1 read one window.
+    return model.with_reading(Reading(reading["max_tokens"], tuple(reading.get("boilerplate", ()))))
 
 
 _from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.

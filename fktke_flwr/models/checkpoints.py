@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from fktke_flwr.data.labels import spelling_key
+from fktke_flwr.data.labels import as_listed, spelling_key
 from fktke_flwr.errors import FktkeError, name_some
 from fktke_flwr.files import digest
 
@@ -48,12 +48,16 @@ def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
 
 
 def map_outputs(
-    checkpoint: Checkpoint, labels: Sequence[str], renamed: Mapping[str, str]
+    checkpoint: Checkpoint,
+    labels: Sequence[str],
+    renamed: Mapping[str, str],
+    own_names: Mapping[str, str],
 ) -> list[int]:
     """Return, for each of the checkpoint's outputs, the index of its label in `labels`."""
     if unknown := [name for name in renamed if name not in checkpoint.output_names]:
         raise FktkeError(f"model_labels: {checkpoint.source} has no output {name_some(unknown)}")
     names = [renamed.get(name, name) for name in checkpoint.output_names]
+    names = [own_names.get(as_listed(name, own_names), name) for name in names]
     matches = [_matching(name, labels) for name in names]
     if strays := [name for name, found in zip(names, matches, strict=True) if len(found) != 1]:
         raise FktkeError(

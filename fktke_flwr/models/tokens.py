@@ -1,12 +1,41 @@
-"""Tokenised texts as one tensor, from which batches are cut with no work for each text."""
+"""Texts as windows of tokens, in one tensor from which batches are cut with no work for each."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How much of a text a model reads."""
+
+    max_tokens: int = 0
+    """Each text is cut here, or with 0 nowhere."""
+    boilerplate: tuple[str, ...] = ()
+    """The digests of the sentences that are skipped in long texts."""
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The size of a model's window, and the special tokens that open and close each one."""
+
+    size: int
+    opening: int
+    closing: int
+
+    def of(self, ids: list[int], max_tokens: int) -> list[list[int]]:
+        """Cut a text's tokens into windows of equal length, so that none is a mere stub."""
+        if len(ids) <= min(self.size, max_tokens or self.size):
+            return [ids]
+        marks, end = self.opening + self.closing, len(ids) - self.closing
+        words = ids[self.opening : end][: max(1, max_tokens - marks) if max_tokens else None]
+        count = -(-len(words) // (self.size - marks))
+        cuts = [len(words) * at // count for at in range(count + 1)]
+        return [ids[: self.opening] + words[a:b] + ids[end:] for a, b in pairwise(cuts)]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ _SCHEMAS = {
 _VERSION = {"fktke.version": "1"}
 _SPARSE_KEY = "fktke.sparse"
 
+Parts = list[tuple[range, str, Broadcast]]
+"""For each round and client, the rows that the round covers and what the client said of them."""
+
 
 class BroadcastLog:
     """The log's files are complete after every round."""
@@ -57,8 +60,8 @@ class BroadcastLog:
         """Return the latest broadcast of each client that has been logged for a round."""
         return dict(self._latest.get(number, {}))
 
-    def standings(self) -> dict[str, Standing]:
-        """Screen all that was relayed, as a client would that trusts nobody in advance."""
+    def claims(self) -> tuple[Parts, Parts]:
+        """Return the latest claims on public texts, and those on probes."""
         exchange, rounds = self._exchange, self._latest.items()
         on_texts = [(exchange.rows(at), *pair) for at, held in rounds for pair in held.items()]
         on_probes = [
@@ -67,8 +70,12 @@ class BroadcastLog:
             for client, one in held.items()
             if one.on_probes
         ]
-        sets = (on_texts, exchange.public_size), (on_probes, exchange.probe_count)
-        return strictest(self._screen(parts, size) for parts, size in sets)
+        return on_texts, on_probes
+
+    def standings(self) -> dict[str, Standing]:
+        """Screen all that was relayed, as a client would that trusts nobody in advance."""
+        sizes = self._exchange.public_size, self._exchange.probe_count
+        return strictest(map(self._screen, self.claims(), sizes))
 
     def add(
         self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
@@ -122,9 +129,7 @@ class BroadcastLog:
     def _indices(self, table: pyarrow.Table) -> NDArray[np.integer]:
         return np.asarray(pyarrow.compute.index_in(table["label"], pyarrow.array(self._labels)))
 
-    def _screen(
-        self, parts: Sequence[tuple[range, str, Broadcast]], size: int
-    ) -> dict[str, Standing]:
+    def _screen(self, parts: Parts, size: int) -> dict[str, Standing]:
         clients = sorted({client for _, client, _ in parts})
         labels = np.full((size, len(clients)), -1)
         confidences = np.zeros(labels.shape, np.float32)

@@ -9,7 +9,7 @@ from pydantic import Field, create_model
 
 from fktke_flwr.runs.method import Method, Option
 from fktke_flwr.runs.registry import METHODS, find_method
-from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings, parse
+from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings, default_models, parse
 
 AUTO = "auto"
 """A setting whose default depends on the method takes this word for that default."""
@@ -20,7 +20,9 @@ def resolve_settings(given: Mapping[str, object], *, images: bool = False) -> Se
     chosen = validated(given)
     method = find_method(str(chosen.get("strategy", Settings().strategy)))
     ignored = ignored_keys(method, chosen)
+    models = ["backbone", "encoder"] if method.is_fktke else [] if images else ["backbone"]
     values = {
+        **default_models(chosen.get("language"), *models),
         **method.defaults,
         **(method.image_defaults if images else {}),
         **{key: value for key, value in chosen.items() if key not in ignored},

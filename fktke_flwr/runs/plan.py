@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
-from fktke_flwr.data.examples import Examples, read_examples
+from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
 from fktke_flwr.data.labels import class_count_errors
 from fktke_flwr.data.queries import draw_query
@@ -111,7 +111,7 @@ class Plan(AnyPlan):
         """Read the public set, which may be empty."""
         if self.public_table is None:
             return Examples([])
-        return read_examples(self.public_table, self.settings.text_column, None)
+        return Layout.of(self.settings, labelled=False).read(self.public_table)
 
 
 _Kind = TypeVar("_Kind", bound=AnyPlan)
@@ -148,7 +148,7 @@ def make_plan(
         fingerprint=exchange_fingerprint(checked.public.texts, labels),
         probes=checked.probes and probe_texts(find_checkpoint(settings.encoder), labels),
         private_digest=digest_of_clients(checked.clients.values()),
-        test_digest=digest(checked.test.texts, checked.test.labels),
+        test_digest=digest_of_tests(checked.test, checked.own_tests.values()),
         seen_test_rows=sorted(checked.seen_test_rows),
         models_digest=_digest_of_models(clients.values(), settings),
     )
@@ -158,6 +158,11 @@ def make_plan(
 def digest_of_clients(tables: Iterable[Examples]) -> str:
     """Return a plan's `private_digest`."""
     return digest([(one.texts, one.labels) for one in tables])
+
+
+def digest_of_tests(common: Examples, own: Iterable[Examples]) -> str:
+    """Return a plan's `test_digest`."""
+    return digest(common.texts, common.labels, *((one.texts, one.labels) for one in own if one))
 
 
 def read_plan(run_folder: Path, kind: type[_Kind]) -> _Kind:

@@ -9,9 +9,14 @@ from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import excess
+from fktke_flwr.runs.languages import language_errors
 from fktke_flwr.runs.options import ignored_settings, resolve_settings, validated
 from fktke_flwr.runs.registry import METHODS, find_method
-from fktke_flwr.settings import IMAGE_MODELS, Settings
+from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings
+
+PREDICTIONS_VOID_EPSILON = (
+    "epsilon cannot cover predictions, since any record behind the model may change them all"
+)
 
 
 def check_federation(
@@ -42,6 +47,13 @@ def check_federation(
         )
     if not images:
         check_models(checked, settings.encoder if method.is_fktke else None)
+    if not (images or checked.errors or given.get("language") == "english"):
+        remedy = "run with --set language=multilingual, and name no model that reads only English"
+        if settings.encoder == settings.backbone == DEFAULT_MODEL:
+            remedy = "run with --set language=multilingual"
+        with checked.noting_errors():
+            encoder = settings.encoder if method.is_fktke else None
+            checked.errors += language_errors(checked, encoder, remedy)
     if method.is_fktke and not checked.errors:
         with checked.noting_errors():
             if settings.has_probes:
@@ -68,7 +80,9 @@ def check_models(checked: CheckResult, encoder: str | None) -> None:
             for spec in specs:
                 with checked.noting_errors(f"client {spec.name}"):
                     if spec.brought:
-                        map_outputs(checkpoint, list(checked.labels), spec.model_labels)
+                        map_outputs(
+                            checkpoint, list(checked.labels), spec.model_labels, spec.labels
+                        )
 
 
 def _method_errors(checked: CheckResult, strategy: str, images: bool) -> Iterator[str]:
@@ -102,6 +116,8 @@ def _safeguard_errors(checked: CheckResult, settings: Settings) -> Iterator[str]
     if taken := [name for name in faulty if name in checked.specs]:
         yield f"client {taken[0]}: faulty_peers needs that name"
     for name, spec in checked.specs.items():
+        if spec.predictions and settings.epsilon is not None:
+            yield f"client {name}: {PREDICTIONS_VOID_EPSILON}"
         if is_unguarded and spec.block:
             yield f"client {name}: {settings.strategy} cannot block a peer"
         peers = {*checked.specs, *faulty} - {name}

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import rich
 
-from fktke_flwr.data.examples import Examples, scan_examples
+from fktke_flwr.data.client_tables import ClientTables, scan_own_test
+from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.errors import Progress, counted
 from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_client_details, results_table, write_results
 from fktke_flwr.files import digest
 from fktke_flwr.runs.broadcast_log import BroadcastLog
-from fktke_flwr.runs.plan import AnyPlan, Plan, digest_of_clients
+from fktke_flwr.runs.plan import AnyPlan, Plan, digest_of_clients, digest_of_tests
 from fktke_flwr.runs.registry import find_method
 from fktke_flwr.runs.run_folder import client_folder
 from strategies.base import Config
@@ -104,7 +105,9 @@ def gather_details(run_folder: Path, plan: Plan) -> Details:
     clients = {name: read_client_details(client_folder(run_folder, name)) for name in honest}
     test, training = _tables_as_planned(plan, honest)
     private = _PrivateTexts(text for table in training for text in table.texts)
-    for one in clients.values():
+    for name, one in clients.items():
+        if plan.clients[name].test:  # Those texts are as private as its others.
+            one.edits = []
         one.edits = [
             edit.model_copy(update={"text": test[edit.row]})
             for edit in one.edits
@@ -123,11 +126,15 @@ def _tables_as_planned(plan: Plan, clients: list[str]) -> tuple[list[str], list[
     """Return the test texts and the clients' tables, or nothing if any changed during the run."""
     if plan.test_table is None:
         return [], []
-    columns = plan.settings.text_column, plan.settings.label_column
-    test, _ = scan_examples(plan.test_table, *columns, part="test")
+    test, _ = Layout.of(plan.settings).scan(plan.test_table, part="test")
     specs = [plan.clients[name] for name in clients]
-    training = [scan_examples(one.data, one.text_column, one.label_column)[0] for one in specs]
-    found = digest(test.texts, test.labels), digest_of_clients(training)
+    public = plan.read_public().texts if any(one.predictions for one in specs) else []
+    tables = [ClientTables.scan(one, public) for one in specs]
+    found = (
+        digest_of_tests(test, (scan_own_test(one)[0] for one in specs)),
+        digest_of_clients(one.examples for one in tables),
+    )
+    training = [one.private for one in tables]
     scored = test.without(set(plan.seen_test_rows)).texts
     return (scored, training) if found == (plan.test_digest, plan.private_digest) else ([], [])
 

@@ -1,12 +1,14 @@
 """An answer as the named fields that `predict` prints and `serve` returns."""
 
+import re
 from dataclasses import dataclass
 
 from fktke_flwr.data.images import ImageRow
+from fktke_flwr.data.tables import Row as TableRow
 from fktke_flwr.predictor import Explanation, Predictor
 
 Row = dict[str, object]
-Batch = list[str] | list[ImageRow]
+Batch = list[TableRow] | list[ImageRow]
 
 ANSWER_FIELDS = ("label", "confidence")
 EXPLANATION_FIELDS = (
@@ -29,16 +31,51 @@ class AnswerOptions:
     memory: bool = True
     prompts: bool = True
     abstain: float = 0
+    shared_labels: bool = False
+    top: int = 1
+    kept: tuple[str, ...] = ()
+    """The columns of the input that are carried through."""
+
+    def columns(self, *, explain: bool) -> list[str]:
+        """Return the columns of the output. A kept one may not take the name of another."""
+        ranks = [f"{name}_{rank}" for rank in range(2, self.top + 1) for name in ANSWER_FIELDS]
+        own = ["text", *ANSWER_FIELDS, *ranks, *(EXPLANATION_FIELDS if explain else ())]
+        return [*map(self._kept_as, self.kept), *own]
 
     def rows(self, predictor: Predictor, batch: Batch) -> list[Row]:
         """Return a row for each text or image. An empty text's row has no answer."""
-        named = list(map(_named, batch))
-        inputs = [content for _, content in named if content]
+        given, labels = list(map(self._given, batch)), predictor.labels
+        inputs = [content for _, content in given if content]
         answers = iter(predictor.explain(inputs, memory=self.memory))
         return [
-            {"text": name, **(answer_fields(next(answers), self.abstain) if content else {})}
-            for name, content in named
+            row | self._fields(next(answers), labels) if content else row for row, content in given
         ]
+
+    def _given(self, item: TableRow | ImageRow) -> tuple[Row, str | bytes]:
+        if isinstance(item, ImageRow):
+            name = item.path or f"image {item.number}"
+            return {"text": name}, item.file
+        text, *cells = item.cells
+        kept = dict(zip(map(self._kept_as, self.kept), cells, strict=True))
+        return {**kept, "text": text}, text if text.strip() else ""
+
+    def _fields(self, answer: Explanation, labels: list[str]) -> Row:
+        fields = answer_fields(answer, self.abstain)
+        if "label" in fields and self.top > 1:
+            for rank, (label, confidence) in enumerate(
+                answer.ranking(labels)[1 : self.top], start=2
+            ):
+                fields |= {f"label_{rank}": label, f"confidence_{rank}": confidence}
+        return fields
+
+    @staticmethod
+    def _kept_as(column: str) -> str:
+        is_taken = column in ("text", *ANSWER_FIELDS, *EXPLANATION_FIELDS)
+        return (
+            f"input_{column}"
+            if is_taken or re.fullmatch(r"(label|confidence)_\d+", column)
+            else column
+        )
 
 
 def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
@@ -61,9 +98,3 @@ def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
         "evidence_text": answer.evidence.text,
         "evidence_peers": list(answer.evidence.peers),
     }
-
-
-def _named(item: str | ImageRow) -> tuple[str, str | bytes]:
-    if isinstance(item, str):
-        return item, item if item.strip() else ""
-    return item.path or f"image {item.number}", item.file

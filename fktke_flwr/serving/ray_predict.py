@@ -52,7 +52,11 @@ class _Classifier:
                 Path(folder, name).write_bytes(content)
             hardware = Hardware.detect("auto").for_answering()
             self._predictor = open_predictor(
-                Path(folder), hardware, prompts=options.prompts, watch=False
+                Path(folder),
+                hardware,
+                prompts=options.prompts,
+                watch=False,
+                shared_labels=options.shared_labels,
             )
 
     def rows(self, batch: Batch) -> list[Row]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from fktke_flwr.data.examples import read_examples
+from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.privacy.ledger import Ledger, noise_for, release_inputs
 from fktke_flwr.runs.plan import PLAN_FILE, Plan, read_plan
@@ -34,7 +34,7 @@ def require_budgets(plans: Mapping[Path, Plan]) -> None:
         for name, spec in plan.clients.items():
             if not spec.max_epsilon or epsilon is None:
                 continue
-            examples = read_examples(spec.data, spec.text_column, spec.label_column)
+            examples = ClientTables.read(spec, public=[]).examples
             probes = spec.centres_sent(plan.settings) > 0
             inputs = release_inputs(plan.fingerprint, plan.settings, examples, with_probes=probes)
             ledger = simulated_ledger(plan, name, run)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from flwr.server import History, Server, SimpleClientManager
 
+from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import Progress
 from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_scores
@@ -74,10 +75,14 @@ class SequentialServer(Server):
 def _shared_setup(plan: Plan) -> "SharedSetup":
     from fktke_flwr.models.baselines.shared_setup import SharedSetup
     from fktke_flwr.models.hardware import Hardware
+    from fktke_flwr.models.tokens import Reading
 
     [model] = {spec.model for spec in plan.clients.values()}
     settings, options = plan.settings, find_method(plan.settings.strategy).options_in(plan.settings)
     hardware = Hardware.for_training(settings.precision, threads=1)
+    reading = Reading(
+        settings.max_tokens, tuple(sorted(find_boilerplate(plan.read_public().texts)))
+    )
     return SharedSetup(
-        model, plan.labels, plan.read_public, options.image_size, settings.seed, hardware
+        model, plan.labels, plan.read_public, options.image_size, settings.seed, hardware, reading
     )

@@ -7,7 +7,7 @@ import pytest
 
 import fktke_flwr
 from fktke_flwr.data.examples import Examples, write_examples
-from fktke_flwr.data.inputs import check_text_table, stream_texts
+from fktke_flwr.data.inputs import TextTable
 from tests import support
 from tests.support import TINY_OPTIONS, call, csv_rows
 
@@ -63,17 +63,17 @@ def test_a_row_with_no_text_keeps_its_place(client, tmp_path):
 
 
 def test_a_fault_late_in_the_file_stops_predict_before_any_output(client, tmp_path):
-    (tmp_path / "t.txt").write_text("fine\n" * 3000 + "x" * 20_001)
+    (tmp_path / "t.txt").write_text("fine\n" * 3000 + "x" * 2_000_001)
     code, out, _ = call("predict", client, tmp_path / "t.txt")
-    assert "row 3001 is over 20,000 characters" in code
+    assert "row 3001 is over 2,000,000 characters" in code
     assert out == ""
 
 
 def test_texts_are_read_in_constant_memory(tmp_path):
     (tmp_path / "t.csv").write_text("text\n" + ("x" * 100 + "\n") * 50_000)
     tracemalloc.start()
-    check_text_table(str(tmp_path / "t.csv"), "text")
-    count = sum(map(len, stream_texts(str(tmp_path / "t.csv"), "text")))
+    TextTable(str(tmp_path / "t.csv"), "text").check()
+    count = sum(map(len, TextTable(str(tmp_path / "t.csv"), "text").batches()))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert count == 50_000

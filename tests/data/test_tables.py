@@ -96,7 +96,7 @@ def test_a_lone_column_keeps_its_unquoted_commas(tmp_path):
         ("t.csv", b"text,label\na,\n,b\nc,\n", "'label' is empty in rows 2, 4\n.*'text' .* row 3"),
         ("t.csv", b"text,label\ncaf\xe9,b\n", "save it as UTF-8"),
         ("t.csv", b"text,label\n", "no rows"),
-        ("t.csv", b"text,label\n" + b"x" * 20_001 + b",b\n", "over 20,000 characters in row 2"),
+        ("t.csv", b"text,label\n" + b"x," + b"b" * 201, "over 200 characters in row 2"),
         ("t.jsonl", b'{"text": "a", "label": "b"}\n{"text": \n', "row 2"),
         ("t.jsonl", b'{"text": "a", "label": ["b", "c"]}\n', "a cell holds a list"),
         ("t.xlsx", b"text,label\n", "not a zip file"),

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from flwr.app import Context, RecordDict
 
+import fktke_flwr
 from fktke_flwr.app.client_app import _client, _keep_causes_at_the_site
 from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
@@ -17,6 +18,7 @@ from fktke_flwr.deployment.site_store import audited_context, prepare_site
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.simulation.audit import audit
 from tests.deployment.messages import OTHER, message, with_config
+from tests.support import call
 
 
 @pytest.mark.parametrize(
@@ -148,3 +150,25 @@ def test_a_wrong_clock_is_named(invitation, ahead, cause):
                 _require_a_right_clock(plain)
         finally:
             proxy.shutdown()
+
+
+def test_a_site_with_its_own_names_answers_in_them_and_never_sends_them(
+    invitation, federation, tmp_path
+):
+    table = federation / "clients" / "east.csv"
+    table.write_text(table.read_text().replace(",eye\n", ",Sight\n"))
+    table.with_suffix(".toml").write_text('data = "east.csv"\n[labels]\nSight = "eye"')
+    init = [
+        "site",
+        "init",
+        tmp_path / "east",
+        "--name=east",
+        f"--invitation={tmp_path}/coordinator/invitation.json",
+    ]
+    assert "under [labels]" in call(*init, f"--data={table}")[0]
+    assert not call(*init, f"--settings={table.with_suffix('.toml')}")[0]
+    seat = SiteClient(site := SiteFolder.open(tmp_path / "east"), 7)
+    assert seat.fit(*message(prompt_tokens=0))[0]
+    assert seat.evaluate(*message(peers=["ann"], prompt_tokens=0))[2] == {"ticket": "t"}
+    assert fktke_flwr.load(site.store / "current").predict(["Cataract"], memory=False) == ["Sight"]
+    assert "Sight" not in (site.store / "sent.jsonl").read_text()

@@ -65,7 +65,7 @@ def test_a_model_saved_without_its_tokenizer_is_refused(tmp_path):
 
 def test_outputs_map_by_name_and_not_by_order():
     checkpoint = Checkpoint("model", None, ("LABEL_0", "Card Lost", "b"))
-    assert map_outputs(checkpoint, ["a", "b", "card_lost"], {"LABEL_0": "a"}) == [0, 2, 1]
+    assert map_outputs(checkpoint, ["a", "b", "card_lost"], {"LABEL_0": "a"}, {}) == [0, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_outputs_map_by_name_and_not_by_order():
 )
 def test_outputs_that_cannot_be_mapped_are_named(renamed, cause):
     with pytest.raises(FktkeError, match=cause):
-        map_outputs(Checkpoint("model", None, ("LABEL_0", "b")), ["a", "b"], renamed)
+        map_outputs(Checkpoint("model", None, ("LABEL_0", "b")), ["a", "b"], renamed, {})
 
 
 @pytest.mark.parametrize("native", [True, False])

@@ -98,7 +98,6 @@ def test_the_token_guards_predictions_but_not_health(http, header):
         (b'{"text": "a"}', 422, "text"),
         (b'{"texts": "a"}', 422, "texts: Input should be a valid"),
         (b'{"texts": ["a", ""]}', 422, "text 1 is empty"),
-        (b'{"texts": ["' + b"a" * 20_001 + b'"]}', 422, "over 20,000 characters"),
         (b'{"texts": [' + b'"a",' * 1000 + b'"a"]}', 413, "1,000 texts"),
         (b" " * 2_000_001, 413, "2,000,000 bytes"),
     ],

@@ -16,6 +16,7 @@ from fktke_flwr.models.baselines.featurizers import Featurizer, ImageFeaturizer,
 from fktke_flwr.models.baselines.networks import Architecture, Network, in_batches
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.tokens import Reading
 from fktke_flwr.settings import IMAGE_MODELS
 
 
@@ -29,6 +30,7 @@ class SharedSetup:
     image_size: int
     seed: int
     hardware: Hardware
+    reading: Reading
 
     @property
     def label_count(self) -> int:
@@ -41,11 +43,8 @@ class SharedSetup:
         if self.model in IMAGE_MODELS:
             return ImageFeaturizer(self.image_size)
         checkpoint = find_checkpoint(self.model)
-        return TextFeaturizer.fitted(
-            _frozen_backbone(checkpoint, checkpoint.version, self.hardware),
-            self.public,
-            self.labels,
-        )
+        backbone = _frozen_backbone(checkpoint, checkpoint.version, self.hardware)
+        return TextFeaturizer.fitted(backbone.with_reading(self.reading), self.public, self.labels)
 
     @cached_property
     def public(self) -> Examples:

@@ -1,0 +1,70 @@
+"""A client's examples, from its table and from what a model of its own said of the public set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
+from fktke_flwr.data.federation import ClientSpec
+from fktke_flwr.errors import FktkeError, name_rows
+
+
+@dataclass(frozen=True)
+class ClientTables:
+    """The labels are the client's own names, spelt as in its settings."""
+
+    spec: ClientSpec
+    private: Examples
+    predicted: Examples
+    """Public texts, with the labels that the client's model gave them."""
+    faults: list[str] = field(default_factory=list)
+
+    @classmethod
+    def scan(cls, spec: ClientSpec, public: Sequence[str]) -> "ClientTables":
+        """Return the sound rows, and the faults in the rest."""
+        private, faults = Layout.of(spec).scan(spec.data) if spec.data else (Examples([]), [])
+        predicted, more = _scan_predictions(spec, public)
+        spelt = {name: name for name in spec.labels}
+        return cls(spec, private.renamed(spelt), predicted.renamed(spelt), faults + more)
+
+    @classmethod
+    def read(cls, spec: ClientSpec, public: Sequence[str]) -> "ClientTables":
+        """Return the tables, or raise one error that lists all their faults."""
+        if (tables := cls.scan(spec, public)).faults:
+            raise FktkeError("\n".join(tables.faults))
+        return tables
+
+    @property
+    def examples(self) -> Examples:
+        """The private examples and then the predicted ones, with the federation's labels."""
+        return (self.private + self.predicted).renamed(self.spec.labels)
+
+
+def scan_own_test(spec: ClientSpec) -> tuple[Examples, list[str]]:
+    """Return the client's own test rows with the federation's labels, and the table's faults."""
+    if not spec.test:
+        return Examples([]), []
+    test, faults = Layout.of(spec).scan(spec.test, part="test")
+    return test.renamed(spec.labels), faults + image_faults(spec.test, test)
+
+
+def _scan_predictions(spec: ClientSpec, public: Sequence[str]) -> tuple[Examples, list[str]]:
+    if not (source := spec.predictions):
+        return Examples([]), []
+    if not public:
+        return Examples([]), [f"{source}: predictions are about a public set, and there is none"]
+    # The table follows the public set's layout as likely as that of the client's other tables.
+    for layout in (
+        replace(Layout.of(spec), text_column="text", label_column="label"),
+        Layout.of(spec),
+    ):
+        said, faults = layout.scan(source, skip_unlabelled=True)
+        if said:
+            break
+    text_of = {copy_key(text): text for text in public}
+    texts = [text_of.get(copy_key(text), "") for text in said.texts]
+    if strays := [row for row, text in zip(said.rows, texts, strict=True) if not text]:
+        first = said.texts[texts.index("")]
+        faults.append(
+            f"{source}: the public set lacks the text in {name_rows(strays)}: {first!r:.60}"
+        )
+    return replace(said, texts=texts), faults

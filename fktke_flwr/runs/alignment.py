@@ -1,0 +1,95 @@
+"""Suggest from a run's log which labels mean the same, and draft the clients' `[labels]` tables."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+import torch
+
+from fktke_flwr.data.federation import exchange_fingerprint
+from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.files import private_folder, write_atomically
+from fktke_flwr.memory.alignment import (
+    Class,
+    Heard,
+    Pair,
+    class_centres,
+    common_names,
+    matching_pairs,
+)
+from fktke_flwr.memory.probe_claims import Measurements
+from fktke_flwr.models.backbone import shared_backbone
+from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.runs.broadcast_log import BroadcastLog, Parts
+from fktke_flwr.runs.plan import AnyPlan, Plan
+
+_HEADING = (
+    b"# A draft by `fktke align`. Check each line: the client's own name = the common label.\n"
+)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """The suggested pairs among the classes that a run's clients claimed."""
+
+    plan: AnyPlan
+    classes: list[Class]
+    pairs: list[Pair]
+
+    @classmethod
+    def of(cls, run_folder: Path, plan: AnyPlan, hardware: Hardware) -> "Alignment":
+        """Read the run's log. A coordinator's plan has no public texts, so only probes count."""
+        if plan.settings.strategy != "fktke":
+            raise FktkeError(
+                f"align reads the claims of fktke, and the run is of {plan.settings.strategy}"
+            )
+        public = plan.read_public().texts if isinstance(plan, Plan) else []
+        if isinstance(plan, Plan) and exchange_fingerprint(public, plan.labels) != plan.fingerprint:
+            raise FktkeError(f"{plan.public_table} has changed since the run; run again first")
+        log = BroadcastLog(run_folder, plan.exchange, list(plan.labels), plan.probes)
+        log.resume()
+        on_texts, on_probes = log.claims()
+        if not (on_probes or (on_texts and public)):
+            raise FktkeError(f"{run_folder} holds no claims on probes or on a public set at hand")
+
+        backbone = shared_backbone(find_checkpoint(plan.settings.encoder), hardware)
+        encoder = Encoder.fitted(backbone, plan.probes or public)
+        heard = [
+            Heard(
+                encoder.cached_embeddings(texts), _measurements(parts, len(texts)) if texts else {}
+            )
+            for texts, parts in [(public, on_texts), (plan.probes, on_probes)]
+        ]
+        centres = class_centres(heard[0], heard[1], list(plan.labels))
+        return cls(plan, list(centres), matching_pairs(centres))
+
+    def write_drafts(self, folder: Path) -> list[Path]:
+        """Write a TOML file for each client that is to rename a label. No file is overwritten."""
+        tables: dict[str, dict[str, str]] = defaultdict(dict)
+        for (client, label), name in common_names(self.pairs, self.classes).items():
+            if name != label:
+                tables[client][label] = name
+        paths = {client: folder / f"{client}.toml" for client in sorted(tables)}
+        if held := [str(path) for path in paths.values() if path.exists()]:
+            raise FktkeError(f"the drafts would overwrite {name_some(held)}; name a new folder")
+        if not folder.exists():
+            private_folder(folder)
+        for client, path in paths.items():
+            table = tables[client]
+            mapped = self.plan.clients[client].labels if isinstance(self.plan, Plan) else {}
+            table |= {own: table.get(label, label) for own, label in mapped.items()}
+            content = tomli_w.dumps({"labels": dict(sorted(table.items()))})
+            write_atomically(path, _HEADING + content.encode())
+        return list(paths.values())
+
+
+def _measurements(parts: Parts, count: int) -> dict[str, Measurements]:
+    said: dict[str, Measurements] = {}
+    for rows, client, one in parts:
+        confidences = torch.atleast_2d(torch.tensor(one.confidences).float())
+        part = Measurements.placed(torch.tensor(one.labels.astype(int)), confidences, rows, count)
+        said[client] = said[client].followed_by(part) if client in said else part
+    return said
