@@ -3,7 +3,7 @@ BIN := .venv/bin
 IN_PARALLEL := --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 EXPERIMENTS := $(addprefix experiments-,main ablations sweeps trust cifar quick)
 
-.PHONY: install demo deploy-local deploy-namespaces test soak test-lowest lint bench bench-gpu
+.PHONY: install demo deploy-local deploy-namespaces test soak test-architectures test-lowest lint bench bench-gpu
 .PHONY: experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
@@ -35,6 +35,9 @@ test: lint
 
 soak: install
 	$(BIN)/pytest -m soak
+
+test-architectures: install
+	$(BIN)/pytest -m architectures --numprocesses=2 -rA --tb=short
 
 # The tests, on the lowest versions that pyproject.toml allows. Flower brings uv with it.
 test-lowest: install

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from fktke_flwr.data.federation import client_names
+from fktke_flwr.data.listing import Listing
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.processes.environment import free_port
@@ -35,7 +35,7 @@ class LocalDeployment:
         With `cache`, all parties share that one, which saves time.
         """
         self._cache = cache
-        self.folder, self.names = folder.resolve(), client_names(federation)
+        self.folder, self.names = folder.resolve(), list(Listing(federation).clients)
         self._federation, self._wrapper = federation.resolve(), wrapper
         self.services: dict[str, subprocess.Popen[bytes]] = {}
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from experiments.deploy_local import require_equal_predictions
 from experiments.local_deployment import COORDINATOR, LocalDeployment
 from fktke_flwr.cli.progress import stopwatch
 from fktke_flwr.data.demo import write_demo_federation
-from fktke_flwr.data.federation import client_names
+from fktke_flwr.data.listing import Listing
 from fktke_flwr.evaluation.results import read_results
 
 _HOST = "10.77.0.1"
@@ -38,7 +38,7 @@ def main(out: Path = Path("runs")) -> None:
     fktke_flwr.run(federation, folder / "simulation", progress=progress)
     os.environ["HF_HUB_OFFLINE"] = "1"  # The simulation has fetched the model.
 
-    names = client_names(federation)
+    names = list(Listing(federation).clients)
     with _network(names), LocalDeployment(folder, federation, _inside) as deployment:
         deployment.bring_up(f"{_HOST}:8443", ["--no-epsilon"])
         deployment.for_each_site(lambda name: deployment.fktke(name, "prepare"))

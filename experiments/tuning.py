@@ -13,7 +13,7 @@ import typer
 
 from experiments import derived
 from fktke_flwr.cli.progress import stopwatch
-from fktke_flwr.data.federation import holds_images
+from fktke_flwr.data.listing import Listing
 from fktke_flwr.simulation.comparison import compare
 from fktke_flwr.simulation.in_process import simulate_in_process
 
@@ -68,7 +68,7 @@ def main(
     out: Path, federations: list[Path], only: Annotated[list[str] | None, typer.Option()] = None
 ) -> None:
     """Sweep on federations of one kind, and print a Markdown table."""
-    grids = IMAGE_GRIDS if holds_images(federations[0], "text") else TEXT_GRIDS
+    grids = IMAGE_GRIDS if Listing(federations[0]).holds_images("text") else TEXT_GRIDS
     entries = {
         ":".join([strategy, *(f"{key}={value}" for key, value in settings.items())]): {
             "strategy": strategy,

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
+import shutil
 import stat
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import platformdirs
@@ -26,20 +26,44 @@ def write_atomically(path: Path, content: bytes) -> None:
     killed one leaves no litter.
     """
     draft = path.with_name(f".{path.name}.draft")
-    with open_privately(draft, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with open_privately(draft, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # A full disk names none.
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a private draft that becomes `folder`, so that the folder is whole or absent.
+
+    The folder has to be new or empty. A draft that a killed process has left is cleared away.
+    """
+    is_there = folder.exists()  # Then it may be a mount or somebody's working folder, so it stays.
+    draft = folder / ".draft" if is_there else folder.with_name(f".{folder.name}.draft")
+    if is_there and set(folder.iterdir()) - {draft}:
+        raise FktkeError(f"{folder} is not empty; name a new folder")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        yield private_folder(draft)
+        for path in list(draft.iterdir()) if is_there else [draft]:
+            path.rename(private_folder(folder) / path.name if is_there else folder)
+    except OSError as error:
+        raise FktkeError(f"cannot write {folder}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def written_once(folder: Path, write: Callable[[Path], None]) -> Path:
     """Return `folder`, which `write` fills on first use. The folder is whole or absent."""
     if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.parent) as drafts:
-            write(Path(drafts, folder.name))
-            Path(drafts, folder.name).rename(folder)
+        with new_folder(folder) as draft:
+            write(draft)
     return folder
 
 
@@ -65,13 +89,6 @@ def private_folder(folder: Path) -> Path:
     ):
         folder.chmod(0o700)
     return folder
-
-
-def new_private_folder(folder: Path) -> None:
-    """Make a folder that only its owner can open. The folder has to be new or empty."""
-    if folder.exists() and any(folder.iterdir()):
-        raise FktkeError(f"{folder} is not empty; name a new folder")
-    private_folder(folder)
 
 
 def write_json(path: Path, content: object) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
-from fktke_flwr.data.federation import find_table
+from fktke_flwr.data.listing import find_table
 from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest

@@ -8,7 +8,7 @@ from fktke_flwr.cli.options import Assignments, Federation, Strategy, read_setti
 def check(
     federation: Federation, strategy: Strategy = None, assignments: Assignments = None
 ) -> None:
-    """List every problem in a federation, without loading a model.
+    """List every problem in a federation, and try each model on a few texts.
 
     An error would stop a run, and gives a non-zero exit status. A warning does neither.
     """

@@ -55,12 +55,14 @@ def init(
     given = read_settings(assignments, epsilon="off" if no_epsilon else None)
     language = parse(Settings, {"language": given.pop("language", "english")}).language
     defaults = {"epsilon": DEPLOYED_EPSILON, **default_models(language, "encoder")}
+    settings = parse(DeployedSettings, defaults | given)
     values = {
         "address": address,
         "control_port": control_port,
         "tls": not no_tls,
         "authentication": not no_authentication,
-        "settings": parse(DeployedSettings, defaults | given),
+        "settings": settings,
+        "fixed_encoder": _at_its_commit(settings.encoder),
     }
     _invite(Coordinator.create(folder, values, public, text_column, labels))
 
@@ -151,6 +153,18 @@ def run(
             f"Left out: {left_out}. Once those sites are back, the same command catches them up."
         )
     print(f"Report: {launcher.report(out)}")
+
+
+def _at_its_commit(encoder: str) -> str | None:
+    from fktke_flwr.errors import FktkeError
+    from fktke_flwr.models.checkpoints import find_checkpoint
+
+    try:
+        checkpoint = find_checkpoint(encoder)
+    except FktkeError as error:
+        remark(f"warning: the invitation fixes no commit of the encoder: {error}")
+        return None
+    return checkpoint.revision and f"{checkpoint.source}@{checkpoint.revision}"
 
 
 def _open(folder: Path) -> "Coordinator":

@@ -41,7 +41,7 @@ def withdraw(
     if bool(text or table) == bool(all_but):
         raise FktkeError("name the texts to erase with --text or --from, or else use --all-but")
     texts = list(text or [])
-    if all_but and all_but.endswith(".json"):
+    if all_but and all_but.endswith(".json") and b'"public_set"' in Path(all_but).read_bytes():
         texts = Invitation.read(Path(all_but)).public_set.texts
     elif source := table or all_but:
         texts += read_examples(source, text_column, None).texts

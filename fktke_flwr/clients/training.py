@@ -22,8 +22,10 @@ from fktke_flwr.models.confidence import is_covered
 from fktke_flwr.models.crossval import Encoded, EncodedClient
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head, label_codes
+from fktke_flwr.models.recipes import Recipe
 from fktke_flwr.models.vocabulary import reference_texts
 from fktke_flwr.privacy.guards import FEWEST_IN_A_CENTRE
+from fktke_flwr.tensor_files import tensor_digest
 
 _BACKBONE_FOLDER = "backbone"
 _ENCODER_FOLDER = "encoder"
@@ -54,7 +56,7 @@ def planned_id(context: ClientContext) -> str:
 def untrained_models(context: ClientContext) -> tuple[Backbone, Encoder]:
     """Return the backbone and the encoder, as they are before any training."""
     backbone, encoder = _base_models(context)
-    return backbone, _fitted_encoder(context, encoder)
+    return backbone, _fitted(context, encoder)
 
 
 def head_backbone(context: ClientContext, backbone: Backbone, encoder: Encoder) -> Backbone:
@@ -97,43 +99,50 @@ def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> Non
         )
 
 
-def _base_models(context: ClientContext) -> tuple[Backbone, Backbone]:
-    spec, encoder = context.spec, context.settings.encoder
+def _base_models(context: ClientContext) -> tuple[Backbone, Encoder]:
+    spec, name = context.spec, context.settings.encoder
     backbone = shared_backbone(find_checkpoint(spec.model), context.hardware, brought=spec.brought)
-    backbone = backbone.with_reading(context.reading)
-    if encoder == spec.model and not spec.brought:
-        return backbone, backbone
-    return backbone, shared_backbone(find_checkpoint(encoder), context.hardware).with_reading(
-        context.reading
-    )
+    backbone = embedder = backbone.with_reading(context.reading)
+    if name != spec.model or spec.brought:
+        embedder = shared_backbone(find_checkpoint(name), context.hardware).with_reading(
+            context.reading
+        )
+    return backbone, Encoder.unfitted(embedder, Recipe.of(embedder.checkpoint))
 
 
-def _fitted_encoder(context: ClientContext, encoder: Backbone) -> Encoder:
+def _fitted(context: ClientContext, encoder: Encoder) -> Encoder:
     """Fit on the probes if there are any, so that old and new clients measure in one space."""
-    return Encoder.fitted(encoder, context.probes or context.public)
+    return encoder.fitted(context.probes or context.public)
 
 
 def _reference_texts(context: ClientContext) -> list[str]:
     return reference_texts(context.public, find_checkpoint(context.spec.model), context.labels)
 
 
-def _model_id(context: ClientContext, backbone: Backbone, encoder: Backbone) -> str:
+def _model_id(context: ClientContext, backbone: Backbone, encoder: Encoder) -> str:
     # The public set is left out: new public texts are no reason to train again.
     spec, examples = context.spec, context.examples
     return digest(
-        (backbone.cache_key, encoder.cache_key, spec.model_labels, spec.finetune_epochs),
+        (backbone.cache_key, encoder.backbone.cache_key, spec.model_labels, spec.finetune_epochs),
         (examples.texts, examples.labels, list(context.labels)),
         (context.settings.seed, context.settings.prompt_tokens),
-        *filter(None, [context.probes, spec.brought and spec.labels]),
+        *filter(
+            None,
+            [
+                list(map(tensor_digest, encoder.layers.weights.values())),
+                context.probes,
+                spec.brought and spec.labels,
+            ],
+        ),
     )
 
 
 def _train(
-    context: ClientContext, model_id: str, backbone: Backbone, encoder: Backbone
+    context: ClientContext, model_id: str, backbone: Backbone, encoder: Encoder
 ) -> ClientModel:
     spec, settings = context.spec, context.settings
     context.progress(f"training on {counted(len(context.examples), 'example')}")
-    is_shared = encoder is backbone and not spec.finetune_epochs
+    is_shared = encoder.backbone is backbone and not spec.finetune_epochs
     if spec.finetune_epochs:
         own_copy = Backbone(backbone.checkpoint, context.hardware)
         backbone = own_copy.with_reading(context.reading)
@@ -143,19 +152,20 @@ def _train(
     if spec.finetune_epochs or not backbone.checkpoint.revision:
         backbone = keep_backbone(backbone, context.folder / _BACKBONE_FOLDER)
     if is_shared:
-        encoder = backbone
-    elif not encoder.checkpoint.revision:
-        encoder = keep_backbone(encoder, context.folder / _ENCODER_FOLDER)
+        encoder = replace(encoder, backbone=backbone)
+    elif not encoder.backbone.checkpoint.revision:
+        kept = keep_backbone(encoder.backbone, context.folder / _ENCODER_FOLDER)
+        encoder = replace(encoder, backbone=kept)
 
     untrained, head = _heads(context, backbone)
     editor = Editor(
         label_codes(list(context.labels), backbone.width, settings.seed),
-        text_width=encoder.width,
+        text_width=len(encoder.offset),
         word_width=backbone.word_width,
         prompt_tokens=settings.prompt_tokens,
         seed=settings.seed,
     ).to(context.hardware.device)
-    fitted_encoder = _fitted_encoder(context, encoder)
+    fitted_encoder = _fitted(context, encoder)
     if editor.has_prompts:
         texts, own = _reference_texts(context), context.examples.texts
         embeddings = fitted_encoder.cached_embeddings(texts)

@@ -1,5 +1,6 @@
 """Read a whole federation folder and find all that is wrong with it, with no model loaded."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,14 +10,9 @@ from pathlib import Path
 from fktke_flwr import limits
 from fktke_flwr.data.client_tables import ClientTables, scan_own_test
 from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
-from fktke_flwr.data.federation import (
-    ClientSpec,
-    client_names,
-    find_table,
-    named_tables,
-    read_client_spec,
-)
+from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
+from fktke_flwr.data.listing import Listing, find_table
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings, SharedSettings
 
@@ -34,6 +30,8 @@ class CheckResult:
     tables: dict[str, ClientTables] = field(default_factory=dict)
     own_tests: dict[str, Examples] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    lists_labels: bool = False
+    """Whether a file fixes the labels, which are otherwise those in the clients' tables."""
     probes: list[str] = field(default_factory=list)
     seen_test_rows: set[str] = field(default_factory=set)
     """The `copy_key` of each test row that a client or the public set has too."""
@@ -56,7 +54,7 @@ def check_tables(folder: Path, settings: Settings) -> CheckResult:
     checked = CheckResult()
     _read_shared_tables(checked, folder, settings)
     _read_clients(checked, folder, settings)
-    _read_labels(checked, folder)
+    _read_labels(checked, folder, settings)
     _check_kinds(checked)
     _check_own_labels(checked)
     _check_queries(checked)
@@ -110,7 +108,8 @@ def _read_shared_tables(checked: CheckResult, folder: Path, settings: Settings) 
 
 
 def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> None:
-    names = client_names(folder)
+    listing = Listing(folder)
+    names = list(listing.clients)
     if len(names) < 2:
         checked.errors.append(
             f"{folder / 'clients'}: a federation needs two clients or more, each with a table"
@@ -119,15 +118,10 @@ def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> Non
     for position, name in enumerate(names):
         if ";" in name:
             checked.errors.append(f"client {name}: a name cannot hold ';', which separates peers")
-        with checked.noting_errors(f"client {name}"):
-            faults = _read_client(checked, read_client_spec(folder, name, position, settings))
+        with checked.noting_errors(f"client {name}" if name.isprintable() else ""):
+            faults = _read_client(checked, listing.spec(name, position, settings))
             checked.errors += [f"client {name}: {fault}" for fault in faults]
-    named = named_tables(folder / "clients")
-    checked.warnings += [
-        f"{path} is not a table that can be read, so the file is not used as a client"
-        for path in sorted(folder.glob("clients/[!.~]*"))
-        if path.is_file() and path.stem not in names and path.resolve() not in named
-    ]
+    checked.warnings += listing.unused(checked.specs)
 
 
 def _read_client(checked: CheckResult, spec: ClientSpec) -> list[str]:
@@ -138,13 +132,14 @@ def _read_client(checked: CheckResult, spec: ClientSpec) -> list[str]:
     return tables.faults + image_faults(str(spec.data), tables.private) + test_faults
 
 
-def _read_labels(checked: CheckResult, folder: Path) -> None:
+def _read_labels(checked: CheckResult, folder: Path, settings: Settings) -> None:
     held = {label for examples in checked.clients.values() for label in examples.labels}
     checked.labels = dict.fromkeys(sorted(held), "")
-    if (folder / "labels.txt").exists():
-        with checked.noting_errors():
-            checked.labels = read_label_file(folder / "labels.txt")
-    checked.errors += look_alike_errors([*checked.labels, *held, *checked.test.labels])
+    with checked.noting_errors():
+        if file := find_table(folder, "labels"):
+            checked.labels, checked.lists_labels = read_label_file(file, settings.encoding), True
+    listed = checked.labels if checked.lists_labels else ()
+    checked.errors += look_alike_errors([*checked.labels, *held, *checked.test.labels], listed)
     for name, examples in checked.clients.items():
         if unlisted := _unlisted(examples, checked.labels):
             checked.errors.append(
@@ -155,6 +150,11 @@ def _read_labels(checked: CheckResult, folder: Path) -> None:
     checked.errors += class_count_errors(checked.labels)
     if unlisted := _unlisted(checked.test, checked.labels):
         checked.warnings.append(f"test rows count as wrong, as no client has the label {unlisted}")
+    sizes = Counter(label for examples in checked.clients.values() for label in examples.labels)
+    if lone := [label for label, size in sizes.items() if size == 1]:
+        checked.warnings.append(
+            f"these classes have one example, and may be slips: {name_some(lone, len(lone))}"
+        )
     if untaught := [label for label in checked.labels if label not in held]:
         checked.warnings.append(f"no client has an example of {name_some(untaught)}")
 

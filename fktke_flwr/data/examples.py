@@ -3,8 +3,9 @@
 import csv
 import hashlib
 import io
+import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -12,11 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from fktke_flwr import limits
+from fktke_flwr.data.columns import Request, Row
 from fktke_flwr.data.images import decode, open_images
 from fktke_flwr.data.labels import as_listed, canonical
-from fktke_flwr.data.tables import Row, read_texts
+from fktke_flwr.data.tables import read_texts
 from fktke_flwr.errors import FktkeError, name_rows
 from fktke_flwr.files import write_atomically
+
+_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 @dataclass(frozen=True)
@@ -117,9 +121,18 @@ class Layout:
             size = f"more than {most_rows:,} rows, which is the limit" if rows else "no rows"
             return examples, [f"{source}: the table has {size}"]
 
+        counts = Counter(cell.strip() for _, cells in rows for cell in cells[1:])
         for number, (cell, *label_cell) in rows:
             text, labels = cell.strip(), self._labels_in(*label_cell) if label_cell else []
             faults = self._faults(text, labels)
+            if (
+                label_cell
+                and re.match(r" \S+ +\S", label_cell[0])
+                and counts[label_cell[0].strip()] == 1
+            ):
+                faults.append(
+                    f"{self.label_column!r} reads as the end of a text whose comma lacks quotes"
+                )
             if images and not images[number]:
                 faults.append("the image is missing")
             for fault in faults:
@@ -134,9 +147,7 @@ class Layout:
 
     def _labels_in(self, cell: str) -> list[str]:
         parts = cell.split(self.label_separator) if self.label_separator else [cell]
-        return list(dict.fromkeys(canonical(part.strip()) for part in parts if part.strip())) or [
-            ""
-        ]
+        return list(dict.fromkeys(filter(None, map(canonical, parts)))) or [""]
 
     def _faults(self, text: str, labels: Sequence[str]) -> list[str]:
         cells = [(self.text_column, text, limits.TEXT_CHARACTERS)]
@@ -148,6 +159,8 @@ class Layout:
         ]
         if any(len(label.splitlines()) > 1 or "\t" in label for label in labels):
             faults.append(f"{self.label_column!r} holds a tab or a line break")
+        if shown := _SPREADSHEET_ERRORS.intersection([text, *labels]):
+            faults.append(f"a cell holds a spreadsheet's error, {min(shown)},")
         return faults
 
 
@@ -202,11 +215,10 @@ def _read_up_to(
 ) -> tuple[list[Row], dict[int, bytes]]:
     """Return the rows, and by their numbers the images, if the table holds any."""
     labels = [] if layout.label_column is None else [layout.label_column]
-    image_rows = open_images(source, [layout.text_column, *labels], part)
+    request = Request([layout.text_column, *labels], layout.encoding)
+    image_rows = open_images(source, request.columns, part)
     if image_rows is None:
-        return list(
-            islice(read_texts(source, layout.text_column, labels, layout.encoding), count)
-        ), {}
+        return list(islice(read_texts(source, request), count)), {}
     rows, images, size = [], {}, 0
     for number, file, cells, _ in islice(image_rows, count):
         if (size := size + len(file)) > limits.IMAGE_TABLE_BYTES:

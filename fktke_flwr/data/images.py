@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from fktke_flwr import limits
 from fktke_flwr.data import tables
+from fktke_flwr.data.columns import as_text, names_all, spelt_as_in
 from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
 from fktke_flwr.errors import FktkeError
 
@@ -50,7 +51,9 @@ def open_images(
         return None
     with tables.naming_faults(source):
         table = open_parquet(Path(source)) if suffix == ".parquet" else open_data_set(str(source))
-    named = [name for name in table.columns if tables.names_all([name], columns[:1])]
+    if not isinstance(table, TypedTable):
+        return None
+    named = [name for name in table.columns if names_all([name], columns[:1])]
     images = [name for name in named or table.columns if name in table.image_columns]
     if len(images) > 1:
         raise FktkeError(f"{source}: {', '.join(images)} all hold images; name the column to read")
@@ -110,9 +113,9 @@ def _read_typed(
     source: str | Path, table: TypedTable, columns: Sequence[str]
 ) -> Iterator[ImageRow]:
     with tables.naming_faults(source):
-        for number, (file, *cells) in table.rows(tables.spelt_as_in(table.columns, columns)):
+        for number, (file, *cells) in table.rows(spelt_as_in(table.columns, columns)):
             content = file if isinstance(file, bytes) else b""
-            yield ImageRow(number, content, tuple(map(tables.as_text, cells)))
+            yield ImageRow(number, content, tuple(map(as_text, cells)))
 
 
 def _read_files(
@@ -163,7 +166,7 @@ def _as_labels(array: NDArray[np.uint8], count: int) -> list[str]:
         raise ValueError(
             f"{count:,} images need one label each, and the labels are {list(array.shape)}"
         )
-    return [tables.as_text(label) for label in array.reshape(-1).tolist()]
+    return [as_text(label) for label in array.reshape(-1).tolist()]
 
 
 def _find_images(path: Path, parts: Sequence[str]) -> dict[PurePath, Path]:

@@ -1,6 +1,6 @@
 """The texts or images to classify, from a caller's list or from a table of any size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from fktke_flwr import limits
+from fktke_flwr.data.columns import Request, Row
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.images import ImageRow, decode, encode, open_images
 from fktke_flwr.data.passages import in_groups
-from fktke_flwr.data.tables import Row, read_texts
+from fktke_flwr.data.tables import read_texts
 from fktke_flwr.errors import FktkeError
 
 Input = str | bytes | Image | NDArray[np.uint8]
@@ -25,6 +26,10 @@ def check_texts(texts: Iterable[Input]) -> list[str]:
     """Return the texts without surrounding space, or name the first that cannot be classified."""
     if isinstance(texts, str):
         raise FktkeError("give a list of texts, not one string")
+    if isinstance(texts, Mapping) or any(
+        hasattr(type(texts), one) for one in ("columns", "column_names")
+    ):
+        raise FktkeError('give one column of texts, such as frame["text"], not a whole table')
     checked = []
     for index, text in enumerate(texts):
         if not isinstance(text, str) or not text.strip():
@@ -78,7 +83,9 @@ class TextTable:
         return in_groups(self._rows(), lambda row: len(row.cells[0]), _PER_BATCH)
 
     def _rows(self) -> Iterator[Row]:
-        return read_texts(self.source, self.text_column, self.kept, self.encoding)
+        return read_texts(
+            self.source, Request([self.text_column, *self.kept], self.encoding, keep_blank=True)
+        )
 
 
 def check_image_table(source: str, column: str) -> None:

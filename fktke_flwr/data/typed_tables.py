@@ -1,80 +1,118 @@
 """Tables whose cells have types: Parquet files, and Hugging Face data sets."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+_ROWS_AT_ONCE = 1024
+_PLAIN_BUILDERS = ("csv", "tsv", "json", "text")
 
 
 @dataclass(frozen=True)
 class TypedTable:
-    """A table's columns, and a way to read the rows of some of them."""
+    """A table's columns, and a way to read some of them in Arrow's batches."""
 
     columns: list[str]
     image_columns: list[str]
     _features: dict[str, Any]
-    _records: Callable[[Sequence[str]], Iterable[dict[str, Any]]]
+    _batches: Callable[[list[str]], Iterable[Any]]
 
-    def rows(self, names: Sequence[str]) -> Iterator[tuple[int, list[object]]]:
+    def rows(self, names: Sequence[str]) -> Iterator[tuple[int, tuple[object, ...]]]:
         """Yield numbered rows. A `ClassLabel` gives its name, and an image its file's bytes."""
-        class_names = [getattr(self._features.get(name), "names", None) for name in names]
-        for number, record in enumerate(self._records(names), start=1):
-            cells = []
-            for name, classes in zip(names, class_names, strict=True):
-                cell = record[name]
-                if classes and cell is not None:
-                    cell = classes[cell] if cell >= 0 else None
-                elif name in self.image_columns and isinstance(cell, dict):
-                    cell = cell["bytes"]
-                cells.append(cell)
-            yield number, cells
+        batches = self._batches(list(dict.fromkeys(names)))
+        rows = (zip(*(self._cells(one, name) for name in names), strict=True) for one in batches)
+        return enumerate(chain.from_iterable(rows), start=1)
+
+    def _cells(self, batch: Any, name: str) -> list[Any]:
+        column = batch[name]
+        if column.type == "float32":  # Its shortest spelling is what was typed.
+            column = column.cast("string").cast("float64")
+        cells: list[Any] = column.to_pylist()
+        if classes := getattr(self._features.get(name), "names", None):
+            return [None if cell is None or cell < 0 else classes[cell] for cell in cells]
+        if name in self.image_columns:
+            return [cell["bytes"] if isinstance(cell, dict) else cell for cell in cells]
+        return cells
 
 
 def open_parquet(path: Path) -> TypedTable:
-    """Open a Parquet file, with the features that `datasets` may have left in it."""
-    import pyarrow.parquet
-
-    with path.open("rb") as file:
-        schema = pyarrow.parquet.read_schema(file)
-    features = {}
-    if b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
-        from datasets import Features
-
-        features = Features.from_arrow_schema(schema)
-
-    def records(names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        with path.open("rb") as file:
-            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(
-                1024, columns=list(dict.fromkeys(names))
-            ):
-                yield from batch.to_pylist()
-
-    images = [column.name for column in schema if _holds_files(column.type)]
-    return TypedTable(schema.names, images, features, records)
+    """Open a Parquet file or a folder of parts."""
+    return _open_parts(_parquet_parts(path) if path.is_dir() else [path])
 
 
-def open_data_set(source: str) -> TypedTable:
-    """Open the data set named `NAME[:CONFIG][@SPLIT]`."""
+def open_data_set(source: str) -> TypedTable | list[Path]:
+    """Open the data set named `NAME[:CONFIG][@SPLIT]`, or return its files if they are plain text.
+
+    `datasets` would guess the types of those, and keep a copy that others can read.
+    """
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # That would contact a host beside the hub.
     datasets.disable_progress_bars()
-    name, _, split = source.partition("@")
-    name, _, config = name.partition(":")
+    name, _, split = (source, "", "") if Path(source).exists() else source.partition("@")
+    name, _, config = (name, "", "") if Path(name).exists() else name.partition(":")
     try:
-        data = datasets.load_dataset(name, config or None, split=split or "train")
+        if any(Path(name, mark).exists() for mark in ("state.json", "dataset_dict.json")):
+            data = datasets.load_from_disk(name)
+            data = data[split or "train"] if isinstance(data, dict) else data
+        else:
+            builder = datasets.load_dataset_builder(name, config or None)
+            if Path(name).is_dir() and builder.name in (*_PLAIN_BUILDERS, "parquet"):
+                parts = builder.config.data_files
+                files = list(
+                    map(Path, parts[split or ("train" if parts.keys() - {"test"} else "test")])
+                )
+                if builder.name != "parquet":
+                    return files
+                return _open_parts(files, builder.info.features)
+            data = datasets.load_dataset(name, config or None, split=split or "train")
+    except KeyError as error:
+        raise ValueError(f"the data set has no split {error}; name one as {name}@SPLIT") from error
     except Exception as error:  # The hub, the network and each builder raise their own kinds.
         raise ValueError(f"no file or data set loads by this name: {error}") from error
     images = [name for name, kind in data.features.items() if isinstance(kind, datasets.Image)]
 
-    def records(names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        for batch in (
-            data.select_columns(list(dict.fromkeys(names))).with_format("arrow").iter(1024)
-        ):
-            # A folder of images has only their paths, until they are embedded.
-            yield from datasets.table.embed_table_storage(batch).to_pylist()
+    def batches(names: list[str]) -> Iterable[Any]:
+        chosen = data.select_columns(names).with_format("arrow").iter(_ROWS_AT_ONCE)
+        # A folder of images has only their paths, until they are embedded.
+        return map(datasets.table.embed_table_storage, chosen)
 
-    return TypedTable(data.column_names, images, data.features, records)
+    return TypedTable(data.column_names, images, data.features, batches)
+
+
+def _parquet_parts(folder: Path) -> list[Path]:
+    def in_counting_order(path: Path) -> list[object]:
+        return [int(one) if one.isdecimal() else one for one in re.split(r"(\d+)", str(path))]
+
+    if not (parts := sorted(folder.rglob("[!._]*.parquet"), key=in_counting_order)):
+        raise ValueError("the folder holds no Parquet file")
+    return parts
+
+
+def _open_parts(files: Sequence[Path], features: Any = None) -> TypedTable:
+    """Read the first part's schema, with the features that `datasets` may have left in it."""
+    import pyarrow.parquet
+
+    with files[0].open("rb") as file:
+        schema = pyarrow.parquet.read_schema(file)
+    if not features and b"ClassLabel" in (schema.metadata or {}).get(b"huggingface", b""):
+        from datasets import Features
+
+        features = Features.from_arrow_schema(schema)
+
+    def batches(names: list[str]) -> Iterator[Any]:
+        for path in files:
+            with path.open("rb") as file:
+                part = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+                if lacking := set(names) - set(part.schema_arrow.names):
+                    raise ValueError(f"the part {path.name} has no column {min(lacking)!r}")
+                yield from part.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False)
+
+    images = [column.name for column in schema if _holds_files(column.type)]
+    return TypedTable(schema.names, images, features or {}, batches)
 
 
 def _holds_files(kind: Any) -> bool:

@@ -12,13 +12,19 @@ from pydantic import Field, field_validator
 from fktke_flwr import limits
 from fktke_flwr.data.checks import require_something_to_label
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
-from fktke_flwr.data.federation import beside, find_table
-from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
+from fktke_flwr.data.federation import beside
+from fktke_flwr.data.labels import (
+    class_count_errors,
+    label_lines,
+    look_alike_errors,
+    read_label_file,
+)
+from fktke_flwr.data.listing import find_table
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import lock_or_refuse, new_private_folder, write_atomically, write_json
-from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.files import lock_or_refuse, new_folder, write_atomically, write_json
+from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.processes.environment import is_listening
 from fktke_flwr.runs.registry import require_deployable
@@ -46,6 +52,7 @@ class CoordinatorConfig(Strict):
     control_port: int = Field(default=9092, gt=0, lt=2**16)
     tls: bool = True
     authentication: bool = True
+    fixed_encoder: str | None = None
     encoder_folder: str | None = Field(default=None, min_length=1)
     settings: DeployedSettings = DeployedSettings(probe_centres=0)
 
@@ -82,16 +89,16 @@ class Coordinator:
         listen = _everywhere_unless_local(str(values["address"]))
         coordinator = cls(folder.resolve(), parse(CoordinatorConfig, {"listen": listen, **values}))
         public_set = _read_public_set(public, text_column, labels)
-        if errors := look_alike_errors(public_set.labels):
+        if errors := look_alike_errors(public_set.labels, public_set.labels):
             raise FktkeError(f"{labels}: {errors[0]}")
         require_something_to_label(len(public_set.texts), coordinator.config.settings)
-        new_private_folder(folder)
-        if public_set.texts:
-            write_examples(folder / "public.csv", Examples(public_set.texts))
-        write_atomically(folder / "labels.txt", labels.read_bytes())
-        keys.create_authority(folder / "ca.crt", folder / "ca.key")
-        config = coordinator.config.model_dump(exclude_none=True)
-        write_atomically(folder / CONFIG_FILE, tomli_w.dumps(config).encode())
+        with new_folder(folder) as draft:
+            if public_set.texts:
+                write_examples(draft / "public.csv", Examples(public_set.texts))
+            write_atomically(draft / "labels.txt", label_lines(public_set.labels))
+            keys.create_authority(draft / "ca.crt", draft / "ca.key")
+            config = coordinator.config.model_dump(exclude_none=True)
+            write_atomically(draft / CONFIG_FILE, tomli_w.dumps(config).encode())
         return coordinator
 
     @property
@@ -121,7 +128,10 @@ class Coordinator:
 
     def probes(self, settings: DeployedSettings, labels: Mapping[str, str]) -> list[str]:
         """Return a run's probes, for which the encoder's tokenizer is all that is loaded."""
-        encoder = beside(self.folder, self.config.encoder_folder or settings.encoder)
+        encoder = beside(
+            self.folder,
+            self.config.encoder_folder or fixed(settings.encoder, self.config.fixed_encoder),
+        )
         return probe_texts(find_checkpoint(encoder), labels) if settings.has_probes else []
 
     def invite(self) -> Invitation:
@@ -130,11 +140,12 @@ class Coordinator:
         require_something_to_label(len(public_set.texts), self.config.settings)
         terms = protocol.terms_of(self.config.settings, public_set.fingerprint)
         invitation = Invitation(
-            version=terms.version,
+            version=protocol.VERSION_WITH_PROBES if self.config.fixed_encoder else terms.version,
             address=self.config.address,
             authority=self.authority.read_text() if self.authority else None,
             authentication=self.config.authentication,
             terms=terms,
+            fixed_encoder=self.config.fixed_encoder,
             public_set=public_set,
         )
         invitation.write(self.folder / INVITATION_FILE)

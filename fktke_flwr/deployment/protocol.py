@@ -6,7 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationError, field_serializer, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_serializer,
+)
 
 from fktke_flwr import limits
 from fktke_flwr.data.federation import exchange_fingerprint
@@ -113,6 +121,12 @@ class Invitation(Document):
     authentication: bool
     terms: Terms
     public_set: PublicSet
+    fixed_encoder: str | None = None
+    """The encoder as `NAME@commit`, so that every site embeds with the same weights."""
+
+    @model_serializer(mode="wrap")
+    def _silent_if_not_fixed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {k: v for k, v in serialize(self).items() if v or k != "fixed_encoder"}
 
     @property
     def checksum(self) -> str:

@@ -15,8 +15,8 @@ from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.coordinator import INVITATION_FILE
 from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import new_private_folder, private_folder, write_atomically
-from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.files import new_folder, private_folder, write_atomically
+from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.languages import language_errors
 from fktke_flwr.runs.preflight import PREDICTIONS_VOID_EPSILON, check_models
@@ -47,6 +47,7 @@ class SiteConfig(ClientSettings):
     name: protocol.SiteName
     language: Language | None = None
     encoder: str = Field(min_length=1)
+    fixed_encoder: str | None = None
     encoder_folder: str | None = Field(default=None, min_length=1)
     store: str = Field(default="store", min_length=1)
     device: Device = "auto"
@@ -87,9 +88,19 @@ class SiteFolder:
     ) -> tuple["SiteFolder", list[str]]:
         """Check a site's files, then make its folder and its key. Return the warnings too."""
         encoder = invitation.terms.settings.encoder
+        at_commit = fixed(encoder, invitation.fixed_encoder)
         paths = {key: beside(Path(), str(values[key])) for key in _PATH_KEYS if key in values}
-        model = {} if "model" in values else {"backbone": paths.get("encoder_folder", encoder)}
-        config = parse(SiteConfig, {"encoder": encoder, **model, **values, **paths})
+        model = {} if "model" in values else {"backbone": paths.get("encoder_folder", at_commit)}
+        config = parse(
+            SiteConfig,
+            {
+                "encoder": encoder,
+                "fixed_encoder": invitation.fixed_encoder,
+                **model,
+                **values,
+                **paths,
+            },
+        )
         site = cls(folder.resolve(), config)
         warnings = site.check(invitation)
         invited = invitation.terms.settings
@@ -98,10 +109,10 @@ class SiteFolder:
                 f"the invitation is for {invited.strategy}, which neither guards single records nor"
                 f" screens peers; to agree to that, add --set strategies={invited.strategy}"
             )
-        new_private_folder(folder)
-        invitation.write(folder / INVITATION_FILE)
-        keys.create_site_key(folder / KEY_FILE, folder / PUBLIC_KEY_FILE)
-        site.write_config(folder / CONFIG_FILE)
+        with new_folder(folder) as draft:
+            invitation.write(draft / INVITATION_FILE)
+            keys.create_site_key(draft / KEY_FILE, draft / PUBLIC_KEY_FILE)
+            site.write_config(draft / CONFIG_FILE)
         return site, warnings
 
     def write_config(self, path: Path) -> None:
@@ -157,7 +168,7 @@ class SiteFolder:
         """Return the warnings, or raise with all that would keep the site from taking part."""
         public_set = invitation.public_set
         checked = check_site_tables(self.spec, public_set.texts, public_set.labels)
-        check_models(checked, self._encoder)
+        check_models(checked, self._encoder, invitation.terms.settings.prompt_tokens)
         if not (self.config.data or self.config.predictions):
             raise FktkeError(
                 "the site has no examples; name a table with --data, or set predictions"
@@ -178,4 +189,7 @@ class SiteFolder:
 
     @property
     def _encoder(self) -> str:
-        return beside(self.folder, self.config.encoder_folder or self.config.encoder)
+        config = self.config
+        return beside(
+            self.folder, config.encoder_folder or fixed(config.encoder, config.fixed_encoder)
+        )

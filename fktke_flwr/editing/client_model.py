@@ -11,6 +11,7 @@ from fktke_flwr.models.backbone import Backbone, describe_backbone, open_backbon
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
+from fktke_flwr.models.recipes import Layers
 from fktke_flwr.tensor_files import TensorFormat, under
 
 MODEL_FILE = "model.safetensors"
@@ -41,9 +42,11 @@ class ClientModel:
             "labels": self.labels,
             "backbone": describe_backbone(self.backbone, folder),
             "encoder": describe_backbone(self.encoder.backbone, folder),
+            "encoder_layers": self.encoder.layers.activations,
         }
         tensors = {
             "encoder.offset": self.encoder.offset,
+            **{f"layers.{name}": tensor for name, tensor in self.encoder.layers.weights.items()},
             **{f"head.{name}": tensor for name, tensor in vars(self.head).items()},
             **{f"editor.{name}": tensor for name, tensor in self.editor.state_dict().items()},
         }
@@ -58,11 +61,12 @@ class ClientModel:
         encoder = Encoder(
             backbone if is_shared else open_backbone(header["encoder"], folder, hardware),
             tensors["encoder.offset"],
+            Layers(tuple(header.get("encoder_layers", ())), under("layers.", tensors)),
         )
         weights = under("editor.", tensors)
         editor = Editor(
             weights["codes"],
-            text_width=encoder.backbone.width,
+            text_width=len(encoder.offset),
             word_width=backbone.word_width,
             prompt_tokens=len(weights["prompt_offsets"]),
         )

@@ -267,7 +267,18 @@ class Memory:
 
     def corrected(self, correction: Anchors) -> "Memory":
         """Add one correction. It replaces any earlier one of the same text."""
-        self.require_label(correction.items[0].label)
+        [added] = correction.items
+        self.require_label(added.label)
+        cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
+        for anchor, cosine in zip(self.anchors.items, cosines, strict=True):
+            is_twin = anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
+            differs = (anchor.label, anchor.own_name) != (added.label, added.own_name)
+            if is_twin and differs and copy_key(anchor.text) != copy_key(added.text):
+                raise FktkeError(
+                    f"the encoder cannot tell this text from {anchor.text!r:.80}, whose correction"
+                    f" has another label; delete the trace {anchor.id} first, or use an encoder"
+                    " that reads both"
+                )
         return self._with_correction(correction)
 
     def _unheard(self) -> tuple[dict[str, list[int]], list[str]]:
@@ -283,11 +294,8 @@ class Memory:
 
     def _with_correction(self, correction: Anchors) -> "Memory":
         [added] = correction.items
-        cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
         replaced = {
-            anchor.id
-            for anchor, cosine in zip(self.anchors.items, cosines, strict=True)
-            if anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
+            one.id for one in self.corrections if copy_key(one.text) == copy_key(added.text)
         }
         anchors = self.anchors.where(lambda anchor: anchor.id not in replaced) + correction
         deleted = (self.deleted_traces | replaced) - {added.id}

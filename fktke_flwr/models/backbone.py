@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -17,12 +17,14 @@ from fktke_flwr.cache import Entry, cached_together
 from fktke_flwr.data.passages import in_groups, without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
-from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
+from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, is_empty_tokenizer
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.recipes import pool
 from fktke_flwr.models.tokens import Reading, Tokens, Windows
 from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
+_MOST_TOKENS_OF_ANY = 8192  # For a model that states no limit.
 _TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 65_536}
 _TEXTS_PER_ENTRY = 1024
 _TEXTS_AT_ONCE = 16_384
@@ -37,9 +39,8 @@ class Backbone:
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware, *, brought: bool = False):
         self.checkpoint, self.hardware, self.brought = checkpoint, hardware, brought
         self.model, self._tokenizer = _load(checkpoint, brought)
-        self.width: int = self.model.config.hidden_size
         self.word_width: int = self.model.get_input_embeddings().weight.shape[1]
-        self._positions = _position_limit(self.model, self._tokenizer)
+        self._positions = _position_limit(self.model, self._tokenizer, _MOST_TOKENS_OF_ANY)
         # A brought classifier's window is as wide as it always was, or its answers would change.
         self.window = self._positions if brought else min(self._positions, _MOST_TOKENS)
         self.reading = Reading()
@@ -52,10 +53,28 @@ class Backbone:
         self._model_key = digest(
             self.identity,
             self.model.config.to_json_string(),
-            self._tokenizer.backend_tokenizer.to_str(),
+            backend.to_str()
+            if (backend := getattr(self._tokenizer, "backend_tokenizer", None))
+            else "",
             (self.window, hardware.device, hardware.bfloat16, torch.__version__),
         )
         self.model.to(hardware.device).requires_grad_(False).eval()
+        # Measured, since a config may name the width elsewhere, or leave out a last projection.
+        words = torch.zeros(1, 8, self.word_width, device=hardware.device)
+        mask = torch.ones(1, 8, dtype=torch.long, device=hardware.device)
+        self._state_width: int = self._run({"inputs_embeds": words, "attention_mask": mask})[
+            0
+        ].shape[2]
+
+    @property
+    def width(self) -> int:
+        """The width of the features, without a brought classifier's logits."""
+        return self._state_width * len(self.reading.pooling)
+
+    @property
+    def first_window(self) -> int:
+        """How many tokens a client of format version 1 reads."""
+        return min(self.window, _position_limit(self.model, self._tokenizer, _MOST_TOKENS))
 
     @property
     def cache_key(self) -> str:
@@ -84,8 +103,16 @@ class Backbone:
         mask = torch.arange(words.shape[1], device=words.device) < lengths[:, None]
         with self.hardware.autocast():
             hidden, logits = self._run({"inputs_embeds": words, "attention_mask": mask.long()})
-        mean_state = (hidden.float() * mask[..., None]).sum(dim=1) / lengths[:, None]
-        return torch.cat([mean_state, logits.float()], dim=1)
+        pooled = [pool(hidden.float(), mask, mode) for mode in self.reading.pooling]
+        return torch.cat([*pooled, logits.float()], dim=1)
+
+    def own_logits(self, texts: Sequence[str]) -> Tensor:
+        """Return what a brought classifier gives for each text, when transformers alone runs it."""
+        inputs = [
+            self._tokenizer(text, truncation=True, max_length=self.window, return_tensors="pt")
+            for text in texts
+        ]
+        return torch.cat([self.model(**one).logits for one in inputs])
 
     def run(self, texts: Sequence[str], prompts: Tensor | None = None) -> Tensor:
         """Return the texts' features on the device. A prompt goes before one window alone."""
@@ -204,8 +231,9 @@ def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware
             f"{source} is the wrong base model: its weights or vocabulary are not those that"
             f" the client in {folder} was trained with"
         )
-    reading = described.get("reading", {"max_tokens": model.window})  # Version 1 read one window.
-    return model.with_reading(Reading(reading["max_tokens"], tuple(reading.get("boilerplate", ()))))
+    stored = described.get("reading", {"max_tokens": model.first_window})
+    parts = {key: tuple(one) if isinstance(one, list) else one for key, one in stored.items()}
+    return model.with_reading(Reading(**cast(dict[str, Any], parts)))
 
 
 _from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.
@@ -216,18 +244,13 @@ def _load(checkpoint: Checkpoint, brought: bool) -> tuple[Any, Any]:
     transformers.logging.disable_progress_bar()
     kind = transformers.AutoModelForSequenceClassification if brought else transformers.AutoModel
     source = checkpoint.source
-    where: dict[str, Any] = {"revision": checkpoint.revision, "trust_remote_code": False}
-    try:
-        model, loading = kind.from_pretrained(
-            source, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **where
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **where)
-    except Exception as error:  # The hub, safetensors and each architecture raise their own kinds.
-        raise FktkeError(f"cannot load the model {source}: {error}") from error
+    how = {"use_safetensors": True, "use_kernels": False}  # Kernels would come from the hub.
+    model, loading = checkpoint.load(kind, dtype=torch.float32, output_loading_info=True, **how)
+    tokenizer = checkpoint.load(transformers.AutoTokenizer)
     if missing := sorted(key for key in loading["missing_keys"] if _is_used(key, brought)):
         expected = "a fine-tuned classifier" if brought else "a whole model"
         raise FktkeError(f"{source} is not {expected}: the model has no weights for {missing[0]}")
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
+    if is_empty_tokenizer(tokenizer):
         raise FktkeError(f"{source} has no tokenizer; save the model's tokenizer in its folder")
     model.config.use_cache = False
     return model, tokenizer
@@ -244,8 +267,9 @@ def _identity(model: Any, tokenizer: Any, brought: bool) -> str:
     return digest(sorted(weights), tokenizer.get_vocab())
 
 
-def _position_limit(model: Any, tokenizer: Any) -> int:
-    positions = getattr(model.config, "max_position_embeddings", None) or _MOST_TOKENS
+def _position_limit(model: Any, tokenizer: Any, otherwise: int) -> int:
+    stated = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+    positions = stated if stated > 0 else otherwise
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     unusable = 0 if padding is None else padding + 1  # RoBERTa counts on from its padding index.

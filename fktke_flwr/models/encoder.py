@@ -1,7 +1,7 @@
 """The knowledge encoder: texts as unit vectors, whose cosines say how alike they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from fktke_flwr.cache import Entry, cached
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
+from fktke_flwr.models.recipes import Layers, Recipe
 
 _MOST_MEAN_COSINE = 0.35
 
@@ -20,23 +21,35 @@ class Encoder:
 
     backbone: Backbone
     offset: Tensor
+    layers: Layers = field(default_factory=Layers)
 
     @classmethod
-    def fitted(cls, backbone: Backbone, shared: Sequence[str]) -> "Encoder":
+    def unfitted(cls, backbone: Backbone, recipe: Recipe) -> "Encoder":
+        """Return the encoder that embeds as the model's makers meant it to."""
+        if recipe.pooling != backbone.reading.pooling:
+            backbone = backbone.with_reading(replace(backbone.reading, pooling=recipe.pooling))
+        return cls(backbone, recipe.layers(torch.zeros(1, backbone.width))[0] * 0, recipe.layers)
+
+    @classmethod
+    def of(cls, backbone: Backbone, shared: Sequence[str]) -> "Encoder":
+        """Return a model's encoder, fitted to the texts that all clients share."""
+        return cls.unfitted(backbone, Recipe.of(backbone.checkpoint)).fitted(shared)
+
+    def fitted(self, shared: Sequence[str]) -> "Encoder":
         """Spread the shared texts out, if the model puts any two of them close together.
 
         Familiarity and the memory's kernel read cosines, which some models keep above 0.8.
         """
-        mean = normalize(cached_features(backbone, shared)).mean(dim=0)
+        mean = normalize(self.layers(cached_features(self.backbone, shared))).mean(dim=0)
         mean_cosine = mean.square().sum().clamp(max=0.99)
         # Shrinking the mean by a factor shrinks the odds of the mean cosine by its square.
         odds, most_odds = (value / (1 - value) for value in (mean_cosine, _MOST_MEAN_COSINE))
         kept = min(1.0, float(most_odds / odds) ** 0.5)
-        return cls(backbone, (1 - kept) * mean)
+        return replace(self, offset=(1 - kept) * mean)
 
     def embed(self, features: Tensor) -> Tensor:
         """Return the embeddings of texts, given the backbone's features."""
-        return normalize(normalize(features) - self.offset.to(features.device))
+        return normalize(normalize(self.layers(features)) - self.offset.to(features.device))
 
     def independent_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Embed each text alone. In a batch, one text's length can move another's last digits."""

@@ -81,12 +81,7 @@ def whole_words(model: Checkpoint) -> list[str]:
 def _read_words(model: Checkpoint) -> list[str]:
     import transformers
 
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            model.source, revision=model.revision, trust_remote_code=False
-        )
-    except Exception as error:  # The hub and each kind of tokenizer raise their own kinds.
-        raise FktkeError(f"cannot load the tokenizer of {model.source}: {error}") from error
+    tokenizer = model.load(transformers.AutoTokenizer)
     ids = sorted(tokenizer.get_vocab().values())  # Vocabularies list the common tokens first.
     spelt = ((at, str(tokenizer.decode([at])).strip()) for at in ids)
     words = (

@@ -1,18 +1,20 @@
 """The environment of our processes: a private home, ports and garbage collection."""
 
 import atexit
+import fcntl
 import gc
 import os
 import pkgutil
+import shutil
 import socket
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module, util
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 from fktke_flwr.files import CACHE_VARIABLE, cache_folder
 
@@ -28,6 +30,8 @@ _OFF_THE_NETWORK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_LONGEST_TEMPORARY_PATH = 20
+_IN_USE = ".in-use"
 _ALLOCATIONS_PER_COLLECTION = 10_000
 
 
@@ -40,8 +44,7 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
     from huggingface_hub.constants import HF_HOME
 
     bypassed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    # Ray's sockets live in here, and a socket's path may not pass about 100 characters.
-    with TemporaryDirectory(prefix="fktke", dir="/tmp") as scratch:
+    with _scratch_folder() as scratch:
         # Ray asks the cloud providers' metadata services who hosts it, unless it finds this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         environment = {
@@ -64,6 +67,25 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
             if not cluster.startswith(("127.", "localhost:")):
                 environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
         yield Path(scratch), environment
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """Yield a temporary folder, and clear away those of killed processes, whose locks are free."""
+    # Ray's sockets live in here, and a socket's path may not pass about 100 characters.
+    base = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
+    for mark in Path(base).glob(f"fktke*/{_IN_USE}"):
+        with suppress(OSError), mark.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_uid == os.getuid():
+                shutil.rmtree(mark.parent)
+    with (
+        TemporaryDirectory(prefix="fktke", dir=base) as scratch,
+        Path(scratch, "new").open("w") as file,
+    ):
+        fcntl.flock(file, fcntl.LOCK_EX)
+        Path(file.name).rename(Path(scratch, _IN_USE))
+        yield scratch
 
 
 def free_port() -> int:

@@ -4,12 +4,13 @@ import json
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
+import psutil
 import tomli_w
 
 from fktke_flwr.errors import FktkeError
@@ -29,6 +30,8 @@ COMPONENTS = {
 }
 LOOK_EVERY_SECONDS = 0.2
 
+_TRIES = 3
+
 
 @dataclass(frozen=True)
 class SuperLink:
@@ -44,7 +47,7 @@ class SuperLink:
         """Run the SuperLink for the length of a `with` block. No process outlives it."""
         command = ["flower-superlink", "--host", "127.0.0.1", "--port", str(self.port), *options]
         with supervised(command, self.environment, self.log) as process:
-            if not comes_up(process, lambda: is_listening(self.port)):
+            if not comes_up(process, lambda: _listens(process, self.port)):
                 raise failure("Flower's SuperLink did not start", self.log.name)
             yield process
 
@@ -106,11 +109,17 @@ def superlink_at(
 @contextmanager
 def private_superlink(log_path: Path, cluster: str | None = None) -> Iterator[SuperLink]:
     """Run a simulating SuperLink for the length of a `with` block."""
-    with (
-        superlink_at(free_port(), None, log_path, cluster) as superlink,
-        superlink.running(["--insecure", "--simulation"]),
-    ):
-        yield superlink
+    for tries_left in reversed(range(_TRIES)):
+        with ExitStack() as stack:
+            superlink = stack.enter_context(superlink_at(free_port(), None, log_path, cluster))
+            try:
+                stack.enter_context(superlink.running(["--insecure", "--simulation"]))
+            except FktkeError:
+                if tries_left and is_listening(superlink.port):  # Another program was quicker.
+                    continue
+                raise
+            yield superlink
+            return
 
 
 def write_app(
@@ -132,4 +141,15 @@ def comes_up(process: subprocess.Popen[bytes], is_up: Callable[[], bool]) -> boo
         if is_up():
             return True
         time.sleep(LOOK_EVERY_SECONDS)
+    return False
+
+
+def _listens(process: subprocess.Popen[bytes], port: int) -> bool:
+    """Tell whether the port is held by something that this process started, and not a stranger."""
+    with suppress(psutil.Error):
+        return is_listening(port) and any(
+            one.status == psutil.CONN_LISTEN and one.laddr.port == port
+            for child in psutil.Process(process.pid).children(recursive=True)
+            for one in child.net_connections()
+        )
     return False

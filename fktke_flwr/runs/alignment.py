@@ -56,7 +56,7 @@ class Alignment:
             raise FktkeError(f"{run_folder} holds no claims on probes or on a public set at hand")
 
         backbone = shared_backbone(find_checkpoint(plan.settings.encoder), hardware)
-        encoder = Encoder.fitted(backbone, plan.probes or public)
+        encoder = Encoder.of(backbone, plan.probes or public)
         heard = [
             Heard(
                 encoder.cached_embeddings(texts), _measurements(parts, len(texts)) if texts else {}

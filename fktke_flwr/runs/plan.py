@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from fktke_flwr.data.examples import Examples, Layout
-from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint, find_table
+from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
 from fktke_flwr.data.labels import class_count_errors
+from fktke_flwr.data.listing import find_table
 from fktke_flwr.data.queries import draw_query
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import RESULTS_FILE

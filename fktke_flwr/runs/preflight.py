@@ -1,12 +1,14 @@
-"""Whether a federation's data and models suit a method, found out with no model loaded."""
+"""Whether a federation's data and models suit a method, found out before any training."""
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from fktke_flwr.data.checks import CheckResult, check_tables, require_a_text_per_round
-from fktke_flwr.data.federation import ClientSpec, find_table, holds_images
+from fktke_flwr.data.federation import ClientSpec
+from fktke_flwr.data.listing import Listing
 from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
+from fktke_flwr.models.vetting import Role, require_working
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import excess
 from fktke_flwr.runs.languages import language_errors
@@ -23,11 +25,11 @@ def check_federation(
     federation: Path, given: Mapping[str, object], *, sending: bool = True
 ) -> tuple[CheckResult, Settings]:
     """Find every problem in a federation, and return the settings with their defaults too."""
-    images = holds_images(federation, resolve_settings(given).text_column)
+    images = Listing(federation).holds_images(resolve_settings(given).text_column)
     settings = resolve_settings(given, images=images)
     method, checked = find_method(settings.strategy), check_tables(federation, settings)
     checked.errors += _method_errors(checked, settings.strategy, images)
-    if (method.needs_public_set or images) and not find_table(federation, "public"):
+    if (method.needs_public_set or images) and not (checked.public or checked.errors):
         checked.errors.append(
             f"{'a run on images' if images else settings.strategy} needs a public set, and"
             f" {federation} has no table such as public.csv"
@@ -40,13 +42,14 @@ def check_federation(
     checked.warnings += _idle_settings(checked, settings, validated(given))
     if sending and method.exchanges != 0:
         checked.errors += _ceiling_errors(checked, settings)
-    if settings.epsilon is not None and not (federation / "labels.txt").exists():
+    if settings.epsilon is not None and not checked.lists_labels:
         checked.warnings.append(
             "with no labels.txt the label set is read from the clients' tables, and epsilon does"
             " not hide that set"
         )
     if not images:
-        check_models(checked, settings.encoder if method.is_fktke else None)
+        prompt_tokens = settings.prompt_tokens if method.is_fktke else 0
+        check_models(checked, settings.encoder if method.is_fktke else None, prompt_tokens)
     if not (images or checked.errors or given.get("language") == "english"):
         remedy = "run with --set language=multilingual, and name no model that reads only English"
         if settings.encoder == settings.backbone == DEFAULT_MODEL:
@@ -62,21 +65,23 @@ def check_federation(
     return checked, settings
 
 
-def check_models(checked: CheckResult, encoder: str | None) -> None:
+def check_models(checked: CheckResult, encoder: str | None, prompt_tokens: int) -> None:
     """Add to `checked` what is wrong with the encoder and with the clients' text models."""
     if encoder:
         with checked.noting_errors("setting encoder"):
-            find_checkpoint(encoder)
+            require_working(find_checkpoint(encoder), Role(is_encoder=True))
     users: dict[str, list[ClientSpec]] = {}
     for spec in checked.specs.values():
         users.setdefault(spec.model, []).append(spec)
     for model, specs in users.items():
-        names = ", ".join(spec.name for spec in specs)
+        names = ", ".join(spec.name for spec in specs[:10])
         if model in IMAGE_MODELS:
             checked.errors.append(f"client {names}: {model} takes images, and the data is text")
             continue
         with checked.noting_errors(f"client {names}"):
             checkpoint = find_checkpoint(model)
+            for brought in {spec.brought for spec in specs}:
+                require_working(checkpoint, Role(brought=brought, prompt_tokens=prompt_tokens))
             for spec in specs:
                 with checked.noting_errors(f"client {spec.name}"):
                     if spec.brought:
@@ -115,13 +120,15 @@ def _safeguard_errors(checked: CheckResult, settings: Settings) -> Iterator[str]
         yield "a faulty peer speaks from a client's examples with no noise, which voids epsilon"
     if taken := [name for name in faulty if name in checked.specs]:
         yield f"client {taken[0]}: faulty_peers needs that name"
+    names = {*checked.specs, *faulty}
     for name, spec in checked.specs.items():
         if spec.predictions and settings.epsilon is not None:
             yield f"client {name}: {PREDICTIONS_VOID_EPSILON}"
         if is_unguarded and spec.block:
             yield f"client {name}: {settings.strategy} cannot block a peer"
-        peers = {*checked.specs, *faulty} - {name}
-        if strangers := sorted({*spec.block, *spec.vouch} - peers):
+        if strangers := sorted(
+            one for one in {*spec.block, *spec.vouch} if one == name or one not in names
+        ):
             yield f"client {name}: there is no peer {name_some(strangers)} to block or vouch for"
 
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from fktke_flwr.data.columns import Row as TableRow
 from fktke_flwr.data.images import ImageRow
-from fktke_flwr.data.tables import Row as TableRow
 from fktke_flwr.predictor import Explanation, Predictor
 
 Row = dict[str, object]

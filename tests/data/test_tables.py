@@ -1,3 +1,4 @@
+import gzip
 import json
 import tempfile
 from pathlib import Path
@@ -99,10 +100,23 @@ def test_a_lone_column_keeps_its_unquoted_commas(tmp_path):
         ("t.csv", b"text,label\n" + b"x," + b"b" * 201, "over 200 characters in row 2"),
         ("t.jsonl", b'{"text": "a", "label": "b"}\n{"text": \n', "row 2"),
         ("t.jsonl", b'{"text": "a", "label": ["b", "c"]}\n', "a cell holds a list"),
+        ("t.jsonl", b'{"text": ' + b"[" * 100_000, "row 1 .* nested too deeply"),
+        ("t.json", b'{\n "text": ["a"]\n}', "write one object for each row"),
+        ("t.csv.gz", gzip.compress(b"text,label\n" * 99)[:-9], "ended before"),
+        (
+            "t.csv",
+            b'text,label\n"No 5,x\nsecond,y\nit is 9",x\nlast,y\n',
+            "row 2: .* 3 lines that read as whole rows",
+        ),
+        ("t.tsv", b'text\tlabel\n"Hello\tx\nbye"\ty\n', "row 2: .* whole rows"),
+        ("t.csv", b"text,label,by\nOh, it broke again,x\nfine,x\n", "comma lacks quotes in row 2"),
+        ("t.csv", b"text,label\nfine,#N/A\n", "error, #N/A, in row 2"),
+        ("t.txt", "text\tlabel\na\tb".encode("utf-16"), "name its encoding"),
         ("t.xlsx", b"text,label\n", "not a zip file"),
         ("t.parquet", b"text,label\n", "[Pp]arquet"),
         ("t.pdf", b"", "cannot read texts from this file"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)

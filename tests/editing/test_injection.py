@@ -49,7 +49,7 @@ def test_any_labels_prompt_steers_the_unchanged_model_to_that_label(device):
     editor = Editor(codes, text_width=128, word_width=128, prompt_tokens=4).to(device)
     initial = {name: weight.clone() for name, weight in editor.named_parameters()}
 
-    encoder = Encoder.fitted(backbone, public_texts())
+    encoder = Encoder.of(backbone, public_texts())
     trainer = EditorTrainer(backbone, public_texts(), encoder.embeddings(public_texts()), seed=0)
     trainer.train_shared(editor, untrained)
     assert trainer.fit_to_head(editor, head) >= 0.99

@@ -14,15 +14,15 @@ def mean_cosine(embeddings):
 def test_an_encoder_that_crowds_texts_together_is_spread_out(tiny):
     texts = public_texts()
     assert mean_cosine(normalize(tiny.features(texts))) > 0.7
-    spread = Encoder.fitted(tiny, texts).cached_embeddings(texts)
+    spread = Encoder.of(tiny, texts).cached_embeddings(texts)
     assert mean_cosine(spread) == pytest.approx(0.35, abs=0.05)
 
 
 def test_an_encoder_that_spreads_texts_out_is_left_alone(tiny, monkeypatch):
     monkeypatch.setattr(encoders, "_MOST_MEAN_COSINE", 0.95)
-    assert not Encoder.fitted(tiny, public_texts()).offset.any()
+    assert not Encoder.of(tiny, public_texts()).offset.any()
 
 
 def test_a_single_public_text_keeps_a_unit_embedding(tiny):
-    embedding = Encoder.fitted(tiny, ["cataract"]).cached_embeddings(["cataract"])
+    embedding = Encoder.of(tiny, ["cataract"]).cached_embeddings(["cataract"])
     torch.testing.assert_close(embedding.norm(), torch.tensor(1.0))
