@@ -47,6 +47,8 @@ Fault = Literal[
     "trained-on-public",
     "single-class",
     "colluding",
+    "colluding-quietly",
+    "wrong-centre",
 ]
 
 

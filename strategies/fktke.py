@@ -1,7 +1,7 @@
 """FKT-KE's server: check each broadcast, log it, and pass on all of it or the surest claims."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +30,7 @@ class Relay(BaseStrategy):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._sparse = set(self.recorder.sparse_before())
-        self._held: dict[int, dict[str, Broadcast]] = {}
+        self._held: dict[int, dict[str, Broadcast]] = defaultdict(dict)
         self._rounds_delivered: Counter[str] = Counter()
 
     def configure_fit(

@@ -65,3 +65,10 @@ def test_the_contributors_example_is_a_working_method(shared_federation, tmp_pat
     median = np.median([one.local.vector() for one in stored], axis=0)
     np.testing.assert_array_equal(stored[0].learnt.members[0].vector(), median)
     assert results["clients"]["east"]["query_gain"] > 0
+
+
+def test_every_test_that_the_security_page_names_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/threat-model.md").read_text()))
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    assert len(named) > 20
+    assert named <= set(re.findall(r"def (test_\w+)", sources))

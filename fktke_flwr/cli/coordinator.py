@@ -20,10 +20,13 @@ _Name = Annotated[str, typer.Argument(metavar="NAME", help="Give the site's name
 @app.command()
 def init(
     folder: _Folder,
-    address: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Sites will dial this address.")
-    ],
     labels: Annotated[Path, typer.Option(metavar="FILE", help="This file has one label a line.")],
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Sites will dial this. Without it they exchange files."
+        ),
+    ] = None,
     public: Annotated[
         str | None, typer.Option(metavar="TABLE", help="All sites label these texts too.")
     ] = None,

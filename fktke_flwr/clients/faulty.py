@@ -66,14 +66,14 @@ def faulty_probe_claims(
 
 
 def _distorted(fault: Fault, honest: EncodedClient, name: str, seed: int, said: Said) -> Said:
-    plotter = "" if fault == "colluding" else name
+    plotter = "" if fault.startswith("colluding") else name
     generator = torch.Generator().manual_seed(seed_from("fault", plotter, seed))
     wrong, (labels, confidences) = _derangement(honest.label_count, generator), said
     match fault:
         case "random":
             drawn = torch.randint(honest.label_count, labels.shape, generator=generator)
             return drawn, torch.rand(confidences.shape, generator=generator)
-        case "permuted" | "trained-on-public":
+        case "permuted" | "trained-on-public" | "colluding-quietly":
             return wrong[labels], confidences
         case "max-confidence":
             return labels, torch.ones_like(confidences)
@@ -82,6 +82,8 @@ def _distorted(fault: Fault, honest: EncodedClient, name: str, seed: int, said: 
         case "single-class":
             victims = labels == honest.labels.mode().values
             return wrong[labels].where(victims, labels), confidences.masked_fill(victims, 1)
+        case "wrong-centre":
+            return wrong[labels].where(labels == honest.labels.mode().values, labels), confidences
         case "colluding":
             return wrong[labels], torch.ones_like(confidences)
 

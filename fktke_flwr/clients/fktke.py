@@ -20,8 +20,9 @@ from fktke_flwr.clients.memory_update import (
 )
 from fktke_flwr.clients.scoring import keep_own_names, score_locally, score_of_earlier
 from fktke_flwr.clients.training import encode_client, prepare, warn_of_poor_coverage
-from fktke_flwr.errors import counted, name_some
+from fktke_flwr.errors import RefusalError, counted, name_some
 from fktke_flwr.memory.fitting import refit
+from fktke_flwr.memory.judging import screened
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.probe_claims import ProbeClaims
 from fktke_flwr.memory.store import MemoryStore
@@ -111,6 +112,10 @@ class FktkeClient(NumPyClient):
         sizes = len(context.public), len(context.labels)
         with store.lock():
             if config.get("sparse"):
+                if not self._wants_sparse_relay():
+                    raise RefusalError(
+                        "the client screens its peers itself, and needs all their claims"
+                    )
                 memory = self._with_shortlist(Shortlist.decode(arrays[0], *sizes))
             elif deliveries := unpack_deliveries(
                 arrays, str(config["deliveries"]), context.exchange
@@ -121,7 +126,7 @@ class FktkeClient(NumPyClient):
                 memory = reduce(self._with_delivery, deliveries, so_far)
             else:
                 return
-            store.write(refit(memory.screened()))
+            store.write(refit(screened(memory)))
 
     def _starting_memory(self) -> Memory:
         return starting_memory(self.context, self._model, self._encoded)

@@ -138,6 +138,8 @@ def remarks_on(memory: Memory) -> Iterator[str]:
     for verdict in ("excluded", "partly heard"):
         if names := [name for name, one in standings.items() if one["standing"] == verdict]:
             yield f"{verdict} after screening: {name_some(names)}; `fktke peers` says why"
+    if memory.inflations:
+        yield f"scales down the confidence of {name_some(memory.inflations)}"
     if (harm_limit := memory.harm_limit).margin:
         yield (
             "the client's memory fires less, to keep within"

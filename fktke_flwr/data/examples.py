@@ -20,6 +20,7 @@ from fktke_flwr.data.tables import read_texts
 from fktke_flwr.errors import FktkeError, name_rows
 from fktke_flwr.files import write_atomically
 
+_END_OF_A_TEXT = re.compile(r" \S+ +\S")
 _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
@@ -125,11 +126,7 @@ class Layout:
         for number, (cell, *label_cell) in rows:
             text, labels = cell.strip(), self._labels_in(*label_cell) if label_cell else []
             faults = self._faults(text, labels)
-            if (
-                label_cell
-                and re.match(r" \S+ +\S", label_cell[0])
-                and counts[label_cell[0].strip()] == 1
-            ):
+            if len(labels) == 1 and counts[labels[0]] == 1 and _END_OF_A_TEXT.match(label_cell[0]):
                 faults.append(
                     f"{self.label_column!r} reads as the end of a text whose comma lacks quotes"
                 )

@@ -47,8 +47,8 @@ class CoordinatorConfig(Strict):
     """The content of coordinator.toml. docs/deployment.md explains each key."""
 
     version: protocol.VersionWithProbes = protocol.VERSION_WITH_PROBES
-    address: protocol.Address
-    listen: protocol.Address
+    address: protocol.Address | None = None
+    listen: protocol.Address | None = None
     control_port: int = Field(default=9092, gt=0, lt=2**16)
     tls: bool = True
     authentication: bool = True
@@ -86,7 +86,7 @@ class Coordinator:
         labels: Path,
     ) -> "Coordinator":
         """Make a new federation, with its certificate authority and invitation."""
-        listen = _everywhere_unless_local(str(values["address"]))
+        listen = values["address"] and _everywhere_unless_local(str(values["address"]))
         coordinator = cls(folder.resolve(), parse(CoordinatorConfig, {"listen": listen, **values}))
         public_set = _read_public_set(public, text_column, labels)
         if errors := look_alike_errors(public_set.labels, public_set.labels):
@@ -100,6 +100,15 @@ class Coordinator:
             config = coordinator.config.model_dump(exclude_none=True)
             write_atomically(draft / CONFIG_FILE, tomli_w.dumps(config).encode())
         return coordinator
+
+    @property
+    def addresses(self) -> tuple[str, str]:
+        """The address that sites dial, and the one to listen on."""
+        if not (address := self.config.address):
+            raise FktkeError(
+                f"the federation exchanges files; for a server, add an `address` to {CONFIG_FILE}"
+            )
+        return address, self.config.listen or _everywhere_unless_local(address)
 
     @property
     def authority(self) -> Path | None:

@@ -76,8 +76,9 @@ def serve_link(coordinator: Coordinator, progress: Progress) -> None:
 
 def _serve(coordinator: Coordinator, progress: Progress) -> None:
     config, folder = coordinator.config, coordinator.folder
+    address, listen = coordinator.addresses
     nginx, log_path = _find_nginx(), folder / FLOWER_LOG_FILE
-    host, _, port = config.listen.rpartition(":")
+    host, _, port = listen.rpartition(":")
     if is_listening(config.control_port) or is_listening(int(port), host):
         raise FktkeError(
             f"port {config.control_port} or {port} is taken;"
@@ -92,7 +93,7 @@ def _serve(coordinator: Coordinator, progress: Progress) -> None:
         unregister_revoked(coordinator)  # Before the proxy lets anyone in.
         with supervised(command, superlink.environment, superlink.log) as proxy_process:
             if comes_up(proxy_process, lambda: is_listening(int(port), host)):
-                progress(f"listening on {config.listen}, for sites that dial {config.address}")
+                progress(f"listening on {listen}, for sites that dial {address}")
                 while link_process.poll() is None and proxy_process.poll() is None:
                     time.sleep(LOOK_EVERY_SECONDS)
         stopped = "nginx" if link_process.poll() is None else "Flower's SuperLink"
@@ -105,7 +106,9 @@ def _security_options(coordinator: Coordinator) -> list[str]:
         return ["--insecure"]
     certificate, key = folder / "link.crt", folder / "link.key"
     # Issued at every start, so that it follows a change of address.
-    keys.issue_certificate(config.address.rpartition(":")[0], folder / "ca.key", certificate, key)
+    keys.issue_certificate(
+        coordinator.addresses[0].rpartition(":")[0], folder / "ca.key", certificate, key
+    )
     return [
         f"--ssl-ca-certfile={coordinator.authority}",
         f"--ssl-certfile={certificate}",
@@ -127,7 +130,7 @@ def _write_proxy_config(coordinator: Coordinator) -> Path:
     listen = _LISTEN_WITH_TLS if config.tls else "listen {address};"
     content = _NGINX_CONFIG.format(
         control_port=config.control_port,
-        listen=listen.format(address=config.listen),
+        listen=listen.format(address=coordinator.addresses[1]),
         scheme="https" if config.tls else "http",
     )
     (coordinator.folder / "nginx").mkdir(exist_ok=True)

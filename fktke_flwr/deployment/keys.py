@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
@@ -13,12 +14,13 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
     load_pem_private_key,
+    load_ssh_private_key,
     load_ssh_public_key,
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import write_atomically
+from fktke_flwr.files import digest, write_atomically
 
 _AUTHORITY_NAME = "fktke federation"
 _LIFETIME = timedelta(days=3650)
@@ -82,6 +84,33 @@ def require_public_key(path: Path) -> Path:
     if not is_elliptic:
         raise FktkeError(f"{path} is not a site.pub that `fktke site init` made")
     return path
+
+
+def sign(content: bytes, key_file: Path) -> bytes:
+    """Return a site's signature."""
+    try:
+        key = load_ssh_private_key(require_private(key_file).read_bytes(), password=None)
+    except ValueError:
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FktkeError(f"{key_file} is not the key that `fktke site init` made")
+    return key.sign(content, ec.ECDSA(hashes.SHA256()))
+
+
+def is_signed(content: bytes, signature: bytes, public_file: Path) -> bool:
+    """Tell whether the holder of a site's key has signed exactly this."""
+    key = load_ssh_public_key(require_public_key(public_file).read_bytes())
+    assert isinstance(key, ec.EllipticCurvePublicKey), "any other key has been refused"
+    try:
+        key.verify(signature, content, ec.ECDSA(hashes.SHA256()))
+    except InvalidSignature:
+        return False
+    return True
+
+
+def fingerprint(public_file: Path) -> str:
+    """Return a digest of a site's public key, for two operators to compare."""
+    return digest(require_public_key(public_file).read_text().split()[:2])
 
 
 def require_private(key_file: Path) -> Path:

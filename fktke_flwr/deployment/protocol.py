@@ -106,6 +106,10 @@ class Terms(Document):
 
     _before_probes = field_validator("settings", mode="before")(without_probes_unless_named)
 
+    def in_a_run(self) -> Self:
+        """Return the terms with the version of today's messages, which an older site refuses."""
+        return self.model_copy(update={"version": VERSION_WITH_PROBES})
+
     @field_serializer("settings")
     def _silent_on_no_probes(self, settings: SharedSettings) -> dict[str, Any]:
         return settings.model_dump(exclude=set() if settings.probe_centres else {"probe_centres"})
@@ -115,7 +119,8 @@ class Invitation(Document):
     """The one file that a site gets from the coordinator. An invitation holds no secret."""
 
     version: VersionWithProbes = VERSION
-    address: Address
+    address: Address | None
+    """The address that sites dial, or `None` in a federation that exchanges files."""
     authority: str | None
     """The certificate that must have signed the coordinator's, or `None` without TLS."""
     authentication: bool
@@ -193,7 +198,7 @@ class DeployedPlan(AnyPlan):
     @property
     def terms(self) -> Terms:
         """What goes to the sites with each instruction."""
-        return terms_of(self.settings, self.fingerprint)
+        return terms_of(self.settings, self.fingerprint).in_a_run()
 
 
 def read_any_plan(run_folder: Path) -> AnyPlan:

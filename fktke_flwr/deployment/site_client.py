@@ -12,17 +12,18 @@ from flwr.common import NDArrays
 from fktke_flwr.deployment.protocol import (
     FAILED,
     VERSION,
+    VERSION_WITH_PROBES,
     Invitation,
     PublicSet,
     Terms,
     shared_scores,
 )
 from fktke_flwr.deployment.site_folder import SiteFolder
-from fktke_flwr.errors import FktkeError, RefusalError
+from fktke_flwr.errors import FktkeError, Progress, RefusalError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.files import open_privately, write_json
 from fktke_flwr.runs.dispatch import DispatchingClient
-from fktke_flwr.runs.run_folder import progress_log
+from fktke_flwr.runs.run_folder import progress_log, to_flowers_log
 from strategies.base import Config
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ SENT_FILE = "sent.jsonl"
 class SiteClient(DispatchingClient):
     """The client reads nothing of Flower's run config, which is the server's to write."""
 
-    def __init__(self, site: SiteFolder, run_id: int):
-        self._site, self._run_id = site, run_id
+    def __init__(self, site: SiteFolder, run_id: int | str, echo: Progress = to_flowers_log):
+        self._site, self._run_id, self._echo = site, run_id, echo
 
     def get_properties(self, config: Config) -> Config:
         """Give the site's name, which a relay without authentication has to ask for."""
@@ -71,6 +72,10 @@ class SiteClient(DispatchingClient):
         own, strategies = self._site.config, self._site.strategies(invitation)
         terms = Terms.from_json(str(config.get("terms")), "the run's terms")
         strategy, encoder = terms.settings.strategy, terms.settings.encoder
+        if terms.version < VERSION_WITH_PROBES:
+            raise FktkeError(
+                "the coordinator runs an older fktke than the site, and has to upgrade"
+            )
         if config.get("client") != own.name:
             raise FktkeError(f"the site calls itself {own.name}, not {config.get('client')!r:.80}")
         if strategy not in strategies:
@@ -134,4 +139,4 @@ class SiteClient(DispatchingClient):
         return values
 
     def _progress(self, line: str) -> None:
-        progress_log(self._site.store)(line)
+        progress_log(self._site.store, self._echo)(line)

@@ -37,6 +37,7 @@ KEY_FILE = "site.key"
 PUBLIC_KEY_FILE = "site.pub"
 
 _VERSION = 2
+_PEERS = "peers"
 _PATH_KEYS = ("data", "predictions", "test", "model", "backbone", "encoder_folder")
 
 
@@ -160,6 +161,40 @@ class SiteFolder:
         """Read the invitation as it is now."""
         return Invitation.read(self.folder / INVITATION_FILE)
 
+    def probes(self, invitation: Invitation) -> list[str]:
+        """Return the probes of the invitation's terms, if those have any."""
+        if not invitation.terms.settings.has_probes:
+            return []
+        return probe_texts(find_checkpoint(self._encoder), invitation.public_set.labels)
+
+    def key_of(self, name: str) -> Path | None:
+        """Return the public key of the site itself, or of a peer that it trusts."""
+        is_own = name == self.config.name
+        path = self.folder / PUBLIC_KEY_FILE if is_own else self.folder / _PEERS / f"{name}.pub"
+        return path if path.is_file() else None
+
+    def trust(self, name: str, public_key: Path) -> str:
+        """Accept a peer's files from now on, and return its key's fingerprint."""
+        protocol.check_site_name(name)
+        fingerprint = keys.fingerprint(public_key)
+        for other in [
+            self.config.name,
+            *(path.stem for path in self.folder.glob(f"{_PEERS}/*.pub")),
+        ]:
+            held = self.key_of(other)
+            if other == name == self.config.name:
+                raise FktkeError(f"{name} is this site's own name")
+            if held and other == name and keys.fingerprint(held) != fingerprint:
+                raise FktkeError(f"another key is trusted for {name}; to replace it, delete {held}")
+            if held and other != name and keys.fingerprint(held) == fingerprint:
+                raise FktkeError(
+                    f"{public_key} is the key of {other}, and a key speaks for one site"
+                )
+        write_atomically(
+            private_folder(self.folder / _PEERS) / f"{name}.pub", public_key.read_bytes()
+        )
+        return fingerprint
+
     def settings(self, shared: SharedSettings) -> Settings:
         """Lay what only the site may decide over a run's settings."""
         return parse(Settings, shared.model_dump() | {"encoder": self._encoder})
@@ -178,8 +213,8 @@ class SiteFolder:
         if not (checked.errors or self.config.language == "english"):
             remedy = "ask the coordinator for a federation with --set language=multilingual"
             checked.errors += language_errors(checked, self._encoder, remedy)
-        if invitation.terms.settings.has_probes and not checked.errors:
-            probe_texts(find_checkpoint(self._encoder), public_set.labels)
+        if not checked.errors:
+            self.probes(invitation)
         for strategy in self.config.strategies:
             with checked.noting_errors("setting strategies"):
                 require_deployable(strategy)

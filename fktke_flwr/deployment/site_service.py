@@ -3,6 +3,7 @@
 import http.client
 import re
 import ssl
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -20,6 +21,7 @@ from fktke_flwr.processes.superlink import LOOK_EVERY_SECONDS
 from fktke_flwr.processes.supervisor import supervised
 from fktke_flwr.runs import run_folder
 
+_EXECUTOR = "fktke_flwr.app.executor"
 _SECONDS_TO_SIGN_OFF = 10
 _SECONDS_TO_LAPSE = 75  # Until then, the SuperLink counts a killed node as still connected.
 _SECONDS_BETWEEN_TRIES = 3
@@ -41,6 +43,8 @@ _PHRASES = re.compile("|".join([*_STATES, _NOT_LET_IN, _SIGNED_OFF, _UNTRUSTED])
 def serve_node(site: SiteFolder, progress: Progress) -> None:
     """Serve until interrupted, and raise if the coordinator refuses the site's key."""
     invitation = site.invitation()
+    if not invitation.address:
+        raise FktkeError("the invitation names no server; use `fktke site broadcast` and `receive`")
     for warning in site.check(invitation):
         progress(f"warning: {warning}")
     with (
@@ -59,15 +63,21 @@ def _run_once(
 ) -> set[str]:
     """Run a SuperNode until it stops, and return the telling phrases of its log."""
     log_path, said, state = site.folder / run_folder.FLOWER_LOG_FILE, set(), ""
+    port = free_port()
     with (
         private_home() as (scratch, environment),
         open_privately(log_path, "ab") as log,
         log_path.open("a+", errors="replace") as new_lines,
         supervised(
-            _command(site, invitation, scratch), environment, log, _SECONDS_TO_SIGN_OFF
+            _command(site, invitation, scratch, port), environment, log, _SECONDS_TO_SIGN_OFF
         ) as node,
+        supervised(
+            [sys.executable, "-P", "-m", _EXECUTOR, f"127.0.0.1:{port}"], environment, log
+        ) as executor,
     ):
         while node.poll() is None:
+            if executor.poll() is not None:
+                raise failure("the program that answers the SuperNode's tasks stopped", log_path)
             time.sleep(LOOK_EVERY_SECONDS)
             for phrase in _PHRASES.findall(new_lines.read()):
                 said.add(phrase)
@@ -105,10 +115,10 @@ def _reason_to_try_again(site: SiteFolder, invitation: Invitation, said: set[str
 
 def _require_a_right_clock(invitation: Invitation) -> None:
     """Compare this machine's time with the date in a reply of the coordinator's proxy."""
-    connection = http.client.HTTPConnection(invitation.address, timeout=10)
+    connection = http.client.HTTPConnection(address := str(invitation.address), timeout=10)
     if invitation.authority:
         trust = ssl.create_default_context(cadata=invitation.authority)
-        connection = http.client.HTTPSConnection(invitation.address, timeout=10, context=trust)
+        connection = http.client.HTTPSConnection(address, timeout=10, context=trust)
     try:
         with closing(connection):
             connection.request("HEAD", "/")
@@ -124,12 +134,13 @@ def _require_a_right_clock(invitation: Invitation) -> None:
         )
 
 
-def _command(site: SiteFolder, invitation: Invitation, scratch: Path) -> list[str]:
+def _command(site: SiteFolder, invitation: Invitation, scratch: Path, port: int) -> list[str]:
     # Flower's parser of the node config cannot take every character that a path may hold.
     (scratch / "site").symlink_to(site.folder)
     # The configuration is the one that was checked, whatever is edited meanwhile.
     site.with_full_paths().write_config(scratch / "site.toml")
-    command = ["flower-supernode", "--superlink", invitation.address, "--port", str(free_port())]
+    command = ["flower-supernode", "--superlink", str(invitation.address), "--port", str(port)]
+    command += ["--isolation", "process"]  # So it starts no app by itself, sent or not.
     command += ["--node-config", f'site="{scratch}/site" config="{scratch}/site.toml"']
     if invitation.authority is None:
         return [*command, "--insecure"]

@@ -18,7 +18,7 @@ from fktke_flwr.clients.training import encode_client, planned_id, prepare, warn
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.deployment.site_folder import SiteFolder
-from fktke_flwr.errors import Progress
+from fktke_flwr.errors import Progress, RefusalError
 from fktke_flwr.memory.store import CURRENT, MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.privacy.ledger import Allowance, Ledger, release_inputs
@@ -56,6 +56,10 @@ def within_invitation(context: ClientContext, invitation: Invitation) -> ClientC
     ceiling = min(context.spec.probe_centres, agreed.probe_centres)
     context = replace(context, spec=replace(context.spec, probe_centres=ceiling))
     if agreed.epsilon is None:
+        if 0 < context.probe_centres < ceiling:  # Two ways to split a class may differ by one text.
+            raise RefusalError(
+                f"the site sends {ceiling} centres of a class or none; fewer need a new invitation"
+            )
         return context
     fingerprint, probes = invitation.terms.fingerprint, agreed.has_probes
     key = release_inputs(fingerprint, agreed, context.examples, with_probes=probes)

@@ -12,6 +12,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.claims import Anchor, Anchors, trace_id
 from fktke_flwr.memory.fitting import refit
+from fktke_flwr.memory.judging import screened
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
 from fktke_flwr.memory.traces import search_traces
@@ -62,7 +63,7 @@ def _change(store: MemoryStore, change: Callable[[Memory], Memory]) -> Memory:
     store.require_file()  # Otherwise the lock would leave its file in a stranger's folder.
     with store.lock():
         changed = change(store.read().memory).erased()
-        store.write(refit(changed.screened()))
+        store.write(refit(screened(changed)))
         _erase_quotations(store.path.with_name("scores.json"), changed.withdrawn_texts)
     return changed
 

@@ -15,8 +15,9 @@ from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
 from fktke_flwr.memory.closeness import Closeness
 from fktke_flwr.memory.config import HarmLimit, MemoryConfig
 from fktke_flwr.memory.decoding import Centres
-from fktke_flwr.memory.probe_claims import ProbeClaims, merged, muting, without
-from fktke_flwr.memory.screening import Standing, screen, strictest, unjudged
+from fktke_flwr.memory.inflation import deflated
+from fktke_flwr.memory.probe_claims import ProbeClaims, lowered, merged, muting, without
+from fktke_flwr.memory.screening import Standing, unjudged
 
 SAME_TEXT_COSINE = 0.9995
 
@@ -43,7 +44,9 @@ class Memory:
     relay_standings: Mapping[str, Standing] = field(default_factory=dict)
     """The standings of peers whose claims a sparse relay screened whole and then cut."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
-    """The standings follow from the claims, and `screened` brings them up to date."""
+    """The standings follow from the claims, and `judging.screened` brings them up to date."""
+    inflations: Mapping[str, float] = field(default_factory=dict)
+    """The peers that overstate their confidence, each with what it adds on probes."""
     probe_claims: Sequence[ProbeClaims] = ()
     name_embeddings: Tensor = field(default_factory=lambda: torch.empty(0))
     """One row for each label, from which decoding starts."""
@@ -105,13 +108,13 @@ class Memory:
     def credible_claims(self) -> Claims:
         """The claims on public texts that have passed screening."""
         muted, excluded = self._unheard()
-        return self.claims.muting(muted).without(excluded)
+        return deflated(self.claims.without(excluded), self.inflations).muting(muted)
 
     @property
     def credible_probe_claims(self) -> list[ProbeClaims]:
         """The claims on probes that have passed screening."""
         muted, excluded = self._unheard()
-        return without(muting(self.probe_claims, muted), excluded)
+        return without(muting(lowered(self.probe_claims, self.inflations), muted), excluded)
 
     @property
     def peer_standings(self) -> dict[str, Standing]:
@@ -124,19 +127,6 @@ class Memory:
         for name in self.blocked_peers:
             found[name]["standing"] = "blocked"
         return found
-
-    def screened(self) -> "Memory":
-        """Return the memory with every client's standing brought up to date, if it screens."""
-        if self.config.as_printed or not self.config.screening:
-            return replace(self, standings={})
-        whole = self.claims.without(self.relay_standings)
-        tables = [(list(one.by_client), *one.table()) for one in self.probe_claims]
-        trusted = {self.owner, *self.vouched_peers}
-        found = [
-            screen(clients, self.labels, labels.numpy(), confidences.numpy(), trusted)
-            for clients, labels, confidences in [(whole.clients, *whole.table()), *tables]
-        ]
-        return replace(self, standings=strictest(found))
 
     def require_peer(self, peer: str) -> None:
         """Refuse a name that never was a peer's."""

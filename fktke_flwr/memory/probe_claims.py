@@ -90,6 +90,18 @@ def without(sets: Sequence[ProbeClaims], clients: Collection[str]) -> list[Probe
     return [replace(one, by_client=said) for one, said in zip(sets, rest, strict=True) if said]
 
 
+def lowered(sets: Sequence[ProbeClaims], rises: Mapping[str, float]) -> list[ProbeClaims]:
+    """Return the claims without what some clients have added to their confidences."""
+
+    def honest(name: str, said: Measurements) -> Measurements:
+        if not rises.get(name):
+            return said
+        lower = (said.confidences - rises[name]).clamp(min=1e-3)
+        return said._replace(confidences=lower * (said.confidences > 0))
+
+    return [_with_each(one, honest) for one in sets]
+
+
 def muting(sets: Sequence[ProbeClaims], muted: Mapping[str, Sequence[int]]) -> list[ProbeClaims]:
     """Return the claims without those in which some clients gave certain labels."""
 
@@ -97,7 +109,10 @@ def muting(sets: Sequence[ProbeClaims], muted: Mapping[str, Sequence[int]]) -> l
         is_muted = torch.isin(said.labels, torch.tensor(muted.get(name, [])).long())
         return said._replace(labels=said.labels.masked_fill(is_muted, SILENT))
 
-    return [
-        replace(one, by_client={name: quieted(name, said) for name, said in one.by_client.items()})
-        for one in sets
-    ]
+    return [_with_each(one, quieted) for one in sets]
+
+
+def _with_each(
+    claims: ProbeClaims, change: Callable[[str, Measurements], Measurements]
+) -> ProbeClaims:
+    return replace(claims, by_client={n: change(n, said) for n, said in claims.by_client.items()})

@@ -108,7 +108,7 @@ class _AgreementCounts:
         clients = labels.shape[1]
         most = max(_FEWEST_EXEMPLARS, int(_EXEMPLAR_SHARE * len(labels) / label_count))
         spoken = np.where(labels >= 0, confidences, 0)
-        self._is_flat = [_is_flat(spoken[labels[:, at] >= 0, at]) for at in range(clients)]
+        self._is_flat = [is_flat(spoken[labels[:, at] >= 0, at]) for at in range(clients)]
         usual_best = np.median(spoken.max(axis=0, initial=0)) if clients else 0
 
         exemplars = [_exemplars(labels[:, at], spoken[:, at], most) for at in range(clients)]
@@ -182,7 +182,8 @@ def _rate(hits: NDArray[np.float64], trials: NDArray[np.float64]) -> float | Non
     return round(float(hits.sum() / trials.sum()), 2) if enough else None
 
 
-def _is_flat(confidences: NDArray[np.floating]) -> bool:
+def is_flat(confidences: NDArray[np.floating]) -> bool:
+    """Tell whether most of a client's claims have its highest confidence."""
     if len(confidences) < _FEWEST_TO_BE_FLAT:
         return False
     return bool(np.median(confidences) > _FLAT * confidences.max())

@@ -53,6 +53,7 @@ class MemoryStore:
             withdrawn_texts=frozenset(header.get("withdrawn_texts", ())),
             relay_standings=header.get("relay_standings", {}),
             standings=header.get("standings", {}),
+            inflations=header.get("inflations", {}),
             harm_limit=HarmLimit(**header.get("restraint", {})),
         )
         if "probes" in header:
@@ -77,6 +78,7 @@ class MemoryStore:
             "withdrawn_texts": sorted(memory.withdrawn_texts),
             "relay_standings": memory.relay_standings,
             "standings": memory.standings,
+            "inflations": memory.inflations,
             "restraint": asdict(memory.harm_limit),
         }
         claims = memory.claims.tensors().items()

@@ -13,6 +13,7 @@ from fktke_flwr.models.vetting import Role
 
 _TEXTS = ["yes", "my card was lost", "the parcel that I ordered last week has still not come " * 3]
 _LONG_TEXT = "one word after the other " * 60
+_FEWEST_TOKENS_OF_TEXT = 8
 _TOLERANCE = 1e-4  # Of the largest value. Rounding in float32 stays far below.
 _OTHERWISE = "choose another model, or let this one teach through `predictions`"
 
@@ -47,12 +48,14 @@ def _fault(backbone: Backbone, role: Role) -> str:
         return (
             "gives a sigmoid or a regression for each output, and not one softmax over its classes"
         )
-    alone = torch.cat([backbone.features([text]) for text in _TEXTS])
+    alone = torch.cat([backbone.forward(backbone.tokenize([text])) for text in _TEXTS])
     together = backbone.forward(backbone.tokenize(_TEXTS))
     if not (_agree(alone, together) and backbone.features([_LONG_TEXT]).isfinite().all()):
         return "reads a text differently alone and in a batch"
     if role.brought and not _agree(alone[:, backbone.width :], backbone.own_logits(_TEXTS)):
         return "gives other scores here than in transformers"
+    if role.prompt_tokens > backbone.window - _FEWEST_TOKENS_OF_TEXT:
+        return f"has too few positions for prompt_tokens={role.prompt_tokens}"
     if role.prompt_tokens:
         prompts = torch.randn(
             2, role.prompt_tokens, backbone.word_width, generator=torch.Generator()

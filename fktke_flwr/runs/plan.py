@@ -203,7 +203,7 @@ def _digest_of_models(specs: Iterable[ClientSpec], settings: Settings) -> str:
 def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:
     """Give each a copy of some client's examples: its own client's, or for colluders the same."""
     order = np.random.default_rng(seed_from("faulty", settings.seed)).permutation(len(honest))
-    step = 0 if settings.fault == "colluding" else 1
+    step = 0 if settings.fault.startswith("colluding") else 1
     return {
         name: replace(honest[order[step * at % len(honest)]], name=name, fault=settings.fault)
         for at, name in enumerate(settings.faulty_names)

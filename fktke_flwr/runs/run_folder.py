@@ -22,7 +22,7 @@ _CONTENTS = (
     *(PROGRESS_FILE, FLOWER_LOG_FILE, PLAN_FILE),
 )
 
-_to_flowers_log = partial(print, flush=True)
+to_flowers_log = partial(print, flush=True)
 
 
 def client_folder(run_folder: Path, name: str) -> Path:
@@ -71,7 +71,7 @@ def is_done(run_folder: Path, plan: Plan) -> bool:
     return False
 
 
-def progress_log(folder: Path, echo: Progress = _to_flowers_log) -> Progress:
+def progress_log(folder: Path, echo: Progress = to_flowers_log) -> Progress:
     """Return a function that adds a line to the folder's progress.log, and hands it to `echo`."""
 
     def log(line: str) -> None:

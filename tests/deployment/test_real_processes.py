@@ -17,9 +17,22 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.files import cache_folder
 from fktke_flwr.processes.environment import free_port
+from fktke_flwr.processes.superlink import superlink_at, write_app
 from tests.support import HOLDINGS, TINY, needs
 
 pytestmark = needs("nginx")
+SENT_SERVER = """
+import pathlib
+from flwr.app import Message, RecordDict
+from flwr.serverapp import ServerApp
+
+server = ServerApp()
+
+@server.main()
+def main(grid, context):
+    messages = [Message(RecordDict(), node, "query") for node in grid.get_node_ids()]
+    pathlib.Path({replies!r}).write_text(str(len(list(grid.send_and_receive(messages)))))
+"""
 
 
 # Flower takes a minute to notice a killed node, and as long again before it lets that node back in.
@@ -68,6 +81,22 @@ def test_all_listens_on_loopback_and_keys_are_private(deployment):
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     keys = list(deployment.folder.glob("*/*.key"))
     assert [key.stat().st_mode & 0o777 for key in keys] == [0o600] * 5
+
+
+def test_an_app_that_the_coordinator_sends_never_runs_at_a_site(deployment, tmp_path):
+    """Its ServerApp runs at the coordinator, and waits until every site has answered."""
+    coordinator = Coordinator.open(deployment.folder / COORDINATOR)
+    with superlink_at(
+        coordinator.config.control_port, coordinator.authority, tmp_path / "log"
+    ) as link:
+        app = write_app(
+            link.scratch / "app", {}, {"serverapp": "sent:server", "clientapp": "marker:app"}
+        )
+        (app / "marker.py").write_text(f"open({str(tmp_path / 'marker')!r}, 'w')")
+        (app / "sent.py").write_text(SENT_SERVER.format(replies=str(tmp_path / "replies")))
+        link.wait(link.submit(app, {}), lambda: None)
+    assert (tmp_path / "replies").read_text() == "3"
+    assert not (tmp_path / "marker").exists()
 
 
 def test_an_unregistered_key_is_refused(deployment):

@@ -1,5 +1,6 @@
 """What a site accepts, and what it answers."""
 
+import inspect
 import json
 import threading
 import time
@@ -172,3 +173,35 @@ def test_a_site_with_its_own_names_answers_in_them_and_never_sends_them(
     assert seat.evaluate(*message(peers=["ann"], prompt_tokens=0))[2] == {"ticket": "t"}
     assert fktke_flwr.load(site.store / "current").predict(["Cataract"], memory=False) == ["Sight"]
     assert "Sight" not in (site.store / "sent.jsonl").read_text()
+
+
+def test_flowers_private_names_are_where_the_executor_expects_them():
+    from fktke_flwr.app import executor
+
+    assert list(inspect.signature(executor.push_message).parameters) == [
+        "client",
+        "message",
+        "context",
+    ]
+    assert len(inspect.signature(executor.push_task_output).parameters) == 4
+    assert executor.AcquireTaskRequest(
+        supported_task_types=list(executor.TaskType)
+    ).supported_task_types
+    assert callable(executor._connect("127.0.0.1:1").AcquireTask)
+
+
+def test_an_older_coordinator_gets_a_clear_refusal(make_site):
+    arrays, config = message()
+    config["terms"] = json.dumps(json.loads(config["terms"]) | {"version": 1})
+    assert "runs an older fktke" in SiteClient(make_site(), 7).fit(arrays, config)[2]["failure"]
+
+
+def test_a_coordinator_cannot_screen_in_a_sites_place(make_site):
+    sent = with_config(message(peers=["ann"], prompt_tokens=0), sparse=True)
+    assert "screens its peers itself" in SiteClient(make_site(), 7).evaluate(*sent)[2]["failure"]
+
+
+@pytest.mark.parametrize("invited_settings", [{"probe_centres": 3}])
+def test_a_coordinator_cannot_have_a_class_split_in_several_ways(make_site):
+    reply = SiteClient(make_site(), 7).fit(*message(probe_centres=2))[2]
+    assert "sends 3 centres of a class or none" in reply["failure"]

@@ -8,6 +8,7 @@ from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.claims import Anchors, Claims
 from fktke_flwr.memory.config import MemoryConfig
 from fktke_flwr.memory.fitting import refit
+from fktke_flwr.memory.judging import screened
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.pooling import kernel_
 from tests.clusters import NAMES, PUBLIC, TRUTH, client
@@ -52,7 +53,7 @@ def misled(tolerance):
 
 
 def fitted(memory):
-    return refit(memory.screened())
+    return refit(screened(memory))
 
 
 def weigh(embeddings, memory, coefficients):

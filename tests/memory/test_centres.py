@@ -11,14 +11,15 @@ from fktke_flwr.clients.faulty import faulty_probe_claims
 from fktke_flwr.clients.memory_update import own_anchors
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.evaluation.metrics import f1_by_class
-from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.claims import Anchors, Claims
 from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.inflation import deflated, inflating_clients
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import search_traces
 from fktke_flwr.models.centres import claims_on_probes
-from fktke_flwr.privacy.guards import guarded_centres
+from fktke_flwr.privacy.guards import guarded_centres, guarded_claims
 from tests.clusters import CENTRES, CLASSES, NAMES, PUBLIC, TRUTH, WIDTH, client, points
 from tests.memory.examples import fitted, weigh
 
@@ -133,3 +134,51 @@ def test_a_rare_class_is_named_about_as_often_as_it_occurs():
     nearest = (test.examples.embeddings @ CENTRES[:2].T).argmax(dim=1)
     assert 60 < named.sum() < 240 < nearest.sum()
     assert f1_by_class(test.labels.tolist(), named.tolist())[1] > 0.5
+
+
+def beside_liars(fault, count, peers, held_by_liars=12):
+    said = {f"peer{at}": measured(client(held, seed=at + 3)) for at, held in enumerate(peers)}
+    lies = {
+        f"eve{at}": sent(
+            *faulty_probe_claims(
+                fault, client(range(held_by_liars), seed=9), f"eve{at}", 0, PROBES, 3
+            )
+        )
+        for at in range(count)
+    }
+    return fitted(hearing(said | lies))
+
+
+def test_colluders_who_outnumber_the_honest_are_found_by_the_clients_own_classes():
+    fit = beside_liars(
+        "colluding-quietly", 5, [range(CLASSES - 1), range(CLASSES - 1), [CLASSES - 1]]
+    )
+    standings = {name: one["standing"] for name, one in fit.memory.peer_standings.items()}
+    assert standings == {name: "excluded" if "eve" in name else "heard" for name in standings}
+    assert (evidence(fit).argmax(dim=1) == TRUTH).float().mean() > 0.97
+
+
+def test_one_wrong_centre_is_muted_and_the_rest_of_the_peer_is_heard():
+    standing = beside_liars("wrong-centre", 1, [range(CLASSES)], 3).memory.peer_standings["eve0"]
+    assert (standing["standing"], len(standing["muted_labels"])) == ("partly heard", 1)
+
+
+def test_a_lone_experts_inflated_confidence_on_probes_is_mended():
+    memory = beside_liars("inflated", 1, [range(12, CLASSES)]).memory
+    assert memory.inflations == {"eve0": pytest.approx(0.2, abs=0.03)}
+    theirs = [
+        (one.label, place) for one, place in memory.centres.pairs() if one.clients == ("eve0",)
+    ]
+    assert {label for label, _ in theirs} == set(range(12))
+    assert all(place @ CENTRES[label] > 0.9 for label, place in theirs)
+
+
+def test_inflated_confidence_on_public_texts_is_scaled_down_to_the_peers():
+    said = [guarded_claims(client(range(at, at + 8), seed=at + 3)) for at in (0, 4, 8, 12, 2)]
+    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
+    honest = Claims.from_table(PUBLIC.keys, list("abcde"), labels, confidences)
+    assert inflating_clients(honest) == set()
+    confidences[:, 4] += 0.2
+    claims = Claims.from_table(PUBLIC.keys, list("abcde"), labels, confidences.clamp(max=1))
+    assert inflating_clients(claims) == {"e"}
+    assert (deflated(claims, {"e"}).confidences - honest.confidences).abs().mean() < 0.01

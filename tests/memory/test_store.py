@@ -10,6 +10,7 @@ import torch
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory import changes
+from fktke_flwr.memory.judging import screened
 from fktke_flwr.memory.memory import FittedMemory
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import search_traces
@@ -96,7 +97,7 @@ def test_a_write_stores_what_it_is_given_and_neither_screens_nor_fits(store):
     unscreened = replace(memory, config=replace(memory.config, screening=True))
     store.write(FittedMemory(unscreened, 2 * coefficients))
 
-    assert store.read().memory.standings == {} != unscreened.screened().standings
+    assert store.read().memory.standings == {} != screened(unscreened).standings
     assert torch.equal(store.read().coefficients, 2 * coefficients)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 import tomli_w
+import transformers
 
 import fktke_flwr
 from tests.promises.write_fixtures import MICRO, write_table
@@ -33,7 +34,7 @@ SETTINGS = {
         "seed": [0, 4_294_967_295],
         "rounds": ["auto", 1, 2],
         "encoder": [MINILM],
-        "prompt_tokens": [4, 0, 32],
+        "prompt_tokens": [4, 0, 24],
         "lambda_similarity": [1.0, 0],
         "lambda_strength": [1.0, 0],
         "lambda_resonance": [0.03, 0],
@@ -187,11 +188,10 @@ def test_a_run_has_the_documented_defaults_results_and_files(stored):
 def test_a_clients_own_setting_is_read(check, key, value, wrong):
     header = ["text", "label", "Complaint", "Queue"]
     write_table("federation/clients/north.csv", header, [["my login", "password"] * 2])
-    # A check reads no more of a model than this.
-    outputs = {"0": "LABEL_0" if key == "model_labels" else "parcel", "1": "Password"}
-    config = json.loads(Path("micro/config.json").read_text()) | {"id2label": outputs}
-    Path("federation/classifier").mkdir()
-    Path("federation/classifier/config.json").write_text(json.dumps(config))
+    outputs = {0: "LABEL_0" if key == "model_labels" else "parcel", 1: "Password"}
+    kind = transformers.AutoModelForSequenceClassification
+    kind.from_pretrained("micro", id2label=outputs).save_pretrained("federation/classifier")
+    transformers.AutoTokenizer.from_pretrained("micro").save_pretrained("federation/classifier")
 
     beside = {"model": "../classifier"} if key == "model_labels" else {}
     own = Path("federation/clients/north.toml")

@@ -191,7 +191,7 @@ def message(peers=()):
         "client": "north",
         "round": 1,
         "ticket": "ticket",
-        "terms": json.dumps(invitation["terms"]),
+        "terms": json.dumps(invitation["terms"] | {"version": 2}),
         "deliveries": manifest,
     }
 
@@ -224,7 +224,7 @@ def test_a_stored_invitation_keeps_its_checksum_and_lets_no_run_ask_for_probes()
 
     arrays, config = message(["south"])
     stored["terms"]["settings"]["probe_centres"] = 3
-    config["terms"] = json.dumps(stored["terms"])
+    config["terms"] = json.dumps(stored["terms"] | {"version": 2})
     assert len(seat().fit([], config | {"deliveries": "[]"})[0]) == 2
     assert "failure" not in seat().evaluate(arrays, config)[2]
     assert len(read("site/store/privacy.json")["releases"]) == 1

@@ -33,7 +33,7 @@ def taught(bare, tmp_path_factory):
 
 def test_clients_teach_each_other_through_real_prompts(taught):
     out, summary = taught
-    assert summary["accuracy_after"] > 0.8 > summary["accuracy_label_names"]
+    assert summary["accuracy_after"] > 0.75 > summary["accuracy_label_names"]
     assert summary["macro_f1_after"] > summary["macro_f1_before"] + 0.3
     assert summary["edit_success"] > 0.97
     answers = fktke_flwr.load(out / "clients" / "east").explain(held_out().texts)

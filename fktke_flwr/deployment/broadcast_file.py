@@ -1,0 +1,109 @@
+"""A broadcast as one signed file: a line with the signature, and then the JSON that it covers."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from flwr.common import NDArrays
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from fktke_flwr import limits
+from fktke_flwr.deployment import keys
+from fktke_flwr.deployment.protocol import Document, SiteName
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import write_atomically
+from strategies.messages import Broadcast, Exchange
+
+_OPENING = b"fktke broadcast, signed "
+_FIRST_LINE = re.compile(re.escape(_OPENING) + rb"((?:[0-9a-f]{2}){1,200})\n")
+_BYTES_BESIDE_CLAIMS = 2000
+
+
+class BroadcastFile(Document):
+    """All that the file holds."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    site: SiteName
+    invitation: str
+    """The checksum of the invitation, which names the federation and its terms."""
+    time: AwareDatetime
+    probes: str
+    """A digest of the probes, or nothing if the site sends no claims on them."""
+    centres: int = Field(ge=0, le=limits.PROBE_CENTRES)
+    claims: list[bytes]
+
+    @staticmethod
+    def is_one(path: Path) -> bool:
+        """Tell a broadcast, which a newer one may replace, from any other file."""
+        with path.open("rb") as file:
+            return file.read(len(_OPENING)) in (_OPENING, b"")
+
+    @staticmethod
+    def pack(arrays: NDArrays) -> dict[str, object]:
+        """Return the fields that hold a broadcast's arrays."""
+        claims = [one.astype(one.dtype.newbyteorder("<")).tobytes() for one in arrays]
+        return {"claims": claims, "centres": len(arrays[3]) if arrays[3:] else 0}
+
+    def broadcast(self, exchange: Exchange) -> Broadcast:
+        """Return the claims, or raise a ValueError that says what is wrong with them."""
+        parts = zip(self.claims, exchange.layout(1, self.centres), strict=True)
+        arrays = [
+            np.frombuffer(part, kind.newbyteorder("<")).astype(kind).reshape(shape)
+            for part, (kind, shape) in parts
+        ]
+        return exchange.read(arrays, 1)
+
+    def write(self, path: Path, key_file: Path) -> None:
+        """Sign the file, and write it."""
+        content = self.model_dump_json(indent=2).encode() + b"\n"
+        signature = keys.sign(_OPENING + content, key_file).hex().encode()
+        write_atomically(path, _OPENING + signature + b"\n" + content)
+
+    @classmethod
+    def read(
+        cls, path: Path, invitation: str, exchange: Exchange, key_of: Callable[[str], Path | None]
+    ) -> Self:
+        """Return the content of a file that a trusted site has signed for this very invitation."""
+        layout = exchange.layout(1, limits.PROBE_CENTRES)
+        most = _BYTES_BESIDE_CLAIMS + 2 * sum(
+            kind.itemsize * math.prod(shape) for kind, shape in layout
+        )
+        try:
+            with path.open("rb") as file:
+                whole = file.read(most + 1)
+        except OSError as error:
+            raise FktkeError(f"{path}: {error.strerror}") from error
+        if len(whole) > most:
+            raise FktkeError(
+                f"{path} is too large: a broadcast of this federation has {most:,} bytes at most"
+            )
+        if not (first := _FIRST_LINE.match(whole)):
+            raise FktkeError(f"{path} is no broadcast of fktke, or is damaged; ask for it again")
+        content = whole[first.end() :]
+        try:
+            read = cls.from_json(content, path)
+        except FktkeError as error:
+            raise FktkeError(
+                f"{path} was changed or cut short, or has a newer format: {error!s:.300}"
+            ) from error
+        if not (key := key_of(read.site)):
+            raise FktkeError(
+                f"{path} is from {read.site}, whose key is not trusted; see `fktke site trust`"
+            )
+        if not keys.is_signed(_OPENING + content, bytes.fromhex(first[1].decode()), key):
+            raise FktkeError(
+                f"{path} was changed, or is not signed with the key that is trusted for {read.site}"
+            )
+        if read.invitation != invitation:
+            raise FktkeError(
+                f"{path} is from another federation, or from another invitation of this one"
+            )
+        try:
+            read.broadcast(exchange)
+        except ValueError as error:
+            raise FktkeError(f"{path} holds malformed claims: {error}") from error
+        return read

@@ -1,0 +1,212 @@
+"""Sites that exchange signed files, with no server."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fktke_flwr
+from fktke_flwr.data.examples import write_examples
+from fktke_flwr.deployment.file_exchange import FileExchange
+from fktke_flwr.deployment.site_folder import SiteFolder
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.simulation.in_process import run_in_process
+from tests import support
+from tests.support import HOLDINGS, TINY, TINY_SETTINGS, call, csv_rows, diagnoses, held_out
+
+SITES = [*HOLDINGS, "south"]
+TEXTS = held_out().texts
+
+
+def succeed(*arguments):
+    code, out, err = call(*arguments)
+    assert not code, code
+    return out + err
+
+
+def set_up(folder, *options, public=True, sites=SITES):
+    """Make the sites, let them trust each other, and have each write NAME.fktke."""
+    federation = support.write_small_federation(folder / "fed")
+    write_examples(federation / "clients/south.csv", diagnoses(["birth", "cancer"], 155, 180))
+    if not public:
+        (federation / "public.csv").unlink()
+    options += (f"--public={federation}/public.csv",) * public
+    terms = [f"--labels={federation}/labels.txt", f"--set=encoder={TINY}", "--set=prompt_tokens=0"]
+    succeed("coordinator", "init", folder / "hub", *terms, *options)
+    for name in sites:
+        own = [f"--name={name}", f"--data={federation}/clients/{name}.csv"]
+        succeed("site", "init", folder / name, f"--invitation={folder}/hub/invitation.json", *own)
+        succeed("site", "broadcast", folder / name, "--out", folder / f"{name}.fktke")
+    for name in sites:
+        for peer in {*sites} - {name}:
+            succeed("site", "trust", folder / name, peer, folder / peer / "site.pub")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    return set_up(tmp_path_factory.mktemp("private"))
+
+
+@pytest.fixture
+def east(private, tmp_path):
+    return shutil.copytree(private / "east", tmp_path / "east", symlinks=True)
+
+
+def stored(site):
+    files = [path for path in site.glob("store/**/[!.]*") if path.is_file()]
+    return {path: path.read_bytes() for path in files if path.name != "progress.log"}
+
+
+def answers(site):
+    return fktke_flwr.load(site / "store/current").predict_proba(TEXTS)
+
+
+@pytest.mark.parametrize("public", [True, False])
+def test_files_in_any_order_give_the_answers_of_a_run_with_no_network(
+    tmp_path, monkeypatch, public
+):
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("a connection was made"))
+    set_up(tmp_path, "--no-epsilon", public=public)
+    run_in_process(
+        tmp_path / "fed", tmp_path / "run", TINY_SETTINGS | {"prompt_tokens": 0}, threads=1
+    )
+    for peer in ("west", "south", "north"):
+        succeed("site", "receive", tmp_path / "east", tmp_path / f"{peer}.fktke")
+    for name in SITES[1:]:
+        assert "own broadcast" in succeed(
+            "site", "receive", tmp_path / name, *tmp_path.glob("*.fktke")
+        )
+    for name in SITES:
+        simulated = fktke_flwr.load(tmp_path / "run/clients" / name).predict_proba(TEXTS)
+        np.testing.assert_array_equal(answers(tmp_path / name), simulated)
+
+
+def test_show_prints_what_the_log_has_and_the_file_holds_no_private_text(private):
+    rows = csv_rows(call("site", "show", private / "north", private / "east.fktke")[1])
+    [entry] = map(json.loads, (private / "east/store/sent.jsonl").read_text().splitlines())
+    _, on_texts, _, [on_probes] = entry["arrays"]
+    assert [round(255 * float(row["confidence"])) for row in rows] == on_texts + on_probes
+    assert [row["text"] for row in rows[:160]] == support.public_texts()
+    content = json.loads((private / "east.fktke").read_text().partition("\n")[2])
+    assert set(content) == {"version", "site", "invitation", "time", "probes", "centres", "claims"}
+    assert Ledger(private / "east/store").spent() == pytest.approx(4)
+
+
+def test_a_newer_file_replaces_an_older_and_no_other_changes_anything(private, east, tmp_path):
+    west = shutil.copytree(private / "west", tmp_path / "west")
+    write_examples(tmp_path / "new.csv", diagnoses(["injury"], 100, 180))
+    config = west / "site.toml"
+    config.write_text(
+        config.read_text().replace(str(private / "fed/clients/west.csv"), str(tmp_path / "new.csv"))
+    )
+    succeed("site", "broadcast", west, "--out", newer := tmp_path / "newer")
+
+    succeed("site", "receive", east, older := private / "west.fktke")
+    assert fktke_flwr.load(east / "store/current").traces(peer="west", label="birth")
+    succeed("site", "receive", east, newer)
+    assert not fktke_flwr.load(east / "store/current").traces(peer="west", label="birth")
+    before = stored(east)
+    said = succeed("site", "receive", east, older, newer)
+    assert f"{older} is older" in said
+    assert f"{newer} repeats" in said
+    assert stored(east) == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda whole: whole[:-200], "was changed or cut short"),
+        (lambda whole: whole + b" ", "was changed, or is not signed"),
+        (lambda whole: whole.replace(b'"north"', b'"south"'), "not signed with the key .* south"),
+        (lambda whole: whole.replace(b'"north"', b'"nobody"'), "nobody, whose key is not trusted"),
+        (lambda whole: whole * 50, "is too large"),
+        (lambda whole: b"", "is no broadcast"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name_with_all_beside_it(private, east, tmp_path, spoil, cause):
+    (bad := tmp_path / "bad").write_bytes(spoil((private / "north.fktke").read_bytes()))
+    before = stored(east)
+    with pytest.raises(FktkeError, match=f"{bad} .*{cause}"):
+        FileExchange(SiteFolder.open(east), print).receive([private / "west.fktke", bad])
+    assert stored(east) == before
+
+
+def test_a_file_of_another_federation_is_refused_though_its_key_is_trusted(east, tmp_path):
+    other = set_up(tmp_path / "other", sites=["north"])
+    assert (
+        "another key is trusted"
+        in call("site", "trust", east, "north", other / "north/site.pub")[0]
+    )
+    (east / "peers/north.pub").unlink()
+    succeed("site", "trust", east, "north", other / "north/site.pub")
+    assert "from another federation" in call("site", "receive", east, other / "north.fktke")[0]
+    assert "names no server" in call("site", "start", east)[0]
+
+
+@given(st.data())
+def test_no_change_to_a_file_gets_past_the_reader(private, data):
+    whole = (private / "north.fktke").read_bytes()
+    start = data.draw(st.integers(0, 400) | st.integers(0, len(whole)))
+    changed = (
+        whole[:start]
+        + data.draw(st.binary(max_size=8))
+        + whole[start + data.draw(st.integers(0, 8)) :]
+    )
+    if changed != whole:
+        (private / "fuzzed").write_bytes(changed)
+        with pytest.raises(FktkeError, match="fuzzed"):
+            FileExchange(SiteFolder.open(private / "east"), print).read(private / "fuzzed")
+
+
+@pytest.mark.parametrize("kills", [5, pytest.param(200, marks=pytest.mark.soak)])
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_kill_leaves_the_old_classifier_or_the_new_and_the_whole_ledger(
+    private, east, tmp_path, kills
+):
+    def receive(site, *peers):
+        FileExchange(SiteFolder.open(site), lambda _: None).receive(
+            [private / f"{one}.fktke" for one in peers]
+        )
+
+    def copy():
+        shutil.rmtree(tmp_path / "copy", ignore_errors=True)
+        return shutil.copytree(east, tmp_path / "copy", symlinks=True)
+
+    receive(east, "north")
+    old, started = answers(east), time.monotonic()
+    receive(site := copy(), "west", "south")
+    seconds, new, draw = time.monotonic() - started, answers(site), random.Random(0)
+    outcomes = []
+    for _ in range(kills):
+        site = copy()
+        if not (child := os.fork()):
+            receive(site, "west", "south")
+            os._exit(0)
+        time.sleep(draw.uniform(0, 1.3 * seconds))
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        found = answers(site)
+        outcomes.append(
+            "old"
+            if np.array_equal(found, old)
+            else "new"
+            if np.array_equal(found, new)
+            else "neither"
+        )
+        assert (site / "store/privacy.json").read_bytes() == (
+            east / "store/privacy.json"
+        ).read_bytes()
+    print(Counter(outcomes))
+    assert "neither" not in outcomes
+    receive(site, "west", "south")
+    np.testing.assert_array_equal(answers(site), new)
