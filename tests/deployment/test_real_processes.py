@@ -92,7 +92,7 @@ def test_an_app_that_the_coordinator_sends_never_runs_at_a_site(deployment, tmp_
         app = write_app(
             link.scratch / "app", {}, {"serverapp": "sent:server", "clientapp": "marker:app"}
         )
-        (app / "marker.py").write_text(f"open({str(tmp_path / 'marker')!r}, 'w')")
+        (app / "marker.py").write_text(f"open({str(tmp_path / 'marker')!r}, 'w')\napp = None")
         (app / "sent.py").write_text(SENT_SERVER.format(replies=str(tmp_path / "replies")))
         link.wait(link.submit(app, {}), lambda: None)
     assert (tmp_path / "replies").read_text() == "3"
