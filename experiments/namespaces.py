@@ -58,7 +58,7 @@ def main(out: Path = Path("runs")) -> None:
 def _run_with_partition(deployment: LocalDeployment, victim: str, run: Path) -> None:
     with ThreadPoolExecutor() as pool:
         running = pool.submit(deployment.fktke, COORDINATOR, "run", f"--out={run}")
-        deployment.await_line(victim, "working on a message")
+        deployment.await_line(victim, "working on the run")
         _ip(COORDINATOR, f"link set {victim} down")
         running.result()
     _ip(COORDINATOR, f"link set {victim} up")

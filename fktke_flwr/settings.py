@@ -69,6 +69,8 @@ def _from_toml(given: object) -> object:
     table = tomllib.loads(f"table = {given}")["table"] if isinstance(given, str) else given
     if not isinstance(table, dict):
         return table
+    if twice := [key for key in table if sum(key.casefold() == k.casefold() for k in table) > 1]:
+        raise ValueError(f"{twice[0]!r} and {twice[1]!r} differ only in case; keep one")
     return {key: str(one) if type(one) is int else one for key, one in table.items()}
 
 

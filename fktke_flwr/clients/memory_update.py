@@ -55,7 +55,7 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
         memory = memory.carried_over_from(MemoryStore(context.earlier_folder).read().memory, embed)
     for changed in changed_memories(context):
         memory = memory.with_changes_of(changed, model.encoder.embeddings)
-    return memory.with_peer_lists(spec.block, spec.vouch)
+    return memory.following_names(spec.labels).with_peer_lists(spec.block, spec.vouch)
 
 
 def changed_memories(context: ClientContext) -> list[Memory]:

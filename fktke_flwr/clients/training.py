@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import MODEL_FILE, ClientModel, stored_id
-from fktke_flwr.editing.editor import Editor
+from fktke_flwr.editing.editor import TEXT_TOKENS, Editor
 from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
 from fktke_flwr.errors import counted, name_some
 from fktke_flwr.files import digest, private_folder, write_atomically
@@ -132,6 +132,7 @@ def _model_id(context: ClientContext, backbone: Backbone, encoder: Encoder) -> s
                 list(map(tensor_digest, encoder.layers.weights.values())),
                 context.probes,
                 spec.brought and spec.labels,
+                context.settings.is_as_printed,
             ],
         ),
     )
@@ -163,6 +164,7 @@ def _train(
         text_width=len(encoder.offset),
         word_width=backbone.word_width,
         prompt_tokens=settings.prompt_tokens,
+        text_tokens=0 if settings.is_as_printed else TEXT_TOKENS,
         seed=settings.seed,
     ).to(context.hardware.device)
     fitted_encoder = _fitted(context, encoder)

@@ -29,6 +29,8 @@ _SEPARATORS = ",;\t|"
 # A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
 _NO_SEPARATOR = "\x1f"
 _FENCE = "```"
+_RULE = re.compile(r"\|?( *+:?-{3,}+:? *+\|?)+\s*")  # Below the header of a table in Markdown.
+_MARK_AND_QUOTES = 3  # Around the first name of a header that a second export has brought.
 _ROWS_SAMPLED = 2000
 _QUOTE_RIGHTLY = "close every quoted cell, and double the quotes inside it"
 
@@ -132,11 +134,14 @@ class _Table:
                         not first_name and self._is_header_again(cells)
                     ):
                         continue
-                elif len(cells[0]) <= len(first_name) + 1 and self._is_header_again(cells):
+                elif len(cells[0]) <= len(first_name) + _MARK_AND_QUOTES and self._is_header_again(
+                    cells
+                ):
                     continue
                 yield Row(number, (pick(cells),) if is_single else pick(cells))
         except csv.Error as error:
-            raise ValueError(f"row {number + 1}: {error}; {_QUOTE_RIGHTLY}") from error
+            cause = str(error).replace(f"'{_NO_SEPARATOR}'", "the line's end")
+            raise ValueError(f"row {number + 1}: {cause}; {_QUOTE_RIGHTLY}") from error
 
     def seems_quoted(self) -> bool:
         """Tell a spreadsheet's TSV, which quotes cells as CSV does, from a plain one."""
@@ -162,9 +167,14 @@ class _Table:
     def _lines(self, *, with_header: bool = False) -> Iterator[str]:
         with self.request.open(self.path, newline="") as file:
             lines = islice(file, self.start + (not with_header), None)
-            yield from (
-                takewhile(lambda line: line.strip() != _FENCE, lines) if self.is_fenced else lines
-            )
+            if self.is_fenced:
+                yield from takewhile(lambda line: line.strip() != _FENCE, lines)
+                if any(line.startswith(_FENCE) for line in lines):
+                    raise ValueError("the file holds several fenced tables; keep one")
+            elif self.separator == "|":
+                yield from ("\n" if _RULE.fullmatch(line) else line for line in lines)
+            else:
+                yield from lines
 
     def _reader(self, lines: Iterable[str]) -> "Reader":
         return csv.reader(

@@ -156,7 +156,7 @@ class Layout:
         ]
         if any(len(label.splitlines()) > 1 or "\t" in label for label in labels):
             faults.append(f"{self.label_column!r} holds a tab or a line break")
-        if shown := _SPREADSHEET_ERRORS.intersection([text, *labels]):
+        if shown := _SPREADSHEET_ERRORS.intersection([*text.splitlines(), *labels]):
             faults.append(f"a cell holds a spreadsheet's error, {min(shown)},")
         return faults
 

@@ -37,10 +37,13 @@ class BroadcastFile(Document):
     claims: list[bytes]
 
     @staticmethod
-    def is_one(path: Path) -> bool:
-        """Tell a broadcast, which a newer one may replace, from any other file."""
+    def is_replaceable(path: Path, site: str) -> bool:
+        """Tell a broadcast of this site's, or an empty file, from anything else."""
+        if not path.is_file():
+            return False
         with path.open("rb") as file:
-            return file.read(len(_OPENING)) in (_OPENING, b"")
+            top = file.read(_BYTES_BESIDE_CLAIMS)
+        return not top or (top.startswith(_OPENING) and f'"site": "{site}"'.encode() in top)
 
     @staticmethod
     def pack(arrays: NDArrays) -> dict[str, object]:
@@ -82,7 +85,10 @@ class BroadcastFile(Document):
                 f"{path} is too large: a broadcast of this federation has {most:,} bytes at most"
             )
         if not (first := _FIRST_LINE.match(whole)):
-            raise FktkeError(f"{path} is no broadcast of fktke, or is damaged; ask for it again")
+            raise FktkeError(
+                f"{path} is no broadcast of fktke, or has new line endings or other damage;"
+                " ask for it again, as an attachment"
+            )
         content = whole[first.end() :]
         try:
             read = cls.from_json(content, path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from filelock import FileLock
 from flwr.common import Code, FitRes, NDArrays, Status, ndarrays_to_parameters
 from pydantic import AwareDatetime, Field
 
+from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.deployment.broadcast_file import BroadcastFile
 from fktke_flwr.deployment.protocol import Document, Invitation, SiteName
 from fktke_flwr.deployment.site_client import SiteClient
@@ -17,6 +18,7 @@ from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.files import digest, write_json
 from fktke_flwr.memory.screening import screen
+from fktke_flwr.memory.store import CURRENT, MemoryStore
 from fktke_flwr.settings import Strict
 from strategies.base import Config
 from strategies.fktke import Relay
@@ -24,11 +26,13 @@ from strategies.messages import Broadcast, Exchange
 from strategies.roster import SimulatedRoster
 
 _RECEIPTS_FILE = "received.json"
+_CLOCK_ERROR = timedelta(days=1)
 
 
 class _Receipt(Strict):
     time: AwareDatetime
-    is_taken_in: bool
+    taken_in_by: str = ""
+    """A digest of the site's settings and examples, once the file is in its classifier."""
 
 
 class _Receipts(Document):
@@ -46,10 +50,10 @@ class FileExchange:
 
     def broadcast(self, out: Path) -> None:
         """Write the site's broadcast, once its ledger and its log have it."""
-        if not out.parent.is_dir() or (out.exists() and not BroadcastFile.is_one(out)):
-            raise FktkeError(
-                f"cannot write {out}: its folder is missing, or it is another kind of file"
-            )
+        if not out.parent.is_dir():
+            raise FktkeError(f"cannot write {out}: its folder is missing")
+        if out.exists() and not BroadcastFile.is_replaceable(out, self.site.config.name):
+            raise FktkeError(f"{out} exists, and is no broadcast of this site; name a new file")
         self._check()
         arrays, _, reply = self._client.fit([], self._config | {"deliveries": "[]"})
         self._require_success(reply)
@@ -65,6 +69,8 @@ class FileExchange:
     def read(self, path: Path) -> BroadcastFile:
         """Read a file of this site's or of a trusted peer's."""
         file = BroadcastFile.read(path, self._invitation.checksum, self._exchange, self.site.key_of)
+        if file.time > datetime.now(UTC) + _CLOCK_ERROR:  # It would shut out all later files.
+            raise FktkeError(f"{path} is dated {file.time:%F}; one of the two clocks is wrong")
         if file.centres and file.probes != self._exchange.probe_fingerprint:
             raise FktkeError(
                 f"{path} is about other probes than this site's, so the encoders differ"
@@ -100,29 +106,41 @@ class FileExchange:
         with FileLock(self.site.store / ".receive.lock"):
             if new := self._newest(files):
                 self._check()
-                self._note(new.values(), is_taken_in=False)
+                self._note(new.values(), taken_in_by="")
                 self._require_success(self._client.evaluate(*self._relayed(new))[2])
-                self._note(new.values(), is_taken_in=True)
+                self._note(new.values(), self._state)
         return sorted(new)
 
     def _newest(self, files: Mapping[Path, BroadcastFile]) -> dict[str, BroadcastFile]:
-        receipts, new = dict(self._receipts().peers), {}
+        receipts, new = self._receipts().peers, dict[str, BroadcastFile]()
+        heard, blocked = self._heard_and_blocked()
         for path, file in sorted(files.items(), key=lambda item: item[1].time, reverse=True):
-            held = receipts.get(file.site)
+            held = new.get(file.site) or receipts.get(file.site)
+            is_in = file.site in new or (
+                file.site in heard
+                and isinstance(held, _Receipt)
+                and held.taken_in_by == self._state
+            )
             if file.site == self.site.config.name:
-                self.progress(f"{path} is the site's own broadcast, and changes nothing")
+                why = "is the site's own broadcast"
+            elif file.site in blocked:
+                why = f"is from {file.site}, who is blocked"
             elif held and file.time < held.time:
-                self.progress(
-                    f"{path} is older than another file of {file.site}, and changes nothing"
-                )
-            elif held and file.time == held.time and held.is_taken_in:
-                self.progress(f"{path} repeats a file of {file.site}, and changes nothing")
+                why = f"is older than another file of {file.site}"
+            elif held and file.time == held.time and is_in:
+                why = f"repeats a file of {file.site}"
             else:
-                new[file.site], receipts[file.site] = (
-                    file,
-                    _Receipt(time=file.time, is_taken_in=True),
-                )
+                new[file.site] = file
+                continue
+            self.progress(f"{path} {why}, and changes nothing")
         return new
+
+    def _heard_and_blocked(self) -> tuple[set[str], set[str]]:
+        store, listed = MemoryStore(self.site.store / CURRENT), set(self.site.spec.block)
+        if not store.path.exists():
+            return set(), listed
+        memory = store.read().memory
+        return set(memory.peers), listed | memory.blocked_peers
 
     def _relayed(self, files: Mapping[str, BroadcastFile]) -> tuple[NDArrays, Config]:
         name, exchange = self.site.config.name, self._exchange
@@ -147,8 +165,8 @@ class FileExchange:
         path = self.site.store / _RECEIPTS_FILE
         return _Receipts.from_json(path.read_bytes(), path) if path.exists() else _Receipts()
 
-    def _note(self, files: Collection[BroadcastFile], *, is_taken_in: bool) -> None:
-        new = {one.site: _Receipt(time=one.time, is_taken_in=is_taken_in) for one in files}
+    def _note(self, files: Collection[BroadcastFile], taken_in_by: str) -> None:
+        new = {one.site: _Receipt(time=one.time, taken_in_by=taken_in_by) for one in files}
         receipts = _Receipts(peers=self._receipts().peers | new)
         write_json(self.site.store / _RECEIPTS_FILE, receipts.model_dump(mode="json"))
 
@@ -162,7 +180,13 @@ class FileExchange:
 
     @property
     def _client(self) -> SiteClient:
-        return _FileClient(self.site, "files", self.progress)
+        return _FileClient(self.site, "by files", self.progress)
+
+    @cached_property
+    def _state(self) -> str:
+        spec, public = self.site.spec, self._invitation.public_set.texts
+        own = ClientTables.read(spec, public if spec.predictions else []).examples
+        return digest(self.site.config.model_dump_json(), own.texts, own.labels)
 
     @cached_property
     def _invitation(self) -> Invitation:

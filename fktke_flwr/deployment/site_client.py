@@ -61,7 +61,7 @@ class SiteClient(DispatchingClient):
         except FktkeError as error:
             raise RefusalError(error) from error
         public_set = self._public_set(terms.fingerprint, invitation.public_set, offered)
-        self._progress(f"working on a message of run {self._run_id}")
+        self._progress(f"working on the run {self._run_id}")
 
         from fktke_flwr.deployment.site_store import within_invitation, working_context
 

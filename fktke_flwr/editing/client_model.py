@@ -33,7 +33,7 @@ class ClientModel:
 
     def inject(self, texts: Sequence[str], keys: Tensor) -> Tensor:
         """Return the task model's features for texts, each behind the prompt of its key."""
-        return self.backbone.run(texts, self.editor.prompts(keys))
+        return self.backbone.run_prompted(texts, self.editor.prompts(keys), self.editor.text_tokens)
 
     def save(self, folder: Path) -> None:
         """Write the head and editor. Base models are on the hub, or already inside `folder`."""
@@ -43,6 +43,7 @@ class ClientModel:
             "backbone": describe_backbone(self.backbone, folder),
             "encoder": describe_backbone(self.encoder.backbone, folder),
             "encoder_layers": self.encoder.layers.activations,
+            "text_tokens": self.editor.text_tokens,
         }
         tensors = {
             "encoder.offset": self.encoder.offset,
@@ -69,6 +70,7 @@ class ClientModel:
             text_width=len(encoder.offset),
             word_width=backbone.word_width,
             prompt_tokens=len(weights["prompt_offsets"]),
+            text_tokens=header.get("text_tokens", 0),
         )
         editor.load_state_dict(weights)
         editor.requires_grad_(False).to(hardware.device)

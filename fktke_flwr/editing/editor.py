@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
+TEXT_TOKENS = 32
+"""The memory has read all of a text, so more of it behind the prompt would only cost time."""
+
 _HIDDEN = 256
 _CODE_SHARE = 0.2  # Small, so that a key's similarity to a search vector is about the text.
 _PROMPT_SCALE = 0.1  # About the size of a word embedding's entries.
@@ -20,9 +23,18 @@ class Editor(nn.Module):
     codes: Tensor
 
     def __init__(
-        self, codes: Tensor, *, text_width: int, word_width: int, prompt_tokens: int, seed: int = 0
+        self,
+        codes: Tensor,
+        *,
+        text_width: int,
+        word_width: int,
+        prompt_tokens: int,
+        text_tokens: int = 0,
+        seed: int = 0,
     ):
+        """A prompt goes before the first `text_tokens` of a text, or with 0 before a window."""
         super().__init__()
+        self.text_tokens = text_tokens
         self.register_buffer("codes", codes.clone())
         code_width = codes.shape[1]
         key_width = text_width + code_width

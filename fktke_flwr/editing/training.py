@@ -18,7 +18,7 @@ from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_TRAINING_VERSION = 3  # Part of the cache's key: raise it when training changes.
+_TRAINING_VERSION = 4  # Part of the cache's key: raise it when training changes.
 _SHARED_STEPS = 120
 _STEPS_PER_CHECK = 40
 _MOST_SHARED_CHECKS = 2
@@ -29,7 +29,7 @@ _SAFE_LEAD = 1.0  # In logits. Trials that barely pass would fail on other texts
 _SHARED_LEAD = 2.5  # With room for a client's own classes, which its head favours.
 _BATCH = 16
 _CHARACTERS_IN_A_BATCH = 4000
-_MOST_CHARACTERS = 20_000  # A prompt goes before one window, and no window holds more.
+_CHARACTERS_IN_A_TOKEN = 8  # More than any ordinary text has.
 _LONG_EVERY = 8
 _LONG_EVERY_IF_WEAK = 2
 _LONG_BATCH = 3
@@ -48,7 +48,7 @@ class EditorTrainer:
         inputs = backbone.cache_key, tensor_digest(self._embeddings), texts, seed
         self._key = digest("editor", _TRAINING_VERSION, *inputs)
         order = torch.randperm(len(texts), generator=torch.Generator().manual_seed(seed))
-        shuffled = [texts[row][:_MOST_CHARACTERS] for row in order]
+        shuffled = [texts[row][: _CHARACTERS_IN_A_TOKEN * backbone.window] for row in order]
         held_out = min(_TRIALS, len(texts) // 4)
         self._trial_texts = shuffled[:held_out] or shuffled
         self._texts = sorted(shuffled[held_out:], key=len)
@@ -88,7 +88,7 @@ class EditorTrainer:
 
     def _key_for(self, editor: Editor, *others: Tensor) -> str:
         tensors = [*editor.state_dict().values(), *others]
-        return digest(self._key, [tensor_digest(tensor) for tensor in tensors])
+        return digest(self._key, editor.text_tokens, [tensor_digest(tensor) for tensor in tensors])
 
     def _refine(
         self, editor: Editor, head: Head, loss_of: _Loss, rate: float, lead: float, most_checks: int
@@ -113,10 +113,10 @@ class EditorTrainer:
             optimiser, lambda step: min((step + 1) / 5, 1, 2 * (1 - step / steps))
         )
         for step in range(1, steps + 1):
-            texts = self._draw_texts(generator, long=step % long_every == 0)
+            texts = self._draw_texts(editor, generator, long=step % long_every == 0)
             sources, targets = self._draw_traces(editor, len(texts), generator)
             prompts = editor.prompts(editor.keys(sources, targets))
-            tokens = self._backbone.tokenize(texts, spare_positions=prompts.shape[1])
+            tokens = self._backbone.tokenize(texts, prompts.shape[1], editor.text_tokens)
             features = self._backbone.forward(tokens, prompts)
             optimiser.zero_grad()
             (loss_of(features, targets) + self._retrieval_loss(editor, generator)).backward()
@@ -130,14 +130,15 @@ class EditorTrainer:
         similarities = editor.search_vectors(embeddings) @ editor.keys(embeddings, labels).T
         return 100 * mse_loss(similarities, embeddings @ embeddings.T)
 
-    def _draw_texts(self, generator: torch.Generator, *, long: bool) -> list[str]:
+    def _draw_texts(self, editor: Editor, generator: torch.Generator, *, long: bool) -> list[str]:
         count = len(self._texts)
         if long:  # A prompt has to outweigh texts that are longer than any of these.
             draws = torch.randint(count, (_LONG_BATCH, _TEXTS_IN_A_LONG_ONE), generator=generator)
             return [" ".join(self._texts[row] for row in rows) for rows in draws]
         start = int(torch.randint(count, (), generator=generator))  # Neighbours need no padding.
         start = max(0, min(start, count - _BATCH))
-        size = max(_LONG_BATCH, min(_BATCH, _CHARACTERS_IN_A_BATCH // len(self._texts[start])))
+        read = self._texts[start][: _CHARACTERS_IN_A_TOKEN * editor.text_tokens or None]
+        size = max(_LONG_BATCH, min(_BATCH, _CHARACTERS_IN_A_BATCH // len(read)))
         return [self._texts[(start + offset) % count] for offset in range(size)]
 
     def _draw_traces(
@@ -157,7 +158,8 @@ class EditorTrainer:
         sources, _ = self._draw_traces(editor, _TRIALS, torch.Generator().manual_seed(self._seed))
         targets = torch.arange(_TRIALS, device=self._device) * len(editor.codes) // _TRIALS
         prompts = editor.prompts(editor.keys(sources, targets))
-        scores = head.scores(self._backbone.run(texts, prompts), prompted=True)
+        features = self._backbone.run_prompted(texts, prompts, editor.text_tokens)
+        scores = head.scores(features, prompted=True)
         others = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
         return scores.gather(1, targets[:, None])[:, 0] - others
 

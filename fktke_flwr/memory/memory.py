@@ -11,7 +11,7 @@ from torch import Tensor
 from fktke_flwr import limits
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError, RefusalError, name_some
-from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
+from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims, trace_id
 from fktke_flwr.memory.closeness import Closeness
 from fktke_flwr.memory.config import HarmLimit, MemoryConfig
 from fktke_flwr.memory.decoding import Centres
@@ -199,8 +199,9 @@ class Memory:
             deleted_traces=self.deleted_traces | other.deleted_traces,
             withdrawn_texts=self.withdrawn_texts | other.withdrawn_texts,
         ).with_peer_lists(other.blocked_peers, other.vouched_peers)
-        for anchor in other.corrections:
-            memory = memory._with_correction(Anchors([anchor], embed([anchor.text])))
+        if corrections := other.corrections:
+            texts = [one.text for one in corrections]
+            memory = memory._with_corrections(Anchors(corrections, embed(texts)))
         return memory.erased()
 
     def with_peer_lists(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":
@@ -232,6 +233,16 @@ class Memory:
         unvouched = self.vouched_peers - {peer}
         return replace(self, vouched_peers=unvouched, reset_peers=self.reset_peers | {peer})
 
+    def following_names(self, labels: Mapping[str, str]) -> "Memory":
+        """Move each correction that was given by an own name to that name's label of today."""
+        moved = [
+            (row, replace(one, id=trace_id("correction", one.text, label), label=label))
+            for row, one in enumerate(self.anchors.items)
+            if (label := labels.get(one.own_name or "", one.label)) != one.label
+        ]
+        embeddings = self.anchors.embeddings[[row for row, _ in moved]]
+        return self._with_corrections(Anchors([one for _, one in moved], embeddings))
+
     def deleting(self, *trace_ids: str) -> "Memory":
         """Drop traces, also if their peers say the same again in a later run."""
         return replace(self, deleted_traces=self.deleted_traces.union(trace_ids)).erased()
@@ -255,21 +266,24 @@ class Memory:
         claims = self.claims.about([texts[at] for at in rows])
         return replace(memory, claims=claims, embeddings=self.embeddings[rows])
 
-    def corrected(self, correction: Anchors) -> "Memory":
-        """Add one correction. It replaces any earlier one of the same text."""
-        [added] = correction.items
-        self.require_label(added.label)
-        cosines = (self.anchors.embeddings @ correction.embeddings[0]).tolist()
-        for anchor, cosine in zip(self.anchors.items, cosines, strict=True):
-            is_twin = anchor.origin == "correction" and cosine > SAME_TEXT_COSINE
-            differs = (anchor.label, anchor.own_name) != (added.label, added.own_name)
-            if is_twin and differs and copy_key(anchor.text) != copy_key(added.text):
-                raise FktkeError(
-                    f"the encoder cannot tell this text from {anchor.text!r:.80}, whose correction"
-                    f" has another label; delete the trace {anchor.id} first, or use an encoder"
-                    " that reads both"
+    def corrected(self, corrections: Anchors) -> "Memory":
+        """Add corrections of distinct texts. Each replaces any earlier one of the same text."""
+        for label in {one.label for one in corrections.items}:
+            self.require_label(label)
+        memory = self._with_corrections(corrections)
+        held = memory.anchors.where(lambda anchor: anchor.origin == "correction")
+        are_twins = corrections.embeddings @ held.embeddings.T > SAME_TEXT_COSINE
+        for new, old in are_twins.nonzero().tolist():
+            added, twin = corrections.items[new], held.items[old]
+            if (twin.label, twin.own_name) != (added.label, added.own_name):
+                remedy = (
+                    "keep one" if twin in corrections.items else f"delete the trace {twin.id} first"
                 )
-        return self._with_correction(correction)
+                raise FktkeError(
+                    f"the encoder cannot tell {added.text!r:.80} from {twin.text!r:.80}, whose"
+                    f" correction has another label; {remedy}, or use an encoder that reads both"
+                )
+        return memory
 
     def _unheard(self) -> tuple[dict[str, list[int]], list[str]]:
         """Return the labels for which some peers are not heard, and the peers that never are."""
@@ -282,13 +296,11 @@ class Memory:
         }
         return muted, [name for name, one in judged if one["standing"] == "excluded"]
 
-    def _with_correction(self, correction: Anchors) -> "Memory":
-        [added] = correction.items
-        replaced = {
-            one.id for one in self.corrections if copy_key(one.text) == copy_key(added.text)
-        }
-        anchors = self.anchors.where(lambda anchor: anchor.id not in replaced) + correction
-        deleted = (self.deleted_traces | replaced) - {added.id}
+    def _with_corrections(self, added: Anchors) -> "Memory":
+        keys = {copy_key(one.text) for one in added.items}
+        replaced = {one.id for one in self.corrections if copy_key(one.text) in keys}
+        anchors = self.anchors.where(lambda anchor: anchor.id not in replaced) + added
+        deleted = (self.deleted_traces | replaced) - {one.id for one in added.items}
         return replace(self, anchors=anchors, deleted_traces=deleted)
 
 

@@ -87,9 +87,9 @@ class Backbone:
         other.reading = reading
         return other
 
-    def tokenize(self, texts: Sequence[str], spare_positions: int = 0) -> Tokens:
+    def tokenize(self, texts: Sequence[str], spare_positions: int = 0, most: int = 0) -> Tokens:
         """Return the ids of each text's start, with `spare_positions` left for a prompt."""
-        most = min(self.reading.max_tokens or self.window, self.window)
+        most = min(filter(None, (most, self.reading.max_tokens, self.window)))
         most = max(3, min(most, self._positions - spare_positions))
         return self._padded(self._ids(texts, truncation=True, max_length=most))
 
@@ -114,11 +114,13 @@ class Backbone:
         ]
         return torch.cat([self.model(**one).logits for one in inputs])
 
-    def run(self, texts: Sequence[str], prompts: Tensor | None = None) -> Tensor:
-        """Return the texts' features on the device. A prompt goes before one window alone."""
-        if prompts is not None:
-            return self._in_batches(self.tokenize(texts, prompts.shape[1]), prompts)
+    def run(self, texts: Sequence[str]) -> Tensor:
+        """Return the texts' features on the device."""
         return torch.cat([self._pooled(group) for group in in_groups(texts, len, _TEXTS_AT_ONCE)])
+
+    def run_prompted(self, texts: Sequence[str], prompts: Tensor, text_tokens: int) -> Tensor:
+        """Return the features of each prompt before so many of its text's tokens, or a window."""
+        return self._in_batches(self.tokenize(texts, prompts.shape[1], text_tokens), prompts)
 
     def features(self, texts: Sequence[str]) -> Tensor:
         """Return the features of texts as they are, on the CPU."""

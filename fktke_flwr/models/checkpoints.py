@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
 
 from fktke_flwr.data.labels import as_listed, spelling_key
 from fktke_flwr.errors import FktkeError, name_some
@@ -52,12 +53,13 @@ class Checkpoint:
             return Path(cached) if isinstance(cached, str) else None
         try:
             return Path(hf_hub_download(self.source, name, revision=self.revision))
-        except RemoteEntryNotFoundError:
-            absence.touch()
-        except LocalEntryNotFoundError as error:
-            if not constants.HF_HUB_OFFLINE:  # Offline, the cache is all that there is to know.
+        except OSError as error:
+            if _is_not_found(error):
+                absence.touch()
+            elif not constants.HF_HUB_OFFLINE:  # Offline, the cache is all that there is to know.
                 raise FktkeError(
-                    f"the hub cannot be reached for {name} of {self.source}"
+                    f"the hub cannot be reached for {name} of {self.source}; if the cache holds"
+                    " the whole model, set HF_HUB_OFFLINE=1"
                 ) from error
         return None
 
@@ -175,6 +177,12 @@ def _download_config(name: str, revision: str | None) -> Path:
     except Exception as error:  # The hub and the network each raise their own kinds.
         cause = str(error).partition("\n")[0]
         raise OSError(f"no folder has this name, and the hub gives no model ({cause})") from error
+
+
+def _is_not_found(error: BaseException) -> bool:
+    """A mirror says so by its status alone, which the hub's library takes for a lost connection."""
+    responses = [getattr(one, "response", None) for one in (error, error.__cause__)]
+    return any(getattr(one, "status_code", None) == HTTPStatus.NOT_FOUND for one in responses)
 
 
 def _matching(name: str, labels: Sequence[str]) -> list[int]:

@@ -209,3 +209,29 @@ def test_a_whole_table_is_not_taken_for_its_column_names(table):
     with pytest.raises(FktkeError, match="one column of texts"):
         check_texts(table)
     assert check_texts(table["text"]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"text","label"\n"a","x"\n\ufeff"text","label"\n"b","y"\n',
+        "| text | label |\n| --- | :---: |\n| a | x |\n| b | y |\n",
+    ],
+)
+def test_a_second_header_and_a_rule_are_no_examples(tmp_path, content):
+    (path := tmp_path / "table.csv").write_text(content)
+    examples = read_examples(path)
+    assert (examples.texts, examples.labels) == (["a", "b"], ["x", "y"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("```\na,b,label\n1,2,x\n```\nAnd more:\n```\n3,4,y\n```\n", "several fenced tables"),
+        ("a,b,label\nLost card,#N/A,x\n", "spreadsheet's error"),
+    ],
+)
+def test_no_part_of_a_table_is_dropped_or_read_as_text_in_silence(tmp_path, content, cause):
+    (path := tmp_path / "table.csv").write_text(content)
+    with pytest.raises(FktkeError, match=cause):
+        Layout("a,b").read(path)

@@ -210,3 +210,23 @@ def test_a_kill_leaves_the_old_classifier_or_the_new_and_the_whole_ledger(
     assert "neither" not in outcomes
     receive(site, "west", "south")
     np.testing.assert_array_equal(answers(site), new)
+
+
+def test_a_file_counts_again_once_the_site_has_lost_it_or_has_changed(private, east):
+    north, current = private / "north.fktke", east / "store/current"
+    succeed("site", "receive", east, north)
+    succeed("forget", current, "--peer", "north")
+    assert "who is blocked" in succeed("site", "receive", east, north)
+    succeed("forget", current, "--peer", "north", "--no-block")
+    assert "Took in north" in succeed("site", "receive", east, north)
+    assert fktke_flwr.load(current).peers == ["north"]
+    config = east / "site.toml"
+    config.write_text('query = ["injury"]\n' + config.read_text().replace("query = []\n", ""))
+    assert "Took in north" in succeed("site", "receive", east, north)
+
+
+def test_a_broadcast_replaces_neither_a_peers_file_nor_a_folder(private, east, tmp_path):
+    theirs = shutil.copy(private / "north.fktke", tmp_path)
+    for out in (theirs, tmp_path):
+        assert "no broadcast of this site" in call("site", "broadcast", east, "--out", out)[0]
+    succeed("site", "broadcast", east, "--out", shutil.copy(private / "east.fktke", tmp_path))

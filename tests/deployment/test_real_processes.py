@@ -119,7 +119,7 @@ def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
 def test_a_site_lost_in_mid_round_does_not_stop_the_others(deployment, ending):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run_in, deployment, "run")
-        deployment.await_line("west", "working on a message")
+        deployment.await_line("west", "working on the run")
         if ending == "killed":
             west = psutil.Process(deployment.services["west"].pid)
             for process in [*west.children(recursive=True), west]:

@@ -14,7 +14,8 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def prompted_scores(backbone, head, texts, prompts):
-    return head.scores(backbone.run(texts, prompts).cpu(), prompted=True)
+    features = backbone.run(texts) if prompts is None else backbone.run_prompted(texts, prompts, 0)
+    return head.scores(features.cpu(), prompted=True)
 
 
 @pytest.mark.parametrize("device", DEVICES)
