@@ -3,7 +3,7 @@ BIN := .venv/bin
 IN_PARALLEL := --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 EXPERIMENTS := $(addprefix experiments-,main ablations sweeps trust cifar quick)
 
-.PHONY: install demo deploy-local deploy-namespaces test soak test-architectures test-lowest lint bench bench-gpu
+.PHONY: install demo notebook deploy-local deploy-namespaces test soak test-architectures test-lowest lint bench bench-gpu
 .PHONY: experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
@@ -15,6 +15,11 @@ install: .venv/.installed
 
 demo: install
 	@$(BIN)/fktke demo
+
+# Leaves the notebook with its outputs in runs/.
+notebook: install
+	mkdir -p runs
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute examples/hospitals.ipynb --output ../runs/hospitals
 
 # Needs nginx. OPTIONS=--help lists what can be changed.
 deploy-local: install

@@ -32,6 +32,7 @@ __all__ = [
 # Otherwise transformers asks a hosted service to convert a checkpoint that has no safetensors.
 os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
     "Explanation": "predictor",

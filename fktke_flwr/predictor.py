@@ -1,10 +1,12 @@
-"""A client's task model, editor and memory as one object, or what a baseline left it."""
+"""A client's task model, editor and memory as one object, its export, or a baseline's model."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from operator import eq
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fktke_flwr.data.columns import as_text
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.inputs import Input, check_images, check_texts
 from fktke_flwr.data.passages import in_groups
@@ -20,7 +23,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory import changes
 from fktke_flwr.memory.activation import Activation
 from fktke_flwr.memory.answering import Answers, answer
-from fktke_flwr.memory.claims import trace_id
+from fktke_flwr.memory.claims import Anchor
 from fktke_flwr.memory.explanations import Explanation, Naming
 from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
@@ -28,9 +31,14 @@ from fktke_flwr.memory.traces import Trace
 from fktke_flwr.models.backbone import Backbone, FeatureSource, cached_features
 from fktke_flwr.models.baselines.classifier import Classifier
 from fktke_flwr.models.baselines.featurizers import ImageFeaturizer
-from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.exported import Export
+from fktke_flwr.models.hardware import ForkSafeLock, Hardware
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
-from fktke_flwr.tensor_files import CLASSIFIER_FILE
+from fktke_flwr.settings import Device, Precision
+from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 __all__ = ["Explanation", "Predictor", "load", "open_predictor"]
 
@@ -41,16 +49,34 @@ _INPUTS_AT_ONCE = 1024
 class Predictor(ABC):
     """A client's classifier. Get one from `fktke_flwr.load`.
 
-    Threads may share a predictor, which sees any process's changes to the memory at once.
+    Threads may share a predictor, which sees any process's changes to the memory at once. A pickle
+    or a copy of it opens the same folder. scikit-learn takes it for a fitted classifier.
     """
 
     has_memory = False
     """This is true if FKT-KE made the classifier, which only then has traces and standings."""
     takes_images = False
     """This is true if the classifier takes images in place of texts."""
+    is_export = False
+    """This is true if `fktke export` made the folder. It answers, and has no traces to show."""
 
     def __init__(self, folder: Path, *, shared_labels: bool):
         self._folder, self._store, self._shared_labels = folder, MemoryStore(folder), shared_labels
+        self._reopen = partial(load, folder, shared_labels=shared_labels)
+
+    def __reduce__(self) -> tuple[Callable[[], "Predictor"], tuple[()]]:
+        return self._reopen, ()
+
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import ClassifierTags, Tags, TargetTags
+
+        return Tags(
+            "classifier", TargetTags(required=False), None, ClassifierTags(), requires_fit=False
+        )
+
+    def fit(self, *_: object) -> NoReturn:
+        """Refuse. scikit-learn takes nothing for an estimator that lacks this method."""
+        raise FktkeError("a predictor learns in `fktke_flwr.run`, and from `correct`")
 
     @property
     @abstractmethod
@@ -63,6 +89,11 @@ class Predictor(ABC):
         return self._naming.names
 
     @property
+    def classes_(self) -> NDArray[np.str_]:
+        """The `labels` as an array, under scikit-learn's name."""
+        return np.array(self.labels)
+
+    @property
     def peers(self) -> list[str]:
         """The peers whose claims the memory holds."""
         return []
@@ -73,8 +104,26 @@ class Predictor(ABC):
 
     def predict_proba(self, texts: Iterable[Input], *, memory: bool = True) -> NDArray[np.float32]:
         """Return probabilities, [texts, labels]. Each row's largest is that of the prediction."""
-        rows = [answer._probabilities for answer in self.explain(texts, memory=memory)]
+        rows = [answer.probabilities for answer in self.explain(texts, memory=memory)]
         return np.array(rows, dtype=np.float32).reshape(len(rows), len(self.labels))
+
+    def score(self, texts: Iterable[Input], labels: Iterable[object]) -> float:
+        """Return the share of the texts that get the label beside them."""
+        truths, answers = self.spelt(labels), self.predict(texts)
+        if len(truths) != len(answers) or not truths:
+            raise FktkeError(f"there are {len(answers)} texts and {len(truths)} labels")
+        return fmean(map(eq, truths, answers))
+
+    def spelt(self, labels: Iterable[object]) -> list[str]:
+        """Return labels as the client spells them, whatever their type or case. Not public API."""
+        return list(map(cache(self._naming.spelt), map(as_text, labels)))
+
+    def unknown(self, labels: Iterable[str]) -> list[str]:
+        """Return those of the labels that no correction can have. Not public API."""
+        naming = self._naming
+        return sorted(
+            one for one in set(labels) if naming.spelt(one) not in {*naming.names, *naming.labels}
+        )
 
     @abstractmethod
     def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
@@ -104,11 +153,18 @@ class Predictor(ABC):
 
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
-        [text] = check_texts([text])
+        [id] = self.correct_all([text], [label])
+        return next(one for one in self.traces() if one.id == id)
+
+    def correct_all(self, texts: Iterable[str], labels: Iterable[object]) -> list[str]:
+        """Store many corrections in one step, whole or not at all. Return their traces' ids."""
+        checked, given = check_texts(texts), list(map(as_text, labels))
+        if len(checked) != len(given):
+            raise FktkeError(f"there are {len(checked)} texts and {len(given)} labels")
         self._store.require_file()
-        label, own_name = self._naming.resolve(label)
-        changes.correct(self._store, text, label, self._embed, own_name)
-        return next(one for one in self.traces() if one.id == trace_id("correction", text, label))
+        meant = map(self._naming.resolve, given)
+        anchors = [Anchor.correction(text, *one) for text, one in zip(checked, meant, strict=True)]
+        return changes.correct(self._store, anchors, self._embed)
 
     def features(self, texts: Iterable[Input]) -> Tensor:
         """Return the rows from which the client's finer classes are told apart. Not public API."""
@@ -126,20 +182,30 @@ class Predictor(ABC):
     def _read_naming(self, labels: list[str]) -> Naming:
         return Naming(labels, None if self._shared_labels else OwnNames.read(self._folder))
 
-    def _embed(self, text: str) -> Tensor:
+    def _embed(self, texts: Sequence[str]) -> Tensor:
         raise self._store.absence()
 
 
-def load(folder: str | Path, *, prompts: bool = True, shared_labels: bool = False) -> Predictor:
-    """Load the classifier in `RUN/clients/NAME`, on the GPU if there is one.
+def load(
+    folder: str | Path,
+    *,
+    prompts: bool = True,
+    shared_labels: bool = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> Predictor:
+    """Load the classifier in `RUN/clients/NAME`, or an export of it.
 
     With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
     With `shared_labels` the client answers in the federation's labels, and not in its own names.
+    By default it runs on the GPU in bfloat16 if there is one, and otherwise in float32.
     """
-    hardware = Hardware.detect("auto").for_answering()
-    return open_predictor(
-        Path(folder).absolute(), hardware, prompts=prompts, shared_labels=shared_labels
+    folder, hardware = Path(folder).absolute(), Hardware.for_predicting(precision, device)
+    predictor = open_predictor(folder, hardware, prompts=prompts, shared_labels=shared_labels)
+    predictor._reopen = partial(
+        predictor._reopen, prompts=prompts, device=device, precision=precision
     )
+    return predictor
 
 
 def open_predictor(
@@ -155,6 +221,8 @@ def open_predictor(
 
     With `cache`, features are kept. Without `watch`, the folder is never looked at again.
     """
+    if (folder / EXPORT_FILE).exists():
+        return _ExportPredictor(folder, shared_labels=shared_labels)
     if not (folder / CLASSIFIER_FILE).exists():
         return _MemoryPredictor(
             folder, hardware, cache=cache, prompts=prompts, watch=watch, shared_labels=shared_labels
@@ -187,7 +255,7 @@ class _MemoryPredictor(Predictor):
         super().__init__(folder, shared_labels=shared_labels)
         self._hardware, self._prompts = hardware, prompts
         self._features: FeatureSource = cached_features if cache else Backbone.run
-        self._watch, self._refreshing = watch, threading.Lock()
+        self._watch, self._refreshing = watch, ForkSafeLock()
         self._snapshot = self._read(None)
 
     @property
@@ -215,8 +283,8 @@ class _MemoryPredictor(Predictor):
         for some in in_groups(check_texts(texts), len, _TEXTS_AT_ONCE):
             yield answer(some, self._current().model, None, self._features, prompts=False)
 
-    def _embed(self, text: str) -> Tensor:
-        return self._current().model.encoder.embeddings([text])
+    def _embed(self, texts: Sequence[str]) -> Tensor:
+        return self._current().model.encoder.embeddings(texts)
 
     def _current(self) -> _Snapshot:
         with self._refreshing:
@@ -237,6 +305,34 @@ class _MemoryPredictor(Predictor):
             raise FktkeError(f"{self._store.path} belongs to another model than the one beside it")
         activation = Activation(memory, coefficients, model.editor)
         return _Snapshot(stamp, model, activation, self._read_naming(model.labels))
+
+
+class _ExportPredictor(Predictor):
+    is_export = True
+
+    def __init__(self, folder: Path, *, shared_labels: bool):
+        super().__init__(folder, shared_labels=shared_labels)
+        self._export = Export.open(folder)
+        if shared_labels and self._export.manifest.has_own_names:
+            raise FktkeError(f"{folder} answers in own names; export it with --shared-labels")
+
+    @property
+    def name(self) -> str:
+        return self._export.manifest.client
+
+    @property
+    def _naming(self) -> Naming:
+        return Naming(self._export.labels, None)
+
+    def explain(self, texts: Iterable[Input], *, memory: bool = True) -> list[Explanation]:
+        answers = self._answers(texts, "probabilities" if memory else "without_memory")
+        return [one for some in answers for one in self._naming.explanations(some, None)]
+
+    def _answers(self, texts: Iterable[Input], output: str = "without_memory") -> Iterator[Answers]:
+        for some in in_groups(check_texts(texts), len, _TEXTS_AT_ONCE):
+            outputs = self._export.outputs(some)
+            features = normalize(outputs["features"][:, : self._export.manifest.task_width])
+            yield Answers(outputs[output], outputs["without_memory"].argmax(dim=1), features, None)
 
 
 class _BaselinePredictor(Predictor):

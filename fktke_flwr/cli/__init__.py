@@ -18,21 +18,9 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 # Each is a function in the module of the same name. The help lists them in this order.
-for _name in (
-    *(
-        "demo",
-        "trial",
-        "split",
-        "check",
-        "audit",
-        "run",
-        "compare",
-        "report",
-        "align",
-        "strategies",
-    ),
-    *("predict", "serve", "traces", "peers", "vouch", "forget", "delete", "withdraw", "correct"),
-):
+_FEDERATING = "demo trial split check audit run compare report align strategies"
+_USING = "predict evaluate serve export review correct traces peers vouch forget delete withdraw"
+for _name in f"{_FEDERATING} {_USING}".split():
     _command = getattr(import_module(f"{__name__}.{_name}"), _name)
     app.command(cls=predict.PredictCommand if _name == "predict" else None)(_command)
 app.add_typer(coordinator.app, name="coordinator")

@@ -1,19 +1,54 @@
 """`fktke correct`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client
+from fktke_flwr.cli.options import Client, Encoding, LabelColumn, TextColumn, known_encoding
+from fktke_flwr.errors import FktkeError, counted, name_rows, name_some
 
 
 def correct(
     client: Client,
-    text: Annotated[str, typer.Option("--text", metavar="TEXT", help="Give the misfiled text.")],
-    label: Annotated[str, typer.Option("--label", metavar="LABEL", help="Give the right label.")],
+    text: Annotated[
+        str | None, typer.Option("--text", metavar="TEXT", help="Give the misfiled text.")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option("--label", metavar="LABEL", help="Give the right label.")
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="TABLE",
+            help="Take a filled table from `fktke review`, or any labelled one.",
+        ),
+    ] = None,
+    text_column: TextColumn = "text",
+    label_column: LabelColumn = "label",
+    encoding: Encoding = "utf-8",
 ) -> None:
-    """Give a text its right label, whatever the peers say."""
+    """Give a text, or each text of a table, its right label, whatever the peers say."""
+    if [text is None, label is None] != [table is not None] * 2:
+        raise FktkeError("give --text and --label, or else --from TABLE")
+
+    from fktke_flwr.data.examples import Layout
+    from fktke_flwr.evaluation.review import read_corrections
     from fktke_flwr.predictor import load
 
-    trace = load(client).correct(text, label)
-    print(f"Stored the correction as trace {trace.id}.")
+    if table is None:
+        print(f"Stored the correction as trace {load(client).correct(text or '', label or '').id}.")
+        return
+    given = read_corrections(
+        table, Layout(text_column, label_column, encoding=known_encoding(encoding))
+    )
+    predictor = load(client)
+    if strays := predictor.unknown(given.labels):
+        rows = [row for row, one in zip(given.rows, given.labels, strict=True) if one in strays]
+        raise FktkeError(
+            f"{table}: there is no label {name_some(strays)}, in {name_rows(rows)}; the labels are"
+            f" {name_some(predictor.labels)}. Nothing was stored"
+        )
+    ids = predictor.correct_all(given.texts, given.labels)
+    print(f"Stored {counted(len(set(ids)), 'correction')}.")

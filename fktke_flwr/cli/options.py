@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -9,6 +9,9 @@ from fktke_flwr.errors import FktkeError
 
 Federation = Annotated[Path, typer.Argument(metavar="FED", help="Name a federation's folder.")]
 Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="Name a folder RUN/clients/NAME.")]
+ClientOrExport = Annotated[
+    Path, typer.Argument(metavar="CLIENT", help="Name a folder RUN/clients/NAME, or an export.")
+]
 RunFolder = Annotated[Path, typer.Option("--out", metavar="RUN", help="Write the run here.")]
 Strategy = Annotated[
     str | None,
@@ -37,6 +40,16 @@ Encoding = Annotated[
 SharedLabels = Annotated[
     bool,
     typer.Option("--shared-labels", help="Answer in the federation's labels, not in own names."),
+]
+DeviceOption = Annotated[
+    Literal["auto", "cpu", "cuda"],
+    typer.Option("--device", help="Run the model here. auto takes a GPU if there is one."),
+]
+PrecisionOption = Annotated[
+    Literal["auto", "float32", "bfloat16"],
+    typer.Option(
+        "--precision", help="Run the model in this precision. auto takes bfloat16 only on a GPU."
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,

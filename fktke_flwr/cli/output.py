@@ -3,21 +3,21 @@
 import csv
 import io
 import json
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
+
+from fktke_flwr.data.columns import guarded
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 _DIGITS = 4
 _PIPE_WIDTH = 500
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 class Format(StrEnum):
@@ -47,14 +47,14 @@ def print_rows(
     file = file or sys.stdout
     if isinstance(file, io.TextIOWrapper):
         file.reconfigure(encoding="utf-8", newline="")
-    if form is Format.CSV:
-        print(_csv_line(columns), file=file)
-    for row in rows:
-        values = {column: _rounded(row.get(column)) for column in columns}
-        if form is Format.JSONL:
-            print(json.dumps(values, ensure_ascii=False), file=file)
-        else:
-            print(_csv_line(values.values()), file=file)
+    if form is Format.JSONL:
+        for row in rows:
+            values = {column: _rounded(row.get(column)) for column in columns}
+            file.write(json.dumps(values, ensure_ascii=False) + "\n")
+        return
+    writer = csv.writer(_Lines(file))
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, map(row.get, columns)) for row in rows)
 
 
 def print_table(table: "Table") -> None:
@@ -64,18 +64,20 @@ def print_table(table: "Table") -> None:
     Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
 
 
-def _csv_line(values: Iterable[object]) -> str:
-    # If it ended lines with \n alone, the writer would leave a cell's \r unquoted.
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_inert, values))
-    return line.getvalue().removesuffix("\r\n")
+@dataclass
+class _Lines:
+    """If it ended lines with a line feed alone, a writer would leave a cell's return unquoted."""
+
+    file: TextIO
+
+    def write(self, line: str) -> None:
+        self.file.write(line[:-2] + "\n")
 
 
 def _rounded(value: object) -> object:
     return round(value, _DIGITS) if isinstance(value, float) else value
 
 
-def _inert(value: object) -> object:
+def _cell(value: object) -> object:
     text = ";".join(value) if isinstance(value, list | tuple) else value
-    is_formula = isinstance(text, str) and _FORMULA.match(text) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text
+    return guarded(text) if isinstance(text, str) else _rounded(value)

@@ -9,7 +9,15 @@ import click
 import typer
 from typer.core import TyperCommand
 
-from fktke_flwr.cli.options import Client, Encoding, SharedLabels, TextColumn, known_encoding
+from fktke_flwr.cli.options import (
+    ClientOrExport,
+    DeviceOption,
+    Encoding,
+    PrecisionOption,
+    SharedLabels,
+    TextColumn,
+    known_encoding,
+)
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import FktkeError
@@ -30,7 +38,7 @@ class PredictCommand(TyperCommand):
 
 
 def predict(
-    client: Client,
+    client: ClientOrExport,
     texts: Annotated[
         str,
         typer.Argument(
@@ -72,6 +80,8 @@ def predict(
     shared_labels: SharedLabels = False,
     encoding: Encoding = "utf-8",
     form: FormatOption = Format.CSV,
+    device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Classify texts or images, and print one row for each."""
     from fktke_flwr.data import inputs
@@ -97,8 +107,18 @@ def predict(
     from fktke_flwr.predictor import load
     from fktke_flwr.serving.answers import AnswerOptions
 
-    options = AnswerOptions(not no_memory, not no_prompts, abstain, shared_labels, top, kept)
-    predictor = load(client, prompts=options.prompts, shared_labels=shared_labels)
+    options = AnswerOptions(
+        not no_memory, not no_prompts, abstain, shared_labels, top, kept, device, precision
+    )
+    predictor = load(
+        client,
+        prompts=options.prompts,
+        shared_labels=shared_labels,
+        device=device,
+        precision=precision,
+    )
+    if predictor.is_export and (explain or abstain):
+        raise FktkeError("--explain and --abstain need the client's folder, and not an export")
     if top > len(predictor.labels):
         raise FktkeError(f"--top {top} is more than the {len(predictor.labels)} labels")
     if abstain and (no_memory or not predictor.has_memory):

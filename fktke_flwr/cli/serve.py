@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client, SharedLabels
+from fktke_flwr.cli.options import ClientOrExport, DeviceOption, PrecisionOption, SharedLabels
 from fktke_flwr.cli.progress import remark
 
 
 def serve(
-    client: Client,
+    client: ClientOrExport,
     port: Annotated[
         int,
         typer.Option(
@@ -30,10 +30,12 @@ def serve(
         ),
     ] = False,
     shared_labels: SharedLabels = False,
+    device: DeviceOption = "auto",
+    precision: PrecisionOption = "auto",
 ) -> None:
     """Serve a client's classifier over HTTP."""
     from fktke_flwr.predictor import load
     from fktke_flwr.serving import http
 
-    predictor = load(client, shared_labels=shared_labels)
+    predictor = load(client, shared_labels=shared_labels, device=device, precision=precision)
     http.serve(predictor, host, port, token, remark, behind_proxy=behind_proxy)

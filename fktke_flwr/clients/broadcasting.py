@@ -66,7 +66,7 @@ class Broadcaster:
         context, settings, model = self._context, self._context.settings, self._model
         if not (context.public and (settings.is_as_printed or context.spec.brought)):
             return guarded_claims(self._encoded, settings.confidence)
-        scores = model.head.scores(cached_features(model.backbone, context.public))
+        scores = model.head.to("cpu").scores(cached_features(model.backbone, context.public))
         if settings.is_as_printed:
             return scores.argmax(dim=1), softmax_confidence(scores)
         return guarded_claims(self._encoded, settings.confidence, scores)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, time
 from pathlib import Path
@@ -11,7 +12,13 @@ from typing import IO, Any, NamedTuple
 HEADER_WITHIN_ROWS = 20
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _OTHER_NAMES = "Name your columns with --text-column or --set text_column=NAME, and likewise labels"
+
+
+class MissingColumnsError(ValueError):
+    """A table lacks a column that was asked for."""
 
 
 class Row(NamedTuple):
@@ -51,6 +58,16 @@ def as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def guarded(text: str) -> str:
+    """Put an apostrophe before a text that a spreadsheet would run."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unguarded(cell: str) -> str:
+    """Undo `guarded`."""
+    return cell[1:] if cell and guarded(cell[1:]) == cell else cell
+
+
 def names_all(header: Sequence[str], columns: Sequence[str]) -> bool:
     """Tell whether the header has every one of `columns`, in any letter case."""
     return set(folded(columns)) <= set(folded(header))
@@ -86,7 +103,9 @@ def missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError
     """Return the error that says what the table has instead."""
     missing = " or ".join(repr(name) for name in columns if not names_all(header, [name]))
     found = ", ".join(repr(name[:40]) for name in header[:10] if name) or "nothing"
-    return ValueError(f"the table has no column named {missing}; found {found}. {_OTHER_NAMES}")
+    return MissingColumnsError(
+        f"the table has no column named {missing}; found {found}. {_OTHER_NAMES}"
+    )
 
 
 def folded(names: Iterable[str]) -> list[str]:

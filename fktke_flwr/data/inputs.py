@@ -30,6 +30,8 @@ def check_texts(texts: Iterable[Input]) -> list[str]:
         hasattr(type(texts), one) for one in ("columns", "column_names")
     ):
         raise FktkeError('give one column of texts, such as frame["text"], not a whole table')
+    if isinstance(texts, np.ndarray) and texts.shape[1:] == (1,):  # scikit-learn's one feature.
+        texts = texts[:, 0]
     checked = []
     for index, text in enumerate(texts):
         if not isinstance(text, str) or not text.strip():
@@ -77,6 +79,14 @@ class TextTable:
             f"rows with no text get no label: {empty_count:,}, the first being row {first_empty}"
         )
         return [warning] if empty_count else []
+
+    def texts(self) -> list[str]:
+        """Return all the texts that are not empty, of a table that is small enough to hold."""
+        self.check()
+        filled = filter(None, (row.cells[0].strip() for row in self._rows()))
+        if len(texts := list(islice(filled, limits.TABLE_ROWS + 1))) > limits.TABLE_ROWS:
+            raise FktkeError(f"{self.source}: the table has over {limits.TABLE_ROWS:,} texts")
+        return texts
 
     def batches(self) -> Iterator[list[Row]]:
         """Yield the rows as they are written: the text, and then the kept cells."""

@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
-from fktke_flwr.data.columns import COMPRESSIONS, Request, Row, as_text, spelt_as_in
+from fktke_flwr.data.columns import (
+    COMPRESSIONS,
+    MissingColumnsError,
+    Request,
+    Row,
+    as_text,
+    spelt_as_in,
+)
 from fktke_flwr.data.delimited import read_delimited, read_lines
 from fktke_flwr.data.records import read_records
 from fktke_flwr.data.typed_tables import TypedTable, open_data_set, open_parquet
@@ -42,7 +49,10 @@ def read_texts(source: str | Path, request: Request) -> Iterator[Row]:
     """Yield rows whose first column is a text, which may be of several columns, as in `a,b`."""
     whole, *others = request.columns
     parts = [name for name in whole.split(",") if name.strip()]
-    if len(parts) < 2 or (not _has(source, parts, request) and _has(source, [whole], request)):
+    if len(parts) < 2 or (
+        not has_columns(source, request._replace(columns=parts))
+        and has_columns(source, request._replace(columns=[whole]))
+    ):
         return read_rows(source, request)
     return (
         Row(number, ("\n".join(filter(str.strip, cells[: len(parts)])), *cells[len(parts) :]))
@@ -83,11 +93,12 @@ def is_table(path: PurePath) -> bool:
     return format_of(path) in (*_READERS, ARRAYS) and not path.name.startswith((".", "~$"))
 
 
-def _has(source: str | Path, columns: Sequence[str], request: Request) -> bool:
+def has_columns(source: str | Path, request: Request) -> bool:
+    """Tell whether the table's header names these columns. Other faults are left to the reader."""
     try:
-        next(read_rows(source, request._replace(columns=columns)), None)
-    except FktkeError:
-        return False
+        next(read_rows(source, request), None)
+    except FktkeError as error:
+        return not isinstance(error.__cause__, MissingColumnsError)
     return True
 
 

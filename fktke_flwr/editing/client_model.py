@@ -17,6 +17,8 @@ from fktke_flwr.tensor_files import TensorFormat, under
 MODEL_FILE = "model.safetensors"
 
 _FORMAT = TensorFormat("fktke model", version=2)
+_FEWEST_FOR_BFLOAT16 = 16  # For fewer texts, rounding the weights takes longer than it saves.
+_CLEAR_LEAD = 0.5  # In logits.
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,28 @@ class ClientModel:
     encoder: Encoder
     editor: Editor
 
-    def inject(self, texts: Sequence[str], keys: Tensor) -> Tensor:
-        """Return the task model's features for texts, each behind the prompt of its key."""
-        return self.backbone.run_prompted(texts, self.editor.prompts(keys), self.editor.text_tokens)
+    def prompted_scores(self, texts: Sequence[str], keys: Tensor, expected: Tensor) -> Tensor:
+        """Return the task model's logits for texts, each behind the prompt of its key.
+
+        Where a text's `expected` label wins clearly, rounding cannot matter. So many texts first
+        run in bfloat16, if the processor has that, and only the others again in float32.
+        """
+        prompts, hardware = self.editor.prompts(keys), self.backbone.hardware
+
+        def scores_on(backbone: Backbone, rows: list[int]) -> Tensor:
+            some = [texts[row] for row in rows]
+            features = backbone.run_prompted(some, prompts[rows], self.editor.text_tokens)
+            return self.head.scores(features, prompted=True)
+
+        every = list(range(len(texts)))
+        if hardware.quickest == hardware or (expected >= 0).sum() < _FEWEST_FOR_BFLOAT16:
+            return scores_on(self.backbone, every)
+        scores = scores_on(self.backbone.on(hardware.quickest), every)
+        best = scores.topk(2, dim=1)
+        is_clear = (best.indices[:, 0] == expected) & (-best.values.diff()[:, 0] > _CLEAR_LEAD)
+        if doubtful := (~is_clear).nonzero()[:, 0].tolist():
+            scores[doubtful] = scores_on(self.backbone, doubtful)
+        return scores
 
     def save(self, folder: Path) -> None:
         """Write the head and editor. Base models are on the hub, or already inside `folder`."""
@@ -74,7 +95,7 @@ class ClientModel:
         )
         editor.load_state_dict(weights)
         editor.requires_grad_(False).to(hardware.device)
-        head = Head(**under("head.", tensors))
+        head = Head(**under("head.", tensors)).to(hardware.device)
         return cls(header["id"], header["labels"], backbone, head, encoder, editor)
 
 

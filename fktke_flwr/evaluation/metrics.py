@@ -52,7 +52,11 @@ def score(
         "forgetting": mean(max(0, -gain) for label, gain in gains.items() if label in own),
         "edit_rate": mean(row.recalled is not None for row in outcomes),
         "edit_success": mean(row.after == row.recalled for row in outcomes if row.recalled),
-        "calibration_error": _calibration_error(outcomes),
+        "calibration_error": calibration_error(
+            [row.confidence for row in outcomes], [row.after == row.truth for row in outcomes]
+        )
+        if outcomes
+        else None,
     }
 
 
@@ -86,10 +90,11 @@ def average_accuracy(
     return fmean([by_class[label] for label in tested], list(tested.values())) if tested else None
 
 
-def _calibration_error(outcomes: Sequence[Outcome]) -> float | None:
+def calibration_error(confidences: Sequence[float], hits: Sequence[bool]) -> float:
     """Return the expected gap between confidence and accuracy, over bins of equal width."""
     gaps = [0.0] * _CALIBRATION_BINS
-    for row in outcomes:
-        at = min(int(row.confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)
-        gaps[at] += row.confidence - (row.after == row.truth)
-    return sum(map(abs, gaps)) / len(outcomes) if outcomes else None
+    for confidence, is_right in zip(confidences, hits, strict=True):
+        gaps[min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)] += (
+            confidence - is_right
+        )
+    return sum(map(abs, gaps)) / len(hits)

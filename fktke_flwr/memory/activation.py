@@ -27,6 +27,8 @@ class Recalls(NamedTuple):
 
     traces: Tensor
     """The index of the trace to inject, or `NO_TRACE` where the model is to be left alone."""
+    labels: Tensor
+    """That trace's label, or `NO_TRACE`."""
     similarities: Tensor
     weightiest: Tensor
     """The index of the trace that spoke most for the injected label."""
@@ -68,6 +70,8 @@ class Activation:
         self._eligible_labels = self.labels.where(column(is_eligible, torch.bool), -1)
         is_wanted = [trace.origin == "correction" or config.takes(trace.label) for trace in traces]
         self._is_wanted = column(is_wanted, torch.bool)
+        a_trace_of = {trace.label: at for at, trace in enumerate(traces)}
+        self._a_trace_of = column([a_trace_of.get(one, 0) for one in memory.labels], torch.long)
         corrections = [at for at, trace in enumerate(traces) if trace.origin == "correction"]
         self._corrections = column(corrections, torch.long)
         self._corrected_rows = rows[self._corrections]
@@ -85,26 +89,34 @@ class Activation:
         """Activate the memory for texts, given the task model's own answers to them."""
         cells = _CELLS_AT_ONCE.get(embeddings.device.type, _CELLS_ON_A_GPU)
         count = max(_FEWEST_AT_ONCE, cells // max(1, len(self.traces)))
-        parts = map(self._recall, embeddings.split(count), own_labels.split(count))
+        parts = map(self.recall_at_once, embeddings.split(count), own_labels.split(count))
         return Recalls(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
     def nearness(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Return how near each text is to the memory, and the typicality that this gives."""
-        blocks = embeddings.split(_FEWEST_AT_ONCE)
-        nearness = torch.cat([_nearness(block @ self._remembered.T) for block in blocks])
+        parts = map(self.nearness_at_once, embeddings.split(_FEWEST_AT_ONCE))
+        nearness, typicalities = map(torch.cat, zip(*parts, strict=True))
+        return nearness, typicalities
+
+    def nearness_at_once(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Do what `nearness` does, in one step whatever the number of texts."""
+        nearness = _nearness(embeddings @ self._remembered.T)
         return nearness, self._typicality.of(nearness)
 
-    def _recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
+    def recall_at_once(
+        self, embeddings: Tensor, own_labels: Tensor, *, any_trace: bool = False
+    ) -> Recalls:
+        """Do what `recall` does in one step. With `any_trace`, only the labels have to be right."""
         config, label_count = self.memory.config, len(self.memory.labels)
         cosines = embeddings @ self._remembered.T
         typicalities = self._typicality.of(_nearness(cosines))
-        estimates = embeddings.new_zeros(len(embeddings), label_count)
+        estimates = embeddings.new_zeros(embeddings.shape[0], label_count)
         is_corrected = torch.zeros_like(own_labels, dtype=torch.bool)
         if not self.traces:
-            nothing = torch.full_like(own_labels, NO_TRACE)
+            none = torch.full_like(own_labels, NO_TRACE)
             return Recalls(
-                nothing, 0 * typicalities, nothing, estimates, typicalities, is_corrected
+                none, none, 0 * typicalities, none, estimates, typicalities, is_corrected
             )
 
         to_corrections = cosines[:, self._corrected_rows]
@@ -118,6 +130,8 @@ class Activation:
             chosen = potentials.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
             weightiest = sways.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
             estimates = self._probabilities(weighed)
+            if any_trace and not config.query:
+                chosen = self._a_trace_of[named]
         else:
             chosen = weightiest = potentials.max(dim=1).indices  # Equation 5.
 
@@ -132,8 +146,8 @@ class Activation:
 
         fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | config.as_printed)
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
-        injected = chosen.where(fires, NO_TRACE)
-        return Recalls(injected, similarity, weightiest, estimates, typicalities, is_corrected)
+        injected = chosen.where(fires, NO_TRACE), self.labels[chosen].where(fires, NO_TRACE)
+        return Recalls(*injected, similarity, weightiest, estimates, typicalities, is_corrected)
 
     def _probabilities(self, evidence: Tensor) -> Tensor:
         if self._closeness:
@@ -162,7 +176,7 @@ class Typicality:
 
     def of(self, nearness: Tensor) -> Tensor:
         """Return the share of the remembered texts that are more isolated than each new one."""
-        ranks = torch.searchsorted(self._references, nearness)
+        ranks = (self._references < nearness[:, None]).sum(dim=1)  # ONNX has no binary search.
         return ranks / max(1, len(self._references))
 
 

@@ -5,16 +5,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
-from fktke_flwr.data.passages import LONG_TEXT, sentences
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
 from fktke_flwr.models.backbone import FeatureSource
-from fktke_flwr.models.encoder import Encoder
-
-_UNLIKE_THE_MEMORY = 0.1  # A typicality.
-_CLEARLY_NEARER = 0.15  # In the sum of three cosines.
+from fktke_flwr.models.encoder import telling_parts
 
 
 class Answers(NamedTuple):
@@ -38,7 +33,7 @@ def answer(
 ) -> Answers:
     """Answer with no memory, with the label that it recalls, or with that label's prompt."""
     backbone, device = model.backbone, model.backbone.hardware.device
-    head, features = model.head.to(device), features_of(backbone, texts).to(device)
+    head, features = model.head, features_of(backbone, texts).to(device)
     scores = head.scores(features)
     own_labels = scores.argmax(dim=1)
     standardised = head.standardise(features)
@@ -49,45 +44,32 @@ def answer(
         features = features_of(model.encoder.backbone, texts).to(device)
     embeddings = model.encoder.embed(features)
     if not backbone.reading.max_tokens:
-        texts, embeddings = _telling_parts(texts, embeddings, model.encoder, activation)
-    recalls = activation.recall(embeddings, own_labels)
-    edited = (recalls.traces != NO_TRACE).nonzero()[:, 0]  # Only here does the CPU wait.
-    traces = recalls.traces[edited]
-    if prompts and model.editor.has_prompts and len(edited):
-        again = list(map(texts.__getitem__, edited.tolist()))
-        prompted = model.inject(again, activation.keys[traces])
-        scores[edited] = head.scores(prompted, prompted=True)
-        # A correction is the answer, even where its prompt fails to steer the model.
-        failed = recalls.is_corrected[edited] & (
-            scores[edited].argmax(1) != activation.labels[traces]
+        texts, embeddings = telling_parts(
+            texts, embeddings, model.encoder.on_device, activation.nearness
         )
-        edited, traces = edited[failed], traces[failed]
-    if len(edited):
-        scores[edited] = one_hot(activation.labels[traces], scores.shape[1]).log()
+    recalls = activation.recall(embeddings, own_labels)
+    is_settled = recalls.traces != NO_TRACE
+    if prompts and model.editor.has_prompts:
+        edited = is_settled.nonzero()[:, 0]  # Only here does the CPU wait.
+        if len(edited):
+            again = list(map(texts.__getitem__, edited.tolist()))
+            keys, named = activation.keys[recalls.traces[edited]], _named(recalls)[edited]
+            scores[edited] = model.prompted_scores(again, keys, expected=named)
+        # A correction is the answer, even where its prompt fails to steer the model.
+        is_settled &= recalls.is_corrected & (scores.argmax(dim=1) != recalls.labels)
+    return Answers(calibrated(scores, recalls, is_settled), own_labels, standardised, recalls)
 
+
+def calibrated(scores: Tensor, recalls: Recalls, is_settled: Tensor) -> Tensor:
+    """Return the answers' probabilities. Where one `is_settled`, the recalled label is it."""
+    is_recalled = torch.arange(scores.shape[1], device=scores.device) == recalls.labels[:, None]
+    said = torch.where(is_settled[:, None], is_recalled.float(), scores.softmax(dim=1))
     # A prompt makes the model sure of any label, so its softmax says little. The memory knows
     # better, as long as the model gave the label that it named.
+    return recalls.probabilities.where((_named(recalls) == said.argmax(dim=1))[:, None], said)
+
+
+def _named(recalls: Recalls) -> Tensor:
+    """Return the label that the memory's own estimate puts first, where it has one."""
     confidence, named = recalls.probabilities.max(dim=1)
-    is_named = (confidence > 0) & (named == scores.argmax(dim=1))
-    probabilities = recalls.probabilities.where(is_named[:, None], scores.softmax(dim=1))
-    return Answers(probabilities, own_labels, standardised, recalls)
-
-
-def _telling_parts(
-    texts: Sequence[str], embeddings: Tensor, encoder: Encoder, activation: Activation
-) -> tuple[list[str], Tensor]:
-    """Let a sentence stand for a long text that is unlike the memory, if the sentence is like it.
-
-    In the mean over a long text, a question of one line counts for next to nothing.
-    """
-    parts, rows = list(texts), [at for at, text in enumerate(texts) if len(text) > LONG_TEXT]
-    if not rows:
-        return parts, embeddings
-    nearness, typicalities = activation.nearness(embeddings[rows])
-    for at in (typicalities < _UNLIKE_THE_MEMORY).nonzero()[:, 0].tolist():
-        candidates = list(dict.fromkeys(sentences(texts[rows[at]])))
-        embedded = encoder.embed(encoder.backbone.run(candidates))
-        nearest, which = activation.nearness(embedded)[0].max(dim=0)
-        if nearest > nearness[at] + _CLEARLY_NEARER:
-            parts[rows[at]], embeddings[rows[at]] = candidates[which], embedded[which]
-    return parts, embeddings
+    return named.where(confidence > 0, NO_TRACE)

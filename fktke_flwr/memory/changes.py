@@ -1,16 +1,17 @@
 """An operator's changes to a stored memory. After each, the memory is screened and fitted anew."""
 
 import glob
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from torch import Tensor
 
+from fktke_flwr import limits
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
-from fktke_flwr.memory.claims import Anchor, Anchors, trace_id
+from fktke_flwr.memory.claims import Anchor, Anchors
 from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.judging import screened
 from fktke_flwr.memory.memory import Memory
@@ -29,15 +30,26 @@ def vouch(store: MemoryStore, peer: str, *, trusted: bool = True) -> None:
 
 
 def correct(
-    store: MemoryStore,
-    text: str,
-    label: str,
-    embed: Callable[[str], Tensor],
-    own_name: str | None = None,
-) -> None:
-    """Add one correction. `embed` runs under the lock, since a run may replace the encoder."""
-    anchor = Anchor(trace_id("correction", text, label), "correction", text, label, None, own_name)
-    _change(store, lambda old: old.corrected(Anchors([anchor], embed(text))))
+    store: MemoryStore, corrections: Sequence[Anchor], embed: Callable[[list[str]], Tensor]
+) -> list[str]:
+    """Add corrections, and return the id that each has. Copies of a text share one.
+
+    `embed` runs under the lock, since a run may replace the encoder.
+    """
+    by_text: dict[str, Anchor] = {}
+    for one in corrections:
+        first = by_text.setdefault(copy_key(one.text), one)
+        if (first.label, first.own_name) != (one.label, one.own_name):
+            raise FktkeError(f"{one.text!r:.80} is given two labels; keep one")
+    if len(by_text) > limits.CORRECTIONS_AT_ONCE:
+        raise FktkeError(
+            f"at most {limits.CORRECTIONS_AT_ONCE:,} corrections fit in one step; add so many to"
+            " the client's table, and run again"
+        )
+    if distinct := list(by_text.values()):
+        texts = [one.text for one in distinct]
+        _change(store, lambda old: old.corrected(Anchors(distinct, embed(texts))))
+    return [by_text[copy_key(one.text)].id for one in corrections]
 
 
 def delete_trace(store: MemoryStore, id: str) -> None:

@@ -128,6 +128,11 @@ class Anchor:
     own_name: str | None = None
     """For a correction, the client's own name that the operator gave for the label."""
 
+    @classmethod
+    def correction(cls, text: str, label: str, own_name: str | None = None) -> "Anchor":
+        """Return an operator's word that `text` has `label`."""
+        return cls(trace_id("correction", text, label), "correction", text, label, None, own_name)
+
     @property
     def fold(self) -> int:
         """The fold with which the anchor is held out. Copies of a text stay together."""

@@ -31,14 +31,15 @@ class Explanation:
     """The cosine between the text's search vector and that trace's key."""
     typicality: float | None = field(compare=False)
     """The share of the remembered texts that are less like the rest than this text is."""
-    _probabilities: NDArray[np.float32] = field(repr=False, compare=False)
+    probabilities: NDArray[np.float32] = field(repr=False, compare=False)
+    """One for each of the predictor's `labels`."""
     evidence: Trace | None = None
     """The public text or centre that spoke most for the injected label."""
 
     def ranking(self, labels: Sequence[str]) -> list[tuple[str, float]]:
         """Return the predictor's `labels` with their probabilities, the likeliest first."""
-        order = np.argsort(-self._probabilities, kind="stable")
-        return [(labels[at], float(self._probabilities[at])) for at in order]
+        order = np.argsort(-self.probabilities, kind="stable")
+        return [(labels[at], float(self.probabilities[at])) for at in order]
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,13 @@ class Naming:
         """Every answer that the client can give."""
         return list(self.own.names if self.own else self.labels)
 
+    def spelt(self, given: str) -> str:
+        """Return the answer that a user means, whatever its case, or else what was given."""
+        return as_listed(canonical(given.strip()), dict.fromkeys([*self.names, *self.labels]))
+
     def resolve(self, given: str) -> tuple[str, str | None]:
         """Return the federation's label that a user means, and the own name if one was given."""
-        name = as_listed(canonical(given.strip()), dict.fromkeys([*self.names, *self.labels]))
+        name = self.spelt(given)
         if self.own and name in self.own.names:
             return self.labels[int(self.own.labels[self.own.names.index(name)])], name
         if name not in self.labels:

@@ -11,7 +11,7 @@ from torch import Tensor
 from fktke_flwr import limits
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError, RefusalError, name_some
-from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims, trace_id
+from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
 from fktke_flwr.memory.closeness import Closeness
 from fktke_flwr.memory.config import HarmLimit, MemoryConfig
 from fktke_flwr.memory.decoding import Centres
@@ -199,9 +199,13 @@ class Memory:
             deleted_traces=self.deleted_traces | other.deleted_traces,
             withdrawn_texts=self.withdrawn_texts | other.withdrawn_texts,
         ).with_peer_lists(other.blocked_peers, other.vouched_peers)
-        if corrections := other.corrections:
-            texts = [one.text for one in corrections]
-            memory = memory._with_corrections(Anchors(corrections, embed(texts)))
+        ids = {one.id for one in other.corrections}
+        corrections = other.anchors.where(lambda anchor: anchor.id in ids)
+        if other.model_id != self.model_id and ids:
+            corrections = replace(
+                corrections, embeddings=embed([one.text for one in corrections.items])
+            )
+        memory = memory._with_corrections(corrections) if ids else memory
         return memory.erased()
 
     def with_peer_lists(self, blocked: Collection[str], vouched: Collection[str]) -> "Memory":
@@ -236,7 +240,7 @@ class Memory:
     def following_names(self, labels: Mapping[str, str]) -> "Memory":
         """Move each correction that was given by an own name to that name's label of today."""
         moved = [
-            (row, replace(one, id=trace_id("correction", one.text, label), label=label))
+            (row, Anchor.correction(one.text, label, one.own_name))
             for row, one in enumerate(self.anchors.items)
             if (label := labels.get(one.own_name or "", one.label)) != one.label
         ]

@@ -16,7 +16,7 @@ from fktke_flwr.memory.config import HarmLimit, MemoryConfig
 from fktke_flwr.memory.decoding import Centre, Centres
 from fktke_flwr.memory.memory import FittedMemory, Memory
 from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
-from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
+from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE, TensorFormat, under
 
 MEMORY_FILE = "memory.safetensors"
 CURRENT = "current"
@@ -110,6 +110,10 @@ class MemoryStore:
     def absence(self) -> FktkeError:
         """Return the error that says why the folder has no memory."""
         folder = self.path.parent
+        if (folder / EXPORT_FILE).is_file():
+            return FktkeError(
+                f"{folder} is an export, which has no traces; name the client's folder"
+            )
         if (folder / CLASSIFIER_FILE).is_file():
             return FktkeError(f"{folder} has no memory: only fktke and fktke-paper keep one")
         return FktkeError(

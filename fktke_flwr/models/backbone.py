@@ -2,7 +2,6 @@
 
 import copy
 import shutil
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
@@ -11,6 +10,7 @@ from typing import Any, cast
 
 import torch
 import transformers
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from fktke_flwr.cache import Entry, cached_together
@@ -18,9 +18,9 @@ from fktke_flwr.data.passages import in_groups, without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, is_empty_tokenizer
-from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.hardware import ForkSafeLock, Hardware
 from fktke_flwr.models.recipes import pool
-from fktke_flwr.models.tokens import Reading, Tokens, Windows
+from fktke_flwr.models.tokens import Reading, Tokens, Windows, mean_over_windows
 from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
@@ -46,8 +46,8 @@ class Backbone:
         self.reading = Reading()
         is_special = self._tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
         marks = (is_special.index(0), is_special[::-1].index(0)) if 0 in is_special else (0, 0)
-        self._windows = Windows(self.window, *marks)
-        self._tokenizing = threading.Lock()  # The tokenizer keeps its truncation as state.
+        self.windows = Windows(self.window, *marks)
+        self._tokenizing = ForkSafeLock()  # The tokenizer keeps its truncation as state.
 
         self.identity = _identity(self.model, self._tokenizer, brought)
         self._model_key = digest(
@@ -87,11 +87,22 @@ class Backbone:
         other.reading = reading
         return other
 
+    def on(self, hardware: Hardware) -> "Backbone":
+        """Return the same model in another precision. Its features must stay out of the cache."""
+        other = copy.copy(self)
+        other.hardware = hardware
+        return other
+
     def tokenize(self, texts: Sequence[str], spare_positions: int = 0, most: int = 0) -> Tokens:
         """Return the ids of each text's start, with `spare_positions` left for a prompt."""
         most = min(filter(None, (most, self.reading.max_tokens, self.window)))
         most = max(3, min(most, self._positions - spare_positions))
         return self._padded(self._ids(texts, truncation=True, max_length=most))
+
+    def windows_of(self, texts: Sequence[str]) -> list[list[list[int]]]:
+        """Return the ids of each text's windows."""
+        most = self.reading.max_tokens
+        return [self.windows.of(ids, most) for ids in self._ids(texts, truncation=False)]
 
     def forward(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
         """Return the features of one batch, each text behind its prompt (equation 6)."""
@@ -126,6 +137,12 @@ class Backbone:
         """Return the features of texts as they are, on the CPU."""
         return self.run(texts).cpu()
 
+    def standalone_tokenizer(self) -> Tokenizer | None:
+        """Return a copy of the tokenizer that needs no transformers, if it has such a form."""
+        backend = getattr(self._tokenizer, "backend_tokenizer", None)
+        with self._tokenizing:
+            return backend and Tokenizer.from_str(backend.to_str())
+
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer as a checkpoint."""
         self.model.save_pretrained(folder)
@@ -142,12 +159,9 @@ class Backbone:
         return Tokens.of(ids, self.hardware.device, self._tokenizer.eos_token_id or 0)
 
     def _pooled(self, texts: Sequence[str]) -> Tensor:
-        most = self.reading.max_tokens
-        by_text = [self._windows.of(ids, most) for ids in self._ids(texts, truncation=False)]
+        by_text = self.windows_of(texts)
         features = self._in_batches(self._padded([one for windows in by_text for one in windows]))
-        if len(features) == len(texts):
-            return features
-        return torch.stack([one.mean(dim=0) for one in features.split(list(map(len, by_text)))])
+        return mean_over_windows(features, by_text)
 
     def _in_batches(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
         """Return the features of windows, which run in batches of like length."""
@@ -157,7 +171,12 @@ class Backbone:
         @torch.no_grad()
         def run_batch(rows: Tensor) -> Tensor:
             chosen = None if prompts is None else prompts[rows.to(device, non_blocking=True)]
-            return self.forward(tokens[rows], chosen)
+            try:
+                return self.forward(tokens[rows], chosen)
+            except torch.OutOfMemoryError:
+                if len(rows) == 1:
+                    raise
+            return torch.cat([run_batch(half) for half in rows.chunk(2)])
 
         features = torch.cat(self.hardware.map(run_batch, batches))
         return features[torch.cat(batches).argsort().to(device, non_blocking=True)]
@@ -172,7 +191,9 @@ class Backbone:
             return hidden, hidden[:, 0, :0]
         # Given embeddings and no ids, a decoder's own classifier would read the padding.
         last = inputs["attention_mask"].sum(dim=1) - 1
-        return hidden, self.model.score(hidden[torch.arange(len(last), device=last.device), last])
+        return hidden, self.model.score(
+            hidden[torch.arange(last.shape[0], device=last.device), last]
+        )
 
 
 FeatureSource = Callable[[Backbone, Sequence[str]], Tensor]

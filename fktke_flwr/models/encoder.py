@@ -1,6 +1,6 @@
 """The knowledge encoder: texts as unit vectors, whose cosines say how alike they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -8,11 +8,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fktke_flwr.cache import Entry, cached
+from fktke_flwr.data.passages import LONG_TEXT, sentences
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.recipes import Layers, Recipe
 
 _MOST_MEAN_COSINE = 0.35
+_UNLIKE_THE_MEMORY = 0.1  # A typicality.
+_CLEARLY_NEARER = 0.15  # In the sum of three cosines.
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,34 @@ class Encoder:
         """Return the embeddings of texts, and leave nothing of them in the cache."""
         return self.embed(self.backbone.features(texts))
 
+    def on_device(self, texts: Sequence[str]) -> Tensor:
+        """Return the embeddings of texts where the model runs."""
+        return self.embed(self.backbone.run(texts))
+
     def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, computed once for all clients and runs."""
         return self.embed(cached_features(self.backbone, texts))
+
+
+def telling_parts(
+    texts: Sequence[str],
+    rows: Tensor,
+    rows_of: Callable[[Sequence[str]], Tensor],
+    nearness_of: Callable[[Tensor], tuple[Tensor, Tensor]],
+) -> tuple[list[str], Tensor]:
+    """Let a sentence stand for a long text that is unlike the memory, if the sentence is like it.
+
+    In the mean over a long text, a question of one line counts for next to nothing. `nearness_of`
+    gives each row's nearness to the memory, and its typicality.
+    """
+    parts, long = list(texts), [at for at, text in enumerate(texts) if len(text) > LONG_TEXT]
+    if not long:
+        return parts, rows
+    nearness, typicalities = nearness_of(rows[long])
+    for at in (typicalities < _UNLIKE_THE_MEMORY).nonzero()[:, 0].tolist():
+        candidates = list(dict.fromkeys(sentences(texts[long[at]])))
+        embedded = rows_of(candidates)
+        nearest, which = nearness_of(embedded)[0].max(dim=0)
+        if nearest > nearness[at] + _CLEARLY_NEARER:
+            parts[long[at]], rows[long[at]] = candidates[which], embedded[which]
+    return parts, rows

@@ -1,9 +1,13 @@
 """Where models run, in which precision, and on how many threads."""
 
+import os
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import cache
+from typing import TypeVar, get_args
 
 import torch
 
@@ -25,6 +29,10 @@ class Hardware:
     @classmethod
     def detect(cls, precision: Precision, threads: int = 1, wanted: Device = "auto") -> "Hardware":
         """Take the GPU if there is one, and bfloat16 only where it is native."""
+        if wanted not in get_args(Device) or precision not in get_args(Precision):
+            raise FktkeError(
+                f"give a device of {get_args(Device)}, and a precision of {get_args(Precision)}"
+            )
         device = "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
         if wanted not in ("auto", device):
             raise FktkeError("device=cuda, but torch finds no GPU")
@@ -39,9 +47,22 @@ class Hardware:
         torch.set_num_threads(1)
         return cls.detect(precision, threads, wanted)
 
+    @classmethod
+    def for_predicting(cls, precision: Precision, wanted: Device) -> "Hardware":
+        """Detect. A CPU runs in bfloat16 only if that is asked for by name."""
+        hardware = cls.detect(precision, wanted=wanted)
+        return hardware.for_answering() if precision == "auto" else hardware
+
     def for_answering(self) -> "Hardware":
         """Keep a CPU to float32, in which no answer depends on the other texts in its batch."""
         return replace(self, bfloat16=self.bfloat16 and self.device != "cpu")
+
+    @property
+    def quickest(self) -> "Hardware":
+        """The same, in bfloat16 if the CPU has that."""
+        return (
+            replace(self, bfloat16=True) if self.device == "cpu" and _has_bfloat16("cpu") else self
+        )
 
     def autocast(self) -> torch.autocast:
         """Return the context in which a transformer runs. Its weights stay in float32."""
@@ -56,6 +77,37 @@ class Hardware:
             return list(executor.map(work, jobs))
 
 
+class ForkSafeLock:
+    """A lock that is free in a forked child, where the thread that held it does not exist."""
+
+    def __init__(self) -> None:
+        self.free()
+        _LOCKS.add(self)
+
+    def free(self) -> None:
+        """Start anew, whoever holds the lock."""
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+_LOCKS: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    torch.set_num_threads(1)  # OpenMP would wait for ever for the parent's threads.
+    for lock in _LOCKS:
+        lock.free()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+@cache
 def _has_bfloat16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

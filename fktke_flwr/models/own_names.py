@@ -1,7 +1,7 @@
 """A client's own names for the federation's labels, of which several may share one label."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -28,6 +28,10 @@ class OwnNames:
     """The index of the federation's label that each name stands for."""
     weight: Tensor
     bias: Tensor
+    _counts: list[int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_counts", self.labels.bincount().tolist())
 
     @classmethod
     def fitted(
@@ -77,7 +81,7 @@ class OwnNames:
         """Return each name's share of its label, [texts, names]. `fixed` names settle some rows."""
         scores = features @ self.weight.T + self.bias
         scores += -2 * _NEVER * one_hot(fixed + 1, len(self.names) + 1)[:, 1:]
-        parts = scores.split(self.labels.bincount().tolist(), dim=1)
+        parts = scores.split(self._counts, dim=1)
         return torch.cat([part.softmax(dim=1) for part in parts], dim=1)
 
     def best(self, shares: Tensor, labels: Tensor) -> Tensor:

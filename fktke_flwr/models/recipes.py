@@ -96,7 +96,7 @@ def pool(hidden: Tensor, mask: Tensor, mode: str) -> Tensor:
         case "cls":
             return hidden[:, 0]
         case "lasttoken":
-            return hidden[torch.arange(len(hidden), device=hidden.device), lengths - 1]
+            return hidden[torch.arange(hidden.shape[0], device=hidden.device), lengths - 1]
         case "max":
             return hidden.masked_fill(~mask[..., None], -torch.inf).amax(dim=1)
         case "weightedmean":

@@ -1,6 +1,6 @@
 """Texts as windows of tokens, in one tensor from which batches are cut with no work for each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
@@ -70,3 +70,10 @@ class Tokens:
             count = max(1, int((padded <= most_tokens).sum()))
             yield order[:count]
             lengths, order = lengths[count:], order[count:]
+
+
+def mean_over_windows(features: Tensor, windows_by_text: Sequence[Sized]) -> Tensor:
+    """Return a row for each text, given one for each window."""
+    if len(features) == len(windows_by_text):
+        return features
+    return torch.stack([one.mean(dim=0) for one in features.split(list(map(len, windows_by_text)))])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fktke_flwr.data.columns import Row as TableRow
 from fktke_flwr.data.images import ImageRow
 from fktke_flwr.predictor import Explanation, Predictor
+from fktke_flwr.settings import Device, Precision
 
 Row = dict[str, object]
 Batch = list[TableRow] | list[ImageRow]
@@ -35,6 +36,8 @@ class AnswerOptions:
     top: int = 1
     kept: tuple[str, ...] = ()
     """The columns of the input that are carried through."""
+    device: Device = "auto"
+    precision: Precision = "auto"
 
     def columns(self, *, explain: bool) -> list[str]:
         """Return the columns of the output. A kept one may not take the name of another."""

@@ -5,22 +5,27 @@ import ipaddress
 import re
 import secrets
 import socket
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.requests import ClientDisconnect
 
-from fktke_flwr import limits
-from fktke_flwr.data.inputs import check_texts
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.memory.traces import Trace
 from fktke_flwr.predictor import Explanation, Predictor
-from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, answer_fields
-from fktke_flwr.serving.batching import Batcher
+from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Row, answer_fields
+from fktke_flwr.serving.batching import Batcher, BusyError
+from fktke_flwr.serving.monitoring import Metrics
+from fktke_flwr.serving.requests import read_question
+
+_SECONDS_TO_STOP = 5
+_CALLER_LEFT = 499  # nginx's status for this. Only the metrics show it.
 
 
 def serve(
@@ -50,7 +55,9 @@ def serve(
         app = create_app(predictor, token, local_only=_is_loopback(address) and not behind_proxy)
         shown = f"[{address}]" if family == socket.AF_INET6 else address
         progress(f"Serving {predictor.name} on http://{shown}:{port}")
-        config = uvicorn.Config(app, log_config=None, log_level="warning")
+        config = uvicorn.Config(
+            app, log_config=None, log_level="warning", timeout_graceful_shutdown=_SECONDS_TO_STOP
+        )
         uvicorn.Server(config).run([listener])
 
 
@@ -58,7 +65,8 @@ def create_app(predictor: Predictor, token: str | None, *, local_only: bool) -> 
     """Return the application. With `local_only`, it answers only under this machine's names."""
     if predictor.takes_images:
         raise FktkeError("this classifier takes images, which only `fktke predict` can read")
-    batcher = Batcher(predictor.explain, limits.REQUEST_TEXTS)
+    batcher = Batcher(predictor.explain)
+    metrics = Metrics(lambda: batcher.waiting)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -79,28 +87,59 @@ def create_app(predictor: Predictor, token: str | None, *, local_only: bool) -> 
     def health() -> dict[str, str]:
         return {"status": "ok", "client": predictor.name}
 
+    @app.get("/labels")
+    def labels(request: Request) -> dict[str, list[str]]:
+        _authorise(request, token)
+        return {"labels": predictor.labels}
+
+    @app.get("/metrics")
+    def show_metrics(request: Request) -> Response:
+        _authorise(request, token)
+        return Response(metrics.page(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
     @app.post("/predict")
-    async def predict(request: Request) -> JSONResponse:
-        if token:
+    async def predict(request: Request) -> Response:
+        started = time.monotonic()
+        try:
             _authorise(request, token)
-        options = _parse(await _read_body(request))
-        names = ANSWER_FIELDS + EXPLANATION_FIELDS if options.explain else ANSWER_FIELDS
-        if options.abstain and not predictor.has_memory:
-            raise HTTPException(422, "abstain needs the memory of fktke or fktke-paper")
-        found = await batcher.ask(options.texts)
-        answers = [answer_fields(_without_private_text(one), options.abstain) for one in found]
-        predictions = [{name: fields.get(name) for name in names} for fields in answers]
+            predictions = await _predictions(request, predictor, batcher)
+        except (Exception, asyncio.CancelledError) as error:
+            refusal = _refusal(error)
+            metrics.ended(refusal.status_code if refusal else 500)
+            raise refusal or error from None
+        metrics.answered((one["label"] for one in predictions), time.monotonic() - started)
         return JSONResponse({"predictions": predictions})
 
     return app
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+async def _predictions(
+    request: Request, predictor: Predictor, batcher: Batcher[Explanation]
+) -> list[Row]:
+    question = await read_question(request)
+    if question.abstain and not predictor.has_memory:
+        raise HTTPException(422, "abstain needs a client's folder from fktke or fktke-paper")
+    if question.explain and predictor.is_export:
+        raise HTTPException(422, "explain needs the client's folder, as an export has no traces")
+    names = ANSWER_FIELDS + EXPLANATION_FIELDS if question.explain else ANSWER_FIELDS
+    found = await _while_connected(request, batcher.ask(question.texts))
+    answers = [answer_fields(_without_private_text(one), question.abstain) for one in found]
+    return [{name: fields.get(name) for name in names} for fields in answers]
 
-    texts: list[str]
-    explain: bool = False
-    abstain: float = Field(default=0, ge=0, le=1)
+
+def _refusal(error: BaseException) -> HTTPException | None:
+    match error:
+        case HTTPException():
+            return error
+        case ClientDisconnect():
+            return HTTPException(_CALLER_LEFT, "the caller has left")
+        case asyncio.CancelledError():
+            return HTTPException(503, "the server is stopping")
+        case FktkeError():
+            return HTTPException(
+                503, str(error), {"Retry-After": "1"} if isinstance(error, BusyError) else None
+            )
+    return None
 
 
 def _is_loopback(host: str) -> bool:
@@ -128,7 +167,9 @@ def _without_private_text(answer: Explanation) -> Explanation:
     return replace(answer, trace=shown(answer.trace), evidence=shown(answer.evidence))
 
 
-def _authorise(request: Request, token: str) -> None:
+def _authorise(request: Request, token: str | None) -> None:
+    if not token:
+        return
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), token.encode()):
         raise HTTPException(
@@ -136,27 +177,16 @@ def _authorise(request: Request, token: str) -> None:
         )
 
 
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.REQUEST_BYTES:
-            raise HTTPException(413, f"a request may have {limits.REQUEST_BYTES:,} bytes at most")
-    return bytes(body)
-
-
-def _parse(body: bytes) -> _Request:
-    """Refuse a bad request here, before it can spoil the batch that it would share."""
+async def _while_connected(
+    request: Request, work: Awaitable[list[Explanation]]
+) -> list[Explanation]:
+    """Return the work's result, or drop the work once its caller has left."""
+    answer, departure = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
-        options = _Request.model_validate_json(body)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"])) or "body"
-        raise HTTPException(422, f'{where}: {problem["msg"]}; send {{"texts": [...]}}') from error
-    if len(options.texts) > limits.REQUEST_TEXTS:
-        raise HTTPException(413, f"a request may have {limits.REQUEST_TEXTS:,} texts at most")
-    try:
-        check_texts(options.texts)
-    except FktkeError as error:
-        raise HTTPException(422, str(error)) from error
-    return options
+        await asyncio.wait([answer, departure], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise ClientDisconnect
+        return answer.result()
+    finally:
+        answer.cancel()
+        departure.cancel()

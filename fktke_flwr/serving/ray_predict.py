@@ -50,7 +50,7 @@ class _Classifier:
             for name, content in files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
-            hardware = Hardware.detect("auto").for_answering()
+            hardware = Hardware.for_predicting(options.precision, options.device)
             self._predictor = open_predictor(
                 Path(folder),
                 hardware,

@@ -1,10 +1,12 @@
 """Run a federation in Flower's simulation, from its folder to its results and report."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+from fktke_flwr.data.examples import Layout
+from fktke_flwr.data.frames import Table, federation_of_tables
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.evaluation.report.page import write_report
 from fktke_flwr.evaluation.results import Results, read_results
@@ -14,31 +16,58 @@ from fktke_flwr.processes.superlink import private_superlink, write_app
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.plan import Plan, make_plan
 from fktke_flwr.runs.registry import find_method, what_leaves
+from fktke_flwr.settings import Settings, parse
 from fktke_flwr.simulation.budgets import require_budgets
 
 
 def run(
-    federation: str | Path,
+    federation: str | Path | Mapping[str, Table],
     out: str | Path,
     *,
+    public: Table | Iterable[str] | None = None,
+    test: Table | None = None,
     settings: Mapping[str, object] | None = None,
     continue_from: str | Path | None = None,
     progress: Progress = lambda line: None,
 ) -> Results:
-    """Run the federation in the folder `federation`, and return what `out/results.json` holds.
+    """Run a federation, and return what `out/results.json` holds.
 
+    `federation` is a folder, or each client's table by its name, with any `public` and `test`.
     `settings` are those of docs/settings.md. With `continue_from`, an earlier run's folder, the
     clients start from their memories there. `progress` is called with each line of progress.
     """
-    federation, out = Path(federation).resolve(), Path(out).resolve()
+    out = Path(out).resolve()
+    folder = federation_folder(federation, out, settings or {}, public, test)
     earlier = Path(continue_from).resolve() if continue_from else None
-    plan, warnings = make_plan(federation, settings or {}, earlier)
+    plan, warnings = make_plan(folder, settings or {}, earlier)
     with run_folder.locked(out):
         for warning in warnings:
             progress(f"warning: {warning}")
         simulate_in_flower({out: plan}, out, progress)
         report(out)
         return read_results(out)
+
+
+def federation_folder(
+    federation: str | Path | Mapping[str, Table],
+    out: Path,
+    settings: Mapping[str, object],
+    public: Table | Iterable[str] | None,
+    test: Table | None,
+) -> Path:
+    """Return the federation's folder. Tables that are held in memory get one inside `out`."""
+    if isinstance(federation, Mapping):
+        layout = Layout.of(
+            parse(Settings, {key: settings[key] for key in vars(Layout()) if key in settings})
+        )
+        return federation_of_tables(out, federation, layout, public, test)
+    if not isinstance(federation, str | Path):
+        raise FktkeError(
+            'give a folder, or each client\'s table by its name, as in {"north": frame}'
+        )
+    if public is not None or test is not None:
+        raise FktkeError("public and test go with tables; a folder has its public.csv and test.csv")
+    return Path(federation).resolve()
 
 
 def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:

@@ -110,4 +110,4 @@ def test_recalling_never_waits_for_the_device(strategy):
     # A tensor on this device has no values, so any look at one raises.
     activation = Activation(memory, coefficients, deepcopy(EDITOR).to("meta"))
     recalls = activation.recall(embed(["t1", "t2"]).to("meta"), torch.tensor([0, 1], device="meta"))
-    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 6
+    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 7

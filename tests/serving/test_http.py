@@ -1,16 +1,17 @@
-import asyncio
+import json
 import os
+import socket
 import subprocess
-import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
 
 import httpx
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import fktke_flwr
-from fktke_flwr.serving.batching import Batcher
-from tests.support import FKTKE, call, copy_client, csv_rows, held_out
+from tests.support import FKTKE, LABELS, call, copy_client, csv_rows, held_out
 
 TEXTS = held_out().texts
 
@@ -99,6 +100,8 @@ def test_the_token_guards_predictions_but_not_health(http, header):
         (b'{"texts": "a"}', 422, "texts: Input should be a valid"),
         (b'{"texts": ["a", ""]}', 422, "text 1 is empty"),
         (b'{"texts": [' + b'"a",' * 1000 + b'"a"]}', 413, "1,000 texts"),
+        (b'{"texts": [' + b"1," * 900_000 + b"1]}", 422, "texts.0"),
+        (b'{"texts": [], "txets": []}', 422, "'txets' is unknown"),
         (b" " * 2_000_001, 413, "2,000,000 bytes"),
     ],
     ids=lambda value: str(value)[:20],
@@ -110,29 +113,45 @@ def test_a_bad_request_is_refused_with_its_cause(http, body, status, cause):
     assert ask(http, []) == []
 
 
-def test_requests_that_wait_together_share_one_pass():
-    batches, busy, release = [], threading.Event(), threading.Event()
+def test_labels_and_metrics_need_the_token_and_show_no_text(http):
+    def counts():
+        page = http.get("/metrics").text
+        assert "Secret" not in page
+        samples = (one for family in text_string_to_metric_families(page) for one in family.samples)
+        return Counter({(one.name, *one.labels.values()): one.value for one in samples})
 
-    def answer(texts):
-        batches.append(texts)
-        busy.set()
-        release.wait()
-        return [text.upper() for text in texts]
+    before = counts()
+    [answer, _] = ask(http, ["Mrs Secret has glaucoma"] * 2)
+    http.post("/predict", content=b"{")
+    change = counts() - before
+    assert change["fktke_answers_total", answer["label"]] == 2
+    assert change["fktke_requests_total", "200"] == change["fktke_requests_total", "422"] == 1
+    assert http.get("/labels").json() == {"labels": LABELS}
+    for route in ("/labels", "/metrics"):
+        assert http.get(route, headers={"Authorization": ""}).status_code == 401
 
-    async def callers():
-        batcher = Batcher(answer, most_texts=3)
-        worker = asyncio.create_task(batcher.work())
-        first = asyncio.create_task(batcher.ask(["a"]))
-        await asyncio.to_thread(busy.wait)
-        later = [asyncio.create_task(batcher.ask(texts)) for texts in (["b", "c"], ["d"], ["e"])]
-        await asyncio.sleep(0)
-        release.set()
-        answers = await asyncio.gather(first, *later)
-        worker.cancel()
-        return answers
 
-    assert asyncio.run(callers()) == [["A"], ["B", "C"], ["D"], ["E"]]
-    assert batches == [["a"], ["b", "c", "d"], ["e"]]
+def test_a_server_stops_quietly_though_callers_have_left_or_stall(folder):
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    body = json.dumps({"texts": [" ".join(TEXTS[:30])] * 900}).encode()
+    command = [FKTKE, "serve", folder, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]
+            address = "127.0.0.1", int(url.rpartition(":")[2])
+            for sent in (head % 100 + b"{", head % len(body) + body):
+                with socket.create_connection(address) as leaving:
+                    leaving.sendall(sent)
+                    httpx.get(f"{url}/health", trust_env=False, timeout=60)
+            with socket.create_connection(address) as stalling:
+                stalling.sendall(head % 100 + b"{")
+                page = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
+                server.terminate()
+                assert "Traceback" not in server.communicate(timeout=60)[1]
+        finally:
+            server.kill()
+    assert 'fktke_requests_total{status="499"} 2' in page
+    assert "fktke_waiting_requests 0" in page
 
 
 def test_a_caller_can_ask_for_no_answer_to_a_foreign_text(http):

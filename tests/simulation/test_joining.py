@@ -11,6 +11,8 @@ import fktke_flwr
 from fktke_flwr.data.examples import write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.runs.options import resolve_settings
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.settings import MULTILINGUAL_MODEL
@@ -251,3 +253,14 @@ def test_another_language_stops_an_english_model_with_the_setting_that_works(fed
 def test_the_multilingual_setting_switches_the_models_that_are_not_named():
     settings = resolve_settings({"language": "multilingual", "backbone": TINY})
     assert (settings.backbone, settings.encoder) == (TINY, MULTILINGUAL_MODEL)
+
+
+def test_a_correction_follows_its_own_name_to_another_label(client):
+    fktke_flwr.load(client).correct(text := "Stiff upper lip", "eye")
+    memory = MemoryStore(client).read().memory
+    [old] = memory.corrections
+    named = memory.corrected(
+        Anchors([replace(old, own_name="Lip")], memory.anchors.embeddings[-1:])
+    )
+    [moved] = named.following_names({"Lip": "injury"}).corrections
+    assert (moved.text, moved.label, moved.own_name) == (text, "injury", "Lip")

@@ -1,0 +1,46 @@
+"""`fktke evaluate`."""
+
+import json
+from typing import Annotated, Literal
+
+import typer
+
+from fktke_flwr.cli.options import (
+    ClientOrExport,
+    Encoding,
+    LabelColumn,
+    LabelSeparator,
+    SharedLabels,
+    TextColumn,
+    known_encoding,
+)
+from fktke_flwr.cli.output import print_table
+
+
+def evaluate(
+    client: ClientOrExport,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="Name a labelled table.")],
+    form: Annotated[
+        Literal["text", "json"], typer.Option("--format", help="Choose the output's format.")
+    ] = "text",
+    text_column: TextColumn = "text",
+    label_column: LabelColumn = "label",
+    label_separator: LabelSeparator = "",
+    shared_labels: SharedLabels = False,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Score a client on a labelled table, with its memory and without."""
+    from fktke_flwr.data.examples import Layout
+
+    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
+    examples = layout.read(table, part="test")
+
+    from fktke_flwr.evaluation.assessment import assess, assessment_tables
+    from fktke_flwr.predictor import load
+
+    found = assess(load(client, shared_labels=shared_labels), examples)
+    if form == "json":
+        print(json.dumps(found, indent=2))
+        return
+    for one in assessment_tables(found):
+        print_table(one)

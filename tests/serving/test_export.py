@@ -1,0 +1,142 @@
+"""An export answers as its client does, with ONNX Runtime and `tokenizers` alone."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+from tokenizers import Tokenizer
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.simulation.in_process import run_in_process
+from tests import support
+from tests.support import ROOT, TINY, TINY_SETTINGS, call, copy_client, csv_rows, held_out
+
+TEXTS = held_out().texts
+DISCLAIMER = " ".join(f"Our office number {at} is closed on public holidays." for at in range(60))
+LONG = [" ".join(TEXTS[at::4]) * 2 for at in range(4)] + [f"{DISCLAIMER} {TEXTS[2]}."]
+CORRECTIONS = {"Mrs Secret has glaucoma": "birth", TEXTS[0]: "eye", LONG[1]: "injury"}
+
+
+def exported(client, out, *options):
+    code, said, _ = call("export", client, "--out", out, *options)
+    assert not code, code
+    assert "agrees with the client on" in said
+    return out
+
+
+@pytest.fixture(scope="module")
+def corrected(run, tmp_path_factory):
+    folder = copy_client(run, "east", tmp_path_factory.mktemp("corrected"))
+    fktke_flwr.load(folder).correct_all(list(CORRECTIONS), CORRECTIONS.values())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def float32(corrected):
+    return exported(corrected, corrected.with_name("float32"))
+
+
+@pytest.fixture(scope="module")
+def int8(corrected):
+    return exported(corrected, corrected.with_name("int8"), "--int8")
+
+
+def by_the_runtime_alone(folder, texts):
+    encoded = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    assert [one.name for one in session.get_inputs()] == ["input_ids", "attention_mask"]
+    ids, mask = [one.ids for one in encoded], [one.attention_mask for one in encoded]
+    return session.run(["probabilities"], {"input_ids": ids, "attention_mask": mask})[0]
+
+
+def test_the_graph_gives_the_clients_probabilities(corrected, float32):
+    client = fktke_flwr.load(corrected, prompts=False)
+    assert json.loads((float32 / "labels.json").read_text()) == client.labels
+    found = by_the_runtime_alone(float32, TEXTS)
+    np.testing.assert_allclose(found, client.predict_proba(TEXTS), atol=2e-3)
+
+
+@pytest.mark.parametrize("memory", [True, False])
+def test_long_texts_get_the_clients_answers(corrected, float32, memory):
+    client, export = fktke_flwr.load(corrected, prompts=False), fktke_flwr.load(float32)
+    expected, found = (
+        one.predict_proba(LONG + TEXTS[:3], memory=memory) for one in (client, export)
+    )
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_int8_is_smaller_keeps_every_correction_and_ignores_a_texts_neighbours(float32, int8):
+    assert (int8 / "model.onnx").stat().st_size < (float32 / "model.onnx").stat().st_size / 2
+    export = pickle.loads(pickle.dumps(fktke_flwr.load(int8)))
+    answers = export.explain([text.upper() for text in CORRECTIONS])
+    assert [(one.label, one.confidence) for one in answers] == [
+        (label, 1) for label in CORRECTIONS.values()
+    ]
+    together = by_the_runtime_alone(int8, TEXTS)
+    np.testing.assert_allclose(
+        [export.predict_proba([one])[0] for one in TEXTS], together, atol=1e-3
+    )
+    assert (together.argmax(1) == by_the_runtime_alone(float32, TEXTS).argmax(1)).mean() > 0.93
+
+
+def test_an_export_is_private_and_holds_no_text_and_no_path(int8):
+    assert not int8.stat().st_mode & 0o077
+    content = b"".join(path.read_bytes() for path in int8.iterdir())
+    for secret in [
+        "Mrs Secret",
+        str(ROOT),
+        *support.public_texts()[:5],
+        *support.own_examples("east").texts[:5],
+    ]:
+        assert secret.encode() not in content
+
+
+def test_predict_takes_an_export_and_refuses_what_needs_the_traces(
+    corrected, float32, shared_federation
+):
+    table = shared_federation / "test.csv"
+    ours, theirs = (
+        csv_rows(call("predict", one, table, "--no-prompts")[1]) for one in (float32, corrected)
+    )
+    assert [row["label"] for row in ours] == [row["label"] for row in theirs] != []
+    assert "not an export" in call("predict", float32, table, "--explain")[0]
+    assert "is an export" in call("forget", float32, "--peer", "west")[0]
+    assert "is not empty" in call("export", corrected, "--out", float32)[0]
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json", "labels.json"])
+def test_a_damaged_export_is_named(int8, tmp_path, name):
+    folder = shutil.copytree(int8, tmp_path / "copy")
+    (folder / name).write_text('["only"]')
+    with pytest.raises(FktkeError, match=str(folder)):
+        fktke_flwr.load(folder)
+
+
+def test_a_brought_model_with_own_names_and_a_query_is_exported_whole(federation, tmp_path):
+    support.save_untrained("distilbert", federation / "brought", ["cancer", "eye"])
+    table = federation / "clients/east.csv"
+    table.write_text(table.read_text().replace(",eye\n", ",Sight\n"))
+    (federation / "clients/east.toml").write_text(
+        'model = "../brought"\nquery = ["birth"]\n[labels]\nSight = "eye"\nLid = "eye"\n'
+    )
+    run_in_process(federation, tmp_path / "run", TINY_SETTINGS | {"prompt_tokens": 0}, threads=1)
+    client = fktke_flwr.load(folder := tmp_path / "run/clients/east")
+    client.correct(TEXTS[0], "Lid")
+    export = fktke_flwr.load(exported(folder, tmp_path / "export"))
+    assert export.predict(TEXTS[:1]) == ["Lid"]
+    np.testing.assert_allclose(
+        export.predict_proba(TEXTS + LONG), client.predict_proba(TEXTS + LONG), atol=2e-3
+    )
+
+
+def test_a_baseline_is_refused_by_name(shared_federation, tmp_path):
+    run_in_process(shared_federation, tmp_path, {"backbone": TINY, "strategy": "local"}, threads=1)
+    assert (
+        "holds a baseline"
+        in call("export", tmp_path / "clients/east", "--out", tmp_path / "out")[0]
+    )
+    assert not (tmp_path / "out").exists()
