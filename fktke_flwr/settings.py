@@ -178,6 +178,8 @@ class Settings(SharedSettings, extra="allow"):
     """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """This share of the clients sends in each round, and never fewer than two clients."""
+    score_every: int = Field(default=0, ge=0)
+    """The clients are also [scored](research.md#learning-curves) after every so many rounds."""
     relay: RelayKind = "full"
     """The relay passes on only [the surest claims](method.md#the-sparse-relay), or all of them."""
     confidence: Confidence = "full"

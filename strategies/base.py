@@ -1,9 +1,12 @@
 """What every method's server does: ask some clients each round, and deliver to all at the end."""
 
+import time
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from logging import getLogger
+from statistics import fmean
 
 from flwr.common import (
     EvaluateIns,
@@ -18,6 +21,7 @@ from flwr.common import (
 )
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
+from flwr.server.server import fit_clients
 from flwr.server.strategy import Strategy
 
 from strategies.messages import Broadcast, Exchange
@@ -28,14 +32,16 @@ Message = tuple[NDArrays, Config]
 Replies = Mapping[str, FitRes]
 
 
-class Recorder(Protocol):
-    """Where a strategy writes what it did."""
+class Recorder:
+    """Where a strategy writes what it did. This one keeps nothing, and warns in Flower's log."""
 
     def relayed_before(self, number: int) -> dict[str, Broadcast]:
         """Return the broadcasts of a round that an unfinished run has logged."""
+        return {}
 
     def sparse_before(self) -> Collection[str]:
         """Return the clients that asked an unfinished run for a sparse relay."""
+        return ()
 
     def relayed(
         self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
@@ -47,6 +53,14 @@ class Recorder(Protocol):
 
     def left_out(self, step: str, causes: Mapping[str, str]) -> None:
         """Record the clients that had no part in a step."""
+        for name, cause in causes.items():
+            getLogger("flwr").warning("%s is left out of %s: %s", name, step, cause)
+
+    def warmed_up(self) -> None:
+        """Record that the clients have done the work that comes before the first message."""
+
+    def scored(self, number: int, scores: Mapping[str, Config], seconds: float) -> None:
+        """Record how the clients would stand if the run ended with this round."""
 
     def finished(self, metrics: Mapping[str, Config]) -> None:
         """Record which clients took their delivery, with what each replied."""
@@ -63,9 +77,12 @@ class BaseStrategy(Strategy):
     roster: Roster
     exchange: Exchange
     recorder: Recorder
+    score_every: int = field(default=0, kw_only=True)
+    """After every so many rounds, the clients score what they would get if the run ended there."""
 
     def __post_init__(self) -> None:
         self._heard_from: set[str] = set()
+        self._scoring_since = 0.0
 
     @property
     def steps(self) -> int:
@@ -104,12 +121,16 @@ class BaseStrategy(Strategy):
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
     ) -> list[tuple[ClientProxy, EvaluateIns]]:
         """After the final step, deliver to every client, whether or not it took part."""
-        if server_round < self.steps:
+        is_interim = server_round < self.steps
+        if server_round > self.steps or (is_interim and not self._is_scored(server_round)):
             return []
-        instructions = {
-            name: EvaluateIns(*self._packed(name, server_round, self.delivery(name)))
-            for name in self.roster.names
-        }
+        self._scoring_since, instructions = time.monotonic(), {}
+        for name in self.roster.names:
+            parameters, config = self._packed(name, server_round, self.delivery(name))
+            instructions[name] = EvaluateIns(
+                parameters, config | {"interim": True} if is_interim else config
+            )
+        self.roster.set_aside_bytes()
         sent = self.roster.send(instructions, client_manager)
         self.roster.require_quorum(len(sent))
         return sent
@@ -119,13 +140,31 @@ class BaseStrategy(Strategy):
         server_round: int,
         results: list[tuple[ClientProxy, EvaluateRes]],
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
-    ) -> tuple[None, Config]:
-        """Make sure that enough clients took their delivery."""
+    ) -> tuple[float | None, Config]:
+        """Make sure that enough clients took their delivery. Return the means of shared scores."""
         replies = self.roster.collect(results, failures)
         self.roster.require_quorum(len(replies))
+        metrics = {name: one.metrics for name, one in replies.items()}
+        if server_round < self.steps:
+            scores = {name: metrics[name] | self.roster.traffic(name) for name in metrics}
+            seconds = time.monotonic() - self._scoring_since
+            self.recorder.scored(self._round_of(server_round), scores, seconds)
+            self.roster.restore_bytes()
+            return None, {}
         self.recorder.left_out("the delivery", self.roster.left_out)
-        self._finish({name: one.metrics for name, one in replies.items()})
-        return None, {}
+        self._finish(metrics)
+        return _means([one for one in replies.values() if one.num_examples])
+
+    def warm_up(self, client_manager: ClientManager) -> None:
+        """Have every client do the work that other runs may share. No byte of this counts."""
+        cues = {
+            name: FitIns(*self._packed(name, 0, ([], {"warm_up": True})))
+            for name in self.roster.names
+        }
+        self.roster.set_aside_bytes()
+        fit_clients(self.roster.send(cues, client_manager), None, None, group_id=0)
+        self.roster.restore_bytes()
+        self.recorder.warmed_up()
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:
         """Do nothing: the server has no test set."""
@@ -145,6 +184,13 @@ class BaseStrategy(Strategy):
     @abstractmethod
     def delivery(self, name: str) -> Message:
         """Return what a client gets at the end."""
+
+    def _round_of(self, step: int) -> int:
+        return step - (self.steps - self.exchange.rounds)
+
+    def _is_scored(self, step: int) -> bool:
+        number = self._round_of(step)
+        return number > 0 and self.score_every > 0 and number % self.score_every == 0
 
     def _finish(self, metrics: Mapping[str, Config]) -> None:
         self.recorder.finished(metrics)
@@ -175,6 +221,16 @@ class CentralStrategy(BaseStrategy):
     @abstractmethod
     def combine(self, replies: Replies) -> NDArrays:
         """Return the result of a round."""
+
+
+def _means(replies: Sequence[EvaluateRes]) -> tuple[float | None, Config]:
+    numbers = defaultdict(list)
+    for reply in replies:
+        for key, value in reply.metrics.items():
+            if isinstance(value, float):
+                numbers[key].append(value)
+    loss = fmean(one.loss for one in replies) if replies else None
+    return loss, {key: fmean(values) for key, values in numbers.items()}
 
 
 def arrays_of(replies: Replies) -> dict[str, NDArrays]:

@@ -3,17 +3,20 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 from flwr.common import FitIns, FitRes, Parameters, parameters_to_ndarrays
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
-from strategies.base import BaseStrategy, Config, Message, Replies
-from strategies.messages import Broadcast, Delivery, pack_deliveries
+from strategies.base import BaseStrategy, Config, Message, Recorder, Replies
+from strategies.messages import Broadcast, Delivery, Exchange, pack_deliveries
+from strategies.open_roster import OpenRoster
+from strategies.roster import ExchangeError, Roster
 from strategies.sparse_relay import NOBODY, Ranking, Screen
+
+_UNKNOWN = Exchange(1, 0, 0, "")
 
 
 @dataclass
@@ -22,16 +25,34 @@ class Relay(BaseStrategy):
 
     One `evaluate` at the end delivers the rest. A client that asks for a sparse relay gets only a
     shortlist, and that at the end, when screening has seen every round.
+
+    `Relay()` takes the clients' names and the terms of the exchange from the nodes themselves.
     """
 
-    labels: Sequence[str]
-    screen: Screen
+    roster: Roster = field(default_factory=OpenRoster)
+    exchange: Exchange = _UNKNOWN
+    recorder: Recorder = field(default_factory=Recorder)
+    labels: Sequence[str] = ()
+    screen: Screen | None = None
+    """Without this, every client gets all claims."""
+    min_available_clients: int = field(default=2, kw_only=True)
+    """In any other Flower app, the exchange starts once so many nodes have connected."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._sparse = set(self.recorder.sparse_before())
         self._held: dict[int, dict[str, Broadcast]] = defaultdict(dict)
         self._rounds_delivered: Counter[str] = Counter()
+        self._ranking: Ranking | None = None
+
+    def initialize_parameters(self, client_manager: ClientManager) -> Parameters:
+        """Meet the nodes, unless the roster was given."""
+        if isinstance(self.roster, OpenRoster):
+            terms = self.roster.gather(client_manager, self.min_available_clients)
+            if self.exchange is _UNKNOWN and not terms:
+                raise ExchangeError("no FktkeClient has answered; see the clients' logs")
+            self.exchange = terms if terms and self.exchange is _UNKNOWN else self.exchange
+        return super().initialize_parameters(client_manager)
 
     def configure_fit(
         self, server_round: int, parameters: Parameters, client_manager: ClientManager
@@ -40,6 +61,8 @@ class Relay(BaseStrategy):
 
         A client that is away teaches with what it has said earlier in the same run.
         """
+        if server_round > self.steps:
+            return []
         logged = self.recorder.relayed_before(server_round)
         sent = super().configure_fit(server_round, parameters, client_manager)
         held = {name: logged[name] for name in self.roster.left_out if name in logged}
@@ -77,25 +100,28 @@ class Relay(BaseStrategy):
                     name, f"the client replied, but its broadcast is refused: {error}"
                 )
         self._held[number] |= sound
+        self._ranking = None
         self._sparse -= set(sound)
-        if not self.exchange.probe_count:  # Decoding needs every peer's claims on the probes.
+        if (
+            self.screen and not self.exchange.probe_count
+        ):  # Decoding needs every peer's claims on the probes.
             self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
         self.roster.require_quorum(len(self._held[number]))
         self.recorder.left_out(f"round {number}", self.roster.left_out)
         self.recorder.relayed(number, sound, sparse=self._sparse)
 
     def delivery(self, name: str) -> Message:
-        if name in self._sparse:
+        if self.screen and name in self._sparse:
+            self._ranking = self._ranking or self._ranked(self.screen)
             arrays, config = [self._ranking.shortlist(name).encode()], Config(sparse=True)
         else:
-            arrays, config = self._lacking(name, up_to=self.steps)
+            arrays, config = self._lacking(name, up_to=max(self._held, default=0))
         heard = {name}.union(*self._held.values())
         if absent := [peer for peer in self.roster.names if peer not in heard]:
             config["absent"] = json.dumps(absent)
         return arrays, config
 
-    @cached_property
-    def _ranking(self) -> Ranking:
+    def _ranked(self, screen: Screen) -> Ranking:
         names = sorted({name for held in self._held.values() for name in held})
         labels = np.full((len(names), self.exchange.public_size), NOBODY, np.int16)
         levels = np.zeros_like(labels)
@@ -104,7 +130,7 @@ class Relay(BaseStrategy):
             for name, broadcast in held.items():
                 place = names.index(name), slice(rows.start, rows.stop)
                 labels[place], levels[place] = broadcast.arrays
-        return Ranking(names, self.labels, labels, levels, self.screen)
+        return Ranking(names, self.labels, labels, levels, screen)
 
     def _lacking(self, name: str, up_to: int) -> Message:
         deliveries = []

@@ -16,7 +16,7 @@ from flwr.common import EvaluateIns, EvaluateRes, FitIns, FitRes, GetPropertiesI
 from flwr.server import ClientManager
 from flwr.server.client_proxy import ClientProxy
 
-_Instruction = TypeVar("_Instruction", FitIns, EvaluateIns)
+Instruction = TypeVar("Instruction", FitIns, EvaluateIns)
 _Reply = TypeVar("_Reply", FitRes, EvaluateRes)
 
 _LONGEST_CAUSE = 400
@@ -38,14 +38,27 @@ class Roster(ABC):
         self.left_out: dict[str, str] = {}
         """The clients that have no part in the current step, each with the cause."""
         self._asked: list[str] = []
+        self.set_aside_bytes()
+
+    def set_aside_bytes(self) -> None:
+        """Note the counts, so that messages which are no part of the method can be taken off."""
+        self._counts = self.bytes_up.copy(), self.bytes_down.copy()
+
+    def restore_bytes(self) -> None:
+        """Go back to the counts that were set aside."""
+        self.bytes_up, self.bytes_down = self._counts
+
+    def traffic(self, name: str) -> dict[str, int]:
+        """Return a client's bytes so far, under their names in the results."""
+        return {"bytes_up": self.bytes_up[name], "bytes_down": self.bytes_down[name]}
 
     def participants(self, number: int) -> list[str]:
         """Return the clients that are to take part in a round."""
         return self.names
 
     def send(
-        self, instructions: Mapping[str, _Instruction], nodes: ClientManager
-    ) -> list[tuple[ClientProxy, _Instruction]]:
+        self, instructions: Mapping[str, Instruction], nodes: ClientManager
+    ) -> list[tuple[ClientProxy, Instruction]]:
         """Address each instruction, and pair it with its client's node if that is connected."""
         node_of = self._nodes_by_name(nodes)
         self._asked = [name for name in instructions if name in node_of]

@@ -1,21 +1,14 @@
 """The docs agree with the code and with the committed results. `make docs` mends them."""
 
 import re
-import sys
-from types import ModuleType
 
-import numpy as np
 import pytest
 
 from experiments.catalogue import EXPERIMENTS, measurements
 from experiments.harness.tables import cells_of
 from experiments.publishing.figures import figures
 from experiments.publishing.pages import PLACE, blocks, filled_pages, pages
-from fktke_flwr.models.baselines.classifier import Classifier
-from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.runs import registry
-from fktke_flwr.simulation.in_process import run_in_process
-from tests.support import HOLDINGS, ROOT, TINY
+from tests.support import ROOT
 
 
 def test_every_generated_place_is_current():
@@ -48,23 +41,6 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-def test_the_contributors_example_is_a_working_method(shared_federation, tmp_path, monkeypatch):
-    guide = (ROOT / "CONTRIBUTING.md").read_text()
-    server, client, entry = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
-    for name, code in [("strategies", server), ("fktke_flwr.baselines", client)]:
-        monkeypatch.setitem(sys.modules, name := f"{name}.trimmed_mean", ModuleType(name))
-        exec(code, vars(sys.modules[name]))
-    monkeypatch.setitem(registry.METHODS, *eval(f"{{{entry}}}", vars(registry)).popitem())
-
-    settings = {"strategy": "trimmed-mean", "backbone": TINY, "trim_share": 0.4}
-    results = run_in_process(shared_federation, tmp_path, settings)
-
-    stored = [Classifier.load(tmp_path / "clients" / name, Hardware()) for name in HOLDINGS]
-    median = np.median([one.local.vector() for one in stored], axis=0)
-    np.testing.assert_array_equal(stored[0].learnt.members[0].vector(), median)
-    assert results["clients"]["east"]["query_gain"] > 0
 
 
 def test_every_test_that_the_security_page_names_exists():

@@ -144,3 +144,11 @@ def test_loading_and_predicting_import_neither_flwr_nor_ray(client):
         " print({'flwr', 'ray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, client], text=True) == "set()\n"
+
+
+def test_the_quick_pass_behind_prompts_changes_no_answer(client, monkeypatch):
+    texts, found = held_out().texts, []
+    for native in (True, False):
+        monkeypatch.setattr("fktke_flwr.models.hardware._has_bfloat16", lambda _, n=native: n)
+        found.append(fktke_flwr.load(client).predict_proba(texts))
+    np.testing.assert_array_equal(*found)

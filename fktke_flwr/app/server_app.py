@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
+import rich
 from flwr.app import Context
 from flwr.server import Server, ServerAppComponents, ServerConfig, SimpleClientManager
 from flwr.serverapp import ServerApp
@@ -12,13 +13,14 @@ from flwr.serverapp import ServerApp
 from fktke_flwr.data.demo import demo_federation
 from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.evaluation.results import RESULTS_FILE, read_results, results_table
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
 from fktke_flwr.runs.options import resolve_settings, run_config_defaults
 from fktke_flwr.runs.plan import make_plan, read_plan
 from fktke_flwr.runs.recorder import RunRecorder
 from fktke_flwr.runs.run_folder import progress_log
-from fktke_flwr.simulation.launcher import begin_runs
+from fktke_flwr.simulation.launcher import begin_runs, report
 from fktke_flwr.simulation.server import SequentialServer, simulated_strategy
 from strategies.base import BaseStrategy
 from strategies.fktke import Relay
@@ -34,8 +36,14 @@ def _components(context: Context) -> ServerAppComponents:
         begin = partial(_begin, link=Path(str(context.run_config["out"])))
         return ServerAppComponents(server=SequentialServer(folders, begin))
     out = _plan_here(context.run_config)
-    strategy = simulated_strategy(out, progress_log(out), prints_results=True)
+    strategy = simulated_strategy(out, progress_log(out), partial(_sum_up, out))
     return ServerAppComponents(strategy=strategy, config=ServerConfig(strategy.steps))
+
+
+def _sum_up(out: Path) -> None:
+    rich.print(results_table(read_results(out)))
+    print(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")
+    print(f"Report: {report(out)}", flush=True)
 
 
 def _begin(folder: Path, link: Path) -> BaseStrategy:
@@ -54,6 +62,7 @@ def _plan_here(run_config: Mapping[str, object]) -> Path:
     )
     if folder is None:
         raise FktkeError("the setting `out` must name a folder")
+    print(f"The run goes to {folder}.", flush=True)
     # Flower passes every declared key, so only one that has left its default was set by the user.
     defaults = run_config_defaults()
     given = {key: value for key, value in config.items() if value != defaults.get(key)}

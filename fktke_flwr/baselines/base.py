@@ -1,6 +1,8 @@
 """What the clients of all methods but FKT-KE have in common."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from flwr.client import NumPyClient
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from fktke_flwr.baselines.learner import Learner
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.scoring import keep_own_names, score_locally
+from fktke_flwr.clients.scoring import interim_scores, is_interim, keep_own_names, score_locally
 from fktke_flwr.files import private_folder
 from fktke_flwr.models.baselines.classifier import Classifier, Ensemble
 from fktke_flwr.models.baselines.networks import Network
@@ -51,11 +53,20 @@ class BaselineClient(NumPyClient, ABC):
         learnt = self.finalize((parameters, config))
         ensemble = learnt if isinstance(learnt, Ensemble) else Ensemble([learnt])
         local, labels = self.learner.local_model(), list(context.labels)
-        Classifier(context.spec.name, labels, featurizer, local, ensemble).save(context.folder)
+        classifier = Classifier(context.spec.name, labels, featurizer, local, ensemble)
+        if is_interim(context, config):
+            with TemporaryDirectory() as scratch:
+                classifier.save(Path(scratch))
+                return 0.0, 0, interim_scores(context, Path(scratch))
+        classifier.save(context.folder)
         self._state_path.unlink(missing_ok=True)
         keep_own_names(context)
         score_locally(context)
         return 0.0, 0, {}
+
+    def warm_up(self) -> None:
+        """Do the work that comes before any message, and that all baselines share."""
+        self.learner.local_model()
 
     @property
     def round(self) -> int:

@@ -19,5 +19,5 @@ class FedMdClient(CoTrainingClient):
         [mean] = map(torch.tensor, consensus)
         trainer = self.learner.trainer(("digest", number), epochs=1)
         trainer.train(network, lambda rows: l1_loss(network(inputs[rows]), mean[rows]), len(inputs))
-        if number < self.settings.rounds:  # A last revisit would undo much of the digest.
+        if number < self.round:  # A last revisit would undo much of the digest.
             self._revisit(network, number)

@@ -42,15 +42,26 @@ class KdClient(BaselineClient):
         opinions = [teacher.logits(self.learner.inputs).softmax(dim=1) for teacher in teachers]
         weights = torch.ones(len(self.context.labels)) if mask is None else mask
         alpha = self.options.distillation_weight
-        return soft_targets(self.learner.labels, opinions, alpha * weights)
+        targets = soft_targets(self.learner.labels, opinions, alpha * weights)
+        if not len(extra := self._inputs[len(targets) :]):
+            return targets
+        voices = [
+            one.logits(extra).softmax(dim=1) for one in (self.learner.local_model(), *teachers)
+        ]
+        return torch.cat([targets, (weights > 0) * torch.stack(voices).sum(dim=0)])
+
+    @cached_property
+    def _inputs(self) -> Tensor:
+        """What the student trains on: its own examples, and after them any unlabelled inputs."""
+        return self.learner.inputs
 
     def _train_whole(self, student: Network, targets: Tensor) -> list[Epoch]:
-        return self._train(1, student, self.learner.inputs, targets, self._test[0])
+        return self._train(1, student, self._inputs, targets, self._test[0])
 
     def _train_head(self, student: Network, targets: Tensor) -> list[Epoch]:
         """Train a copy of the head on fixed features, so that no statistic can move either."""
         head = Network.linear(student.head.weight, student.head.bias)
-        features, tested = student.features(self.learner.inputs), student.features(self._test[0])
+        features, tested = student.features(self._inputs), student.features(self._test[0])
         epochs = self._train(2, head, features, targets, tested)
         student.head.load_state_dict(head.head.state_dict())
         return epochs

@@ -75,7 +75,7 @@ class Learner:
 
         def train() -> dict[str, Tensor]:
             if architecture.body == "none":
-                network = _fitted_head(inputs, labels, architecture.labels)
+                network = fitted_head(inputs, labels, architecture.labels)
             else:
                 network = self.trained_until_best(architecture, inputs, labels, trainer)
             return {"weights": torch.from_numpy(network.vector())}
@@ -121,7 +121,7 @@ def supervised(network: Network, inputs: Tensor, labels: Tensor) -> Loss:
     return lambda rows: cross_entropy(network(inputs[rows]), labels[rows])
 
 
-def _fitted_head(inputs: Tensor, labels: Tensor, label_count: int) -> Network:
+def fitted_head(inputs: Tensor, labels: Tensor, label_count: int) -> Network:
     """Fit as FKT-KE's task model is fitted, but from zero: its label codes would spoil a mean."""
     length = inputs.shape[1] ** 0.5
     start = torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)

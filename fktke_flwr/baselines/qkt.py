@@ -60,8 +60,17 @@ class QktClient(KdClient):
         return mask
 
     @cached_property
+    def _inputs(self) -> Tensor:
+        """Own examples show little of what the teachers know of other classes, so noise joins."""
+        own, count = self.learner.inputs, self.options.qkt_extra_inputs
+        return torch.cat([own, self._draw_noise(count)]) if count else own
+
+    @cached_property
     def _noise(self) -> Tensor:
-        """The same Gaussian inputs at every client, with the public set's mean and covariance.
+        return self._draw_noise(self.options.qkt_probes)
+
+    def _draw_noise(self, count: int) -> Tensor:
+        """Return Gaussian inputs, alike at every client, with the public set's covariance.
 
         On white noise a network can answer with one class only, and hide its others.
         """
@@ -69,10 +78,10 @@ class QktClient(KdClient):
         public = self.setup.featurizer.transform(self.setup.public)[:_PUBLIC_ROWS_FOR_NOISE].float()
         generator = torch.Generator().manual_seed(self.settings.seed)
         if options.qkt_noise == "white":
-            white = torch.randn(options.qkt_probes, *public.shape[1:], generator=generator)
+            white = torch.randn(count, *public.shape[1:], generator=generator)
             return public.mean() + public.std() * white
         mean = public.mean(dim=0)
-        mixes = torch.randn(options.qkt_probes, len(public), generator=generator)
+        mixes = torch.randn(count, len(public), generator=generator)
         return mean + torch.einsum("pn,n...->p...", mixes, public - mean).div(len(public) ** 0.5)
 
 

@@ -8,8 +8,6 @@ from fktke_flwr.baselines.base import BaselineClient
 from fktke_flwr.models.baselines.networks import Network
 from strategies.base import Message
 
-_SHARPNESS = 10.0  # The scores lie about between 0 and 1, where a softmax would be nearly flat.
-
 
 class RidgeClient(BaselineClient):
     """The client sends the two sums from which the server solves the regression for everybody."""
@@ -23,5 +21,5 @@ class RidgeClient(BaselineClient):
 
     def finalize(self, delivery: Message) -> Network:
         [solution] = map(torch.tensor, delivery[0])
-        head = _SHARPNESS * solution.T
+        head = solution.T
         return self.setup.on_frozen_encoder(Network.linear(head[:, :-1], head[:, -1]))

@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli import coordinator, predict, site
+from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.pace import reporting
 from fktke_flwr.processes.environment import collect_less_often, import_own_strategies
 
 app = typer.Typer(
@@ -51,6 +53,7 @@ def main() -> None:
     collect_less_often()
     import_own_strategies()
     try:
-        app(prog_name="fktke")
+        with reporting(remark):
+            app(prog_name="fktke")
     except (FktkeError, OSError) as error:
         sys.exit(f"error: {error}")

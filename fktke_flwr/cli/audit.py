@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, Strategy, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, Strategy
 from fktke_flwr.cli.output import print_table
 from fktke_flwr.cli.progress import stopwatch
 

@@ -2,7 +2,8 @@
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, Federation, Strategy, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, Federation, Strategy
 
 
 def check(

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, RunFolder, TextColumn, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, RunFolder, TextColumn
 from fktke_flwr.cli.progress import remark, running, serving
 
 if TYPE_CHECKING:

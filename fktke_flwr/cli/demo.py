@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fktke_flwr.cli.options import Assignments, RunFolder, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, RunFolder
 from fktke_flwr.cli.run import run_and_show
 
 

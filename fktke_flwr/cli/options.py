@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from fktke_flwr.errors import FktkeError
-
 Federation = Annotated[Path, typer.Argument(metavar="FED", help="Name a federation's folder.")]
 Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="Name a folder RUN/clients/NAME.")]
 ClientOrExport = Annotated[
@@ -62,16 +60,3 @@ def known_encoding(name: str) -> str:
     from fktke_flwr.settings import Settings, parse
 
     return parse(Settings, {"encoding": name}).encoding
-
-
-def read_settings(assignments: list[str] | None, **options: object) -> dict[str, object]:
-    """Combine `--set` with the options that stand for a setting."""
-    settings = {key: value for key, value in options.items() if value is not None}
-    for assignment in assignments or []:
-        written, equals, value = assignment.partition("=")
-        key = written.strip().lower().replace("-", "_")
-        if not equals:
-            raise FktkeError(f"--set {assignment}: write a setting as KEY=VALUE")
-        if str(settings.setdefault(key, value.strip())) != value.strip():
-            raise FktkeError(f"the setting {key} is given twice, as {settings[key]} and {value}")
-    return settings

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, Federation, RunFolder, Strategy, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, Federation, RunFolder, Strategy
 from fktke_flwr.cli.progress import remark, running
 
 if TYPE_CHECKING:

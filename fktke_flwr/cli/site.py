@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Assignments, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark, serving, stopwatch
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from fktke_flwr import limits
-from fktke_flwr.cli.options import Assignments, LabelColumn, TextColumn, read_settings
+from fktke_flwr.assignments import read_settings
+from fktke_flwr.cli.options import Assignments, LabelColumn, TextColumn
 from fktke_flwr.cli.progress import running
 
 

@@ -46,6 +46,9 @@ class ClientContext:
     """The `copy_key` of each test row that a peer trains on, which only a simulation can know."""
     options: Options = field(default_factory=Options)
     """A baseline reads its options here. FKT-KE's are part of `settings`."""
+    given_tables: ClientTables | None = None
+    """A caller may hold the examples in memory, and the test rows too."""
+    given_test: Examples | None = None
 
     @cached_property
     def public(self) -> list[str]:
@@ -74,7 +77,9 @@ class ClientContext:
     @cached_property
     def tables(self) -> ClientTables:
         """The client's examples, under its own names for the labels."""
-        return ClientTables.read(self.spec, self.public if self.spec.predictions else [])
+        return self.given_tables or ClientTables.read(
+            self.spec, self.public if self.spec.predictions else []
+        )
 
     @cached_property
     def examples(self) -> Examples:
@@ -100,6 +105,10 @@ class ClientContext:
     @cached_property
     def test(self) -> Examples:
         """The test rows that nobody has trained on. There are none if the table cannot be read."""
+        seen = {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
+        return (self.given_test or self._read_test()).without(seen)
+
+    def _read_test(self) -> Examples:
         spec = self.spec
         if not (table := spec.test or self.test_table):
             return Examples([])
@@ -108,6 +117,4 @@ class ClientContext:
         except FktkeError as error:  # What was learnt is worth more than its scores.
             self.progress(f"warning: nothing is scored: {error}")
             return Examples([])
-        return test.renamed(spec.labels if spec.test else {}).without(
-            {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
-        )
+        return test.renamed(spec.labels if spec.test else {})

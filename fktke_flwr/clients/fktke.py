@@ -1,10 +1,15 @@
 """FKT-KE's client: broadcast labels and confidences, and remember the peers'."""
 
 import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property, reduce
+from pathlib import Path
+from typing import Self
 
 from flwr.client import NumPyClient
 from flwr.common import NDArrays
+from torch import Tensor
 
 from fktke_flwr.clients.broadcasting import Broadcaster, fingerprints, inputs_of_release
 from fktke_flwr.clients.context import ClientContext
@@ -18,8 +23,17 @@ from fktke_flwr.clients.memory_update import (
     starting_memory,
     traces_by_peer,
 )
-from fktke_flwr.clients.scoring import keep_own_names, score_locally, score_of_earlier
+from fktke_flwr.clients.scoring import (
+    interim_scores,
+    is_interim,
+    keep_own_names,
+    score_locally,
+    score_of_earlier,
+)
+from fktke_flwr.clients.standalone import Labels, standalone_context
 from fktke_flwr.clients.training import encode_client, prepare, warn_of_poor_coverage
+from fktke_flwr.data.frames import Table
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import RefusalError, counted, name_some
 from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.judging import screened
@@ -45,8 +59,39 @@ class FktkeClient(NumPyClient):
         if context.earlier_folder:
             earlier = MemoryStore(context.earlier_folder).read().memory
             earlier.require_continuable(settings.strategy, context.public)
-        self._model = prepare(context)
-        self._embed = self._model.encoder.cached_embeddings
+
+    @classmethod
+    def from_examples(
+        cls,
+        examples: Table,
+        labels: Labels,
+        folder: str | Path,
+        *,
+        public: Table | Iterable[str] | None = None,
+        test: Table | None = None,
+        settings: Mapping[str, object] | None = None,
+    ) -> Self:
+        """Return the client for any Flower app. It has its folder's name, and is stored there.
+
+        `examples` and `test` have the columns `text` and `label`. The scores on `test` go to the
+        server, unless `epsilon` is set. All clients need the same `labels` and `public` texts.
+        """
+        given = settings or {}
+        return cls(
+            standalone_context(examples, labels, Path(folder).resolve(), public, test, given)
+        )
+
+    def get_properties(self, config: Config) -> Config:
+        """Give the client's name, and the terms that a relay with none of its own takes over."""
+        return {
+            "client": self.context.spec.name,
+            "exchange": json.dumps(asdict(self.context.exchange)),
+        }
+
+    def warm_up(self) -> None:
+        """Do the work that comes before any message, and that other runs may share."""
+        self._embed(self.context.probes)
+        encode_client(self.context, self._model.backbone, self._model.encoder)
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Remember the earlier rounds' broadcasts, and make this round's."""
@@ -67,7 +112,10 @@ class FktkeClient(NumPyClient):
         return broadcast.arrays, _HIDDEN_COUNT, metrics
 
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
-        """Remember the final round's broadcasts. The scores stay with the client."""
+        """Remember the final round's broadcasts. A run's scores stay with the client."""
+        if is_interim(self.context, config):
+            self._remember(parameters, config)
+            return 0.0, _HIDDEN_COUNT, interim_scores(self.context, self.context.folder)
         context, replaced = self.context, score_of_earlier(self.context)
         self._remember(parameters, config)
         if absent := json.loads(str(config.get("absent", "[]"))):
@@ -81,11 +129,14 @@ class FktkeClient(NumPyClient):
             "epsilon_spent": context.ledger.spent(),
         }
         keep_own_names(context)
-        score_locally(context, beside, traces_by_peer(memory, context.examples))
+        scores = score_locally(context, beside, traces_by_peer(memory, context.examples))
         if replaced is not None:
             context.progress(
                 f"the classifier that this one replaces has an accuracy of {replaced:.1%}"
             )
+        if context.given_test and context.test and context.settings.epsilon is None:
+            shared: Config = {key: one for key, one in scores.items() if one is not None}
+            return 1 - float(shared["accuracy_after"]), len(context.test), shared
         return 0.0, _HIDDEN_COUNT, {}
 
     def _wants_sparse_relay(self) -> bool:
@@ -99,6 +150,13 @@ class FktkeClient(NumPyClient):
         return spec.screening and not (spec.block or spec.vouch or listed)
 
     @cached_property
+    def _model(self) -> ClientModel:
+        return prepare(self.context)
+
+    def _embed(self, texts: Sequence[str]) -> Tensor:
+        return self._model.encoder.cached_embeddings(texts)
+
+    @cached_property
     def _encoded(self) -> EncodedClient:
         return encode_client(self.context, self._model.backbone, self._model.encoder)
 
@@ -109,6 +167,7 @@ class FktkeClient(NumPyClient):
     def _remember(self, arrays: NDArrays, config: Config) -> None:
         """Add what the relay sent to the memory, screen the peers, refit it and store it."""
         context, store = self.context, MemoryStore(self.context.folder)
+        _ = self._model  # Training makes the folder, and must not hold the memory's lock.
         sizes = len(context.public), len(context.labels)
         with store.lock():
             if config.get("sparse"):

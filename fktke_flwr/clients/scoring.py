@@ -26,6 +26,7 @@ from fktke_flwr.models.head import Head
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
 from fktke_flwr.predictor import Explanation, Predictor, open_predictor
+from strategies.base import Config
 
 _EDITS_PER_VERDICT = 4
 
@@ -43,7 +44,7 @@ def keep_own_names(context: ClientContext) -> None:
 
 def score_locally(
     context: ClientContext, beside: Scores | None = None, teachers: dict[str, int] | None = None
-) -> None:
+) -> Scores:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
     test, answers, by_name = context.test, [], []
     if len(test):
@@ -68,6 +69,31 @@ def score_locally(
     if outcomes:
         before, after = scores["accuracy_before"], scores["accuracy_after"]
         context.progress(f"accuracy {before:.1%} -> {after:.1%}")
+    return scores
+
+
+def is_interim(context: ClientContext, config: Config) -> bool:
+    """Tell whether a delivery is only there to be scored. No site can have that setting."""
+    return bool(context.settings.score_every and config.get("interim"))
+
+
+def interim_scores(context: ClientContext, folder: Path) -> Config:
+    """Return how the classifier in `folder` does on the test set."""
+    if not len(test := context.test):
+        return {}
+    answers = _predictor(context, folder).explain(test.images or test.texts)
+    pairs = zip(test.labels, answers, strict=True)
+    outcomes = [
+        Outcome(truth, one.own_label, one.label, one.confidence, None) for truth, one in pairs
+    ]
+    scores = score(outcomes, context.examples.labels, context.spec.query)
+    return {key: one for key, one in scores.items() if key.endswith("_after") and one is not None}
+
+
+def embed_test_set(context: ClientContext) -> None:
+    """Put all that scoring will embed into the cache."""
+    if len(context.test) and not context.test.images:
+        _matched_to_names(context)
 
 
 def score_of_earlier(context: ClientContext) -> float | None:

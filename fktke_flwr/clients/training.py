@@ -24,6 +24,7 @@ from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head, label_codes
 from fktke_flwr.models.recipes import Recipe
 from fktke_flwr.models.vocabulary import reference_texts
+from fktke_flwr.pace import paced
 from fktke_flwr.privacy.guards import FEWEST_IN_A_CENTRE
 from fktke_flwr.tensor_files import tensor_digest
 
@@ -221,7 +222,8 @@ def _finetune(
     with torch.random.fork_rng():  # Dropout draws from the global generator.
         torch.manual_seed(seed)
         for _ in range(epochs):
-            for rows in torch.randperm(len(texts)).split(_FINETUNING_BATCH):
+            batches = torch.randperm(len(texts)).split(_FINETUNING_BATCH)
+            for rows in paced(batches, len(batches), "fine-tuning: an epoch's batch"):
                 tokens = backbone.tokenize([texts[row] for row in rows])
                 optimiser.zero_grad()
                 cross_entropy(head.scores(backbone.forward(tokens)), labels[rows]).backward()

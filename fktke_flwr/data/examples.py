@@ -110,14 +110,20 @@ class Layout:
         skip_unlabelled: bool = False,
     ) -> tuple[Examples, list[str]]:
         """Return a table's sound rows, and a message for each kind of fault in the rest."""
-        examples = Examples([])
-        faulty_rows: dict[str, list[int]] = defaultdict(list)
         try:
             rows, images = _read_up_to(most_rows + 1, source, self, part)
         except FktkeError as error:
-            return examples, [str(error)]
+            return Examples([]), [str(error)]
         if skip_unlabelled:
             rows = [row for row in rows if row.cells[1].strip()]
+        return self.sort_out(source, rows, images, most_rows)
+
+    def sort_out(
+        self, source: str | Path, rows: Sequence[Row], images: Mapping[int, bytes], most_rows: int
+    ) -> tuple[Examples, list[str]]:
+        """Do what `scan` does, for rows that have been read."""
+        examples = Examples([])
+        faulty_rows: dict[str, list[int]] = defaultdict(list)
         if not 0 < len(rows) <= most_rows:
             size = f"more than {most_rows:,} rows, which is the limit" if rows else "no rows"
             return examples, [f"{source}: the table has {size}"]

@@ -1,14 +1,17 @@
-"""Write tables that a caller holds in memory as a federation's folder."""
+"""Tables that a caller holds in memory, as examples or as a federation's folder."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from fktke_flwr.data.columns import as_text, names_all, spelt_as_in
-from fktke_flwr.data.examples import Layout
+from fktke_flwr import limits
+from fktke_flwr.data.columns import Row, as_text, names_all, spelt_as_in
+from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, private_folder, write_atomically, written_once
 
@@ -36,14 +39,8 @@ def federation_of_tables(
     }
     if test is not None:
         tables["test"] = _columns(test, layout, "test")
-    if isinstance(public, str):
-        raise FktkeError("give public as a list of texts, not one string")
-    if public is not None and _header(public) is None:
-        first, *others = layout.text_column.split(",")
-        texts = list(public)
-        public = {first: texts} | {name: [""] * len(texts) for name in others}
     if public is not None:
-        tables["public"] = _columns(public, Layout(layout.text_column, None), "public")
+        tables["public"] = _columns(public, replace(layout, label_column=None), "public")
 
     def write(folder: Path) -> None:
         private_folder(folder / "clients")
@@ -57,6 +54,20 @@ def federation_of_tables(
     return written_once(run_folder / f"federation-{digest(tables, layout.encoding)[:8]}", write)
 
 
+def examples_of(
+    table: Table, layout: Layout, what: str, most_rows: int = limits.TABLE_ROWS
+) -> Examples:
+    """Return a table's examples, or raise one error that lists all of its faulty cells."""
+    columns = list(_columns(table, layout, what).values())
+    labels = [columns.pop()] if layout.label_column else []
+    texts = ["\n".join(filter(str.strip, cells)) for cells in zip(*columns, strict=True)]
+    rows = list(starmap(Row, enumerate(zip(texts, *labels, strict=True), start=1)))
+    examples, faults = layout.sort_out(what, rows, {}, most_rows)
+    if faults:
+        raise FktkeError("\n".join(faults))
+    return examples
+
+
 def _header(table: Table) -> list[Any] | None:
     if isinstance(table, Mapping):
         return list(table)
@@ -65,7 +76,10 @@ def _header(table: Table) -> list[Any] | None:
 
 
 def _columns(table: Table, layout: Layout, what: str) -> dict[str, list[str]]:
-    if (keys := _header(table)) is None:
+    if (keys := _header(table)) is None and not (layout.label_column or isinstance(table, str)):
+        first, *others = keys = layout.text_column.split(",")
+        table = {first: (texts := list(table))} | {name: [""] * len(texts) for name in others}
+    if keys is None:
         raise FktkeError(
             f"{what} is a {type(table).__name__}; give a DataFrame, a Dataset or a dict of columns"
         )

@@ -43,6 +43,8 @@ def split_into_federation(
         raise FktkeError("\n".join(errors))
     if not (0 <= split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
+    if not 2 <= split.clients <= limits.CLIENTS:
+        raise FktkeError(f"a split has 2 to {limits.CLIENTS:,} clients")
     if test and test.noun != train.noun:
         raise FktkeError(f"the test table holds {test.noun}s, and the training table {train.noun}s")
     rng = np.random.default_rng(split.seed)

@@ -20,9 +20,9 @@ from fktke_flwr.files import digest, write_json
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.memory.store import CURRENT, MemoryStore
 from fktke_flwr.settings import Strict
-from strategies.base import Config
+from strategies.base import Config, Recorder
 from strategies.fktke import Relay
-from strategies.messages import Broadcast, Exchange
+from strategies.messages import Exchange
 from strategies.roster import SimulatedRoster
 
 _RECEIPTS_FILE = "received.json"
@@ -146,7 +146,7 @@ class FileExchange:
         name, exchange = self.site.config.name, self._exchange
         roster = SimulatedRoster(sorted({name, *files}))
         relay = Relay(
-            roster, exchange, _NoRecorder(), list(self._invitation.public_set.labels), screen
+            roster, exchange, Recorder(), list(self._invitation.public_set.labels), screen
         )
         replies = {
             peer: FitRes(
@@ -221,18 +221,3 @@ class _FileClient(SiteClient):
 
     def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
         return super()._outgoing(config, arrays, metrics) if arrays else metrics
-
-
-class _NoRecorder:
-    """The files themselves are the log of what was relayed."""
-
-    def relayed_before(self, number: int) -> dict[str, Broadcast]:
-        return {}
-
-    def sparse_before(self) -> Collection[str]:
-        return ()
-
-    def relayed(self, *_: object, **__: object) -> None:
-        pass
-
-    answered = left_out = finished = relayed

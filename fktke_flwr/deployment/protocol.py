@@ -22,6 +22,7 @@ from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.metrics import Scores, score
 from fktke_flwr.files import digest, write_json
 from fktke_flwr.runs.plan import AnyPlan, Plan, read_plan
+from fktke_flwr.runs.registry import METHODS
 from fktke_flwr.settings import (
     DeployedSettings,
     SharedSettings,
@@ -105,6 +106,13 @@ class Terms(Document):
     fingerprint: str
 
     _before_probes = field_validator("settings", mode="before")(without_probes_unless_named)
+
+    @field_validator("settings")
+    @classmethod
+    def _names_no_module(cls, settings: SharedSettings) -> SharedSettings:
+        if settings.strategy not in METHODS:  # Looking up any other name would import it.
+            raise ValueError(f"sites run fktke and fktke-paper, not {settings.strategy!r:.80}")
+        return settings
 
     def in_a_run(self) -> Self:
         """Return the terms with the version of today's messages, which an older site refuses."""

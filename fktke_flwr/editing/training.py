@@ -14,6 +14,7 @@ from fktke_flwr.editing.editor import Editor
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.head import Head
+from fktke_flwr.pace import paced
 from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
@@ -112,7 +113,7 @@ class EditorTrainer:
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / 5, 1, 2 * (1 - step / steps))
         )
-        for step in range(1, steps + 1):
+        for step in paced(range(1, steps + 1), steps, "training the editor: step"):
             texts = self._draw_texts(editor, generator, long=step % long_every == 0)
             sources, targets = self._draw_traces(editor, len(texts), generator)
             prompts = editor.prompts(editor.keys(sources, targets))

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fktke_flwr.evaluation.results import Results
+from fktke_flwr.evaluation.results import Results, what_left
 
 _SHARES = {
     "accuracy_after": "accuracy",
@@ -18,10 +18,18 @@ _SHARES = {
     "query_gain": "query gain",
     "forgetting": "forgetting",
 }
-HEADINGS = ["strategy", *_SHARES.values(), "bytes", "rounds", "time", "what leaves a client"]
+HEADINGS = [
+    "strategy",
+    *_SHARES.values(),
+    "bytes",
+    "rounds",
+    "time",
+    "set-up",
+    "what leaves a client",
+]
 
 
-def comparison_row(name: str, runs: Sequence[Results], sends: str) -> list[str]:
+def comparison_row(name: str, runs: Sequence[Results], sends: Mapping[str, str]) -> list[str]:
     """Return the cells under `HEADINGS`: means over the seeds, and for shares their spread."""
 
     def values(key: str) -> list[float]:
@@ -32,8 +40,9 @@ def comparison_row(name: str, runs: Sequence[Results], sends: str) -> list[str]:
         decimal(round(traffic)) if traffic else "0",
         f"{fmean(values('rounds')):g}",
         f"{fmean(values('seconds')):.0f} s",
+        f"{fmean(values('setup_seconds') or [0]):.0f} s",
     ]
-    return [name, *(_percent(values(key)) for key in _SHARES), *costs, sends]
+    return [name, *(_percent(values(key)) for key in _SHARES), *costs, what_left(runs[0], sends)]
 
 
 def comparison_table(rows: Mapping[str, Sequence[Results]], sends: Mapping[str, str]) -> Table:
@@ -44,7 +53,7 @@ def comparison_table(rows: Mapping[str, Sequence[Results]], sends: Mapping[str, 
         table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
     table.add_column(HEADINGS[-1], overflow="fold")
     for name, runs in rows.items():
-        table.add_row(*map(Text, comparison_row(name, runs, sends[runs[0]["strategy"]])))
+        table.add_row(*map(Text, comparison_row(name, runs, sends)))
     return table
 
 

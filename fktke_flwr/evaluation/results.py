@@ -1,6 +1,7 @@
 """Each client's scores.json, the run's results.json, and the table that shows them."""
 
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, cast
 
@@ -21,6 +22,7 @@ REPORT_FILE = "report.html"
 _SCORES_FILE = "scores.json"
 _TRAINING_FILE = "training.json"
 _VERSION = 1
+_PACKAGES = ("fktke-flwr", "torch", "transformers", "flwr")
 _COLUMNS = {
     "accuracy_before": "all classes\nbefore",
     "accuracy_after": "after",
@@ -40,6 +42,9 @@ class Results(TypedDict):
     clients: dict[str, Scores]
     left_out: dict[str, list[str]]
     peers: dict[str, Standing]
+    sends: str
+    versions: dict[str, str]
+    by_round: dict[str, dict[str, Scores]]
 
 
 class Epoch(NamedTuple):
@@ -87,6 +92,9 @@ def write_results(
     clients: Mapping[str, Scores],
     left_out: Mapping[str, list[str]],
     peers: Mapping[str, Standing],
+    *,
+    sends: str = "",
+    by_round: Mapping[str, dict[str, Scores]] | None = None,
 ) -> Results:
     """Write results.json, whose presence marks a finished run."""
     summary = {
@@ -105,6 +113,9 @@ def write_results(
         clients=dict(clients),
         left_out=dict(left_out),
         peers=dict(peers),
+        sends=sends,
+        versions={name: version(name) for name in _PACKAGES},
+        by_round=dict(by_round or {}),
     )
     write_json(run_folder / RESULTS_FILE, results)
     return results
@@ -113,10 +124,28 @@ def write_results(
 def read_results(run_folder: Path) -> Results:
     """Read what `write_results` wrote."""
     path = run_folder / RESULTS_FILE
-    stored = {"left_out": {}, "peers": {}, **read_json(path, _VERSION)}
+    stored = {
+        "left_out": {},
+        "peers": {},
+        "sends": "",
+        "versions": {},
+        "by_round": {},
+        **read_json(path, _VERSION),
+    }
     if missing := sorted(Results.__required_keys__ - set(stored)):
         raise FktkeError(f"{path} is damaged: the file has no {missing[0]!r}")
     return cast(Results, stored)
+
+
+def every_round(results: Results) -> dict[int, dict[str, Scores]]:
+    """Return the clients' scores after each round that was scored, the last one included."""
+    interim = {int(number): clients for number, clients in results["by_round"].items()}
+    return interim | {round(results["summary"]["rounds"] or 0): results["clients"]}
+
+
+def what_left(results: Results, by_strategy: Mapping[str, str]) -> str:
+    """Say what left a client. Older results do not record that, so the registry has to."""
+    return results["sends"] or by_strategy.get(results["strategy"], "unknown")
 
 
 def results_table(results: Results) -> Table:

@@ -1,6 +1,7 @@
 """From texts to answers: the task model, the memory, and the task model behind a prompt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -32,7 +33,8 @@ def answer(
     prompts: bool,
 ) -> Answers:
     """Answer with no memory, with the label that it recalls, or with that label's prompt."""
-    backbone, device = model.backbone, model.backbone.hardware.device
+    is_shared, backbone = model.encoder.backbone is model.backbone, model.backbone.remembering()
+    model, device = replace(model, backbone=backbone), backbone.hardware.device
     head, features = model.head, features_of(backbone, texts).to(device)
     scores = head.scores(features)
     own_labels = scores.argmax(dim=1)
@@ -40,7 +42,7 @@ def answer(
     if activation is None:
         return Answers(scores.softmax(dim=1), own_labels, standardised, None)
 
-    if model.encoder.backbone is not backbone:
+    if not is_shared:
         features = features_of(model.encoder.backbone, texts).to(device)
     embeddings = model.encoder.embed(features)
     if not backbone.reading.max_tokens:

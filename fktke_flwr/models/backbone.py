@@ -18,9 +18,9 @@ from fktke_flwr.data.passages import in_groups, without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, is_empty_tokenizer
-from fktke_flwr.models.hardware import ForkSafeLock, Hardware
+from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.recipes import pool
-from fktke_flwr.models.tokens import Reading, Tokens, Windows, mean_over_windows
+from fktke_flwr.models.tokens import Reading, Tokens, Windows, fixed_shapes, mean_over_windows
 from fktke_flwr.tensor_files import tensor_digest
 
 _MOST_TOKENS = 256
@@ -44,18 +44,18 @@ class Backbone:
         # A brought classifier's window is as wide as it always was, or its answers would change.
         self.window = self._positions if brought else min(self._positions, _MOST_TOKENS)
         self.reading = Reading()
+        # This call also clears any truncation and padding that the tokenizer was saved with.
         is_special = self._tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
         marks = (is_special.index(0), is_special[::-1].index(0)) if 0 in is_special else (0, 0)
         self.windows = Windows(self.window, *marks)
-        self._tokenizing = ForkSafeLock()  # The tokenizer keeps its truncation as state.
+        self._backend: Tokenizer | None = getattr(self._tokenizer, "backend_tokenizer", None)
+        self._known_ids: dict[str, list[int]] | None = None
 
         self.identity = _identity(self.model, self._tokenizer, brought)
         self._model_key = digest(
             self.identity,
             self.model.config.to_json_string(),
-            backend.to_str()
-            if (backend := getattr(self._tokenizer, "backend_tokenizer", None))
-            else "",
+            self._backend.to_str() if self._backend else "",
             (self.window, hardware.device, hardware.bfloat16, torch.__version__),
         )
         self.model.to(hardware.device).requires_grad_(False).eval()
@@ -93,16 +93,22 @@ class Backbone:
         other.hardware = hardware
         return other
 
+    def remembering(self) -> "Backbone":
+        """Return the same model for one piece of work, in which no text is tokenised twice."""
+        other = copy.copy(self)
+        other._known_ids = {}
+        return other
+
     def tokenize(self, texts: Sequence[str], spare_positions: int = 0, most: int = 0) -> Tokens:
         """Return the ids of each text's start, with `spare_positions` left for a prompt."""
         most = min(filter(None, (most, self.reading.max_tokens, self.window)))
         most = max(3, min(most, self._positions - spare_positions))
-        return self._padded(self._ids(texts, truncation=True, max_length=most))
+        return self._padded([self.windows.start(ids, most) for ids in self._ids(texts)])
 
     def windows_of(self, texts: Sequence[str]) -> list[list[list[int]]]:
         """Return the ids of each text's windows."""
         most = self.reading.max_tokens
-        return [self.windows.of(ids, most) for ids in self._ids(texts, truncation=False)]
+        return [self.windows.of(ids, most) for ids in self._ids(texts)]
 
     def forward(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
         """Return the features of one batch, each text behind its prompt (equation 6)."""
@@ -119,8 +125,9 @@ class Backbone:
 
     def own_logits(self, texts: Sequence[str]) -> Tensor:
         """Return what a brought classifier gives for each text, when transformers alone runs it."""
+        tokenizer = copy.deepcopy(self._tokenizer)  # It would keep the truncation as state.
         inputs = [
-            self._tokenizer(text, truncation=True, max_length=self.window, return_tensors="pt")
+            tokenizer(text, truncation=True, max_length=self.window, return_tensors="pt")
             for text in texts
         ]
         return torch.cat([self.model(**one).logits for one in inputs])
@@ -139,21 +146,39 @@ class Backbone:
 
     def standalone_tokenizer(self) -> Tokenizer | None:
         """Return a copy of the tokenizer that needs no transformers, if it has such a form."""
-        backend = getattr(self._tokenizer, "backend_tokenizer", None)
-        with self._tokenizing:
-            return backend and Tokenizer.from_str(backend.to_str())
+        return self._backend and Tokenizer.from_str(self._backend.to_str())
+
+    @torch.no_grad()
+    def independent_features(self, texts: Sequence[str]) -> Tensor:
+        """Return features on the CPU, of which no digit depends on another text."""
+        if self.hardware.device == "cpu":
+            return torch.cat(self.hardware.map(lambda text: self.features([text]), texts))
+        by_text = self.windows_of(texts)
+        tokens = self._padded([one for windows in by_text for one in windows])
+        batches = list(fixed_shapes(tokens, self.window))
+        features = torch.cat([self.forward(batch)[: len(rows)] for rows, batch in batches]).cpu()
+        return mean_over_windows(
+            features[torch.cat([rows for rows, _ in batches]).argsort()], by_text
+        )
 
     def save(self, folder: Path) -> None:
         """Write the model and its tokenizer as a checkpoint."""
         self.model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 
-    def _ids(self, texts: Sequence[str], **cutting: object) -> list[list[int]]:
-        skipped = frozenset(self.reading.boilerplate)
-        read = [without_boilerplate(text, skipped) for text in texts]
-        ids_only = {"return_attention_mask": False, "return_token_type_ids": False}
-        with self._tokenizing:
-            return list(self._tokenizer(read, **cutting, **ids_only)["input_ids"])
+    def _ids(self, texts: Sequence[str]) -> list[list[int]]:
+        known, skipped = (
+            {} if self._known_ids is None else self._known_ids,
+            frozenset(self.reading.boilerplate),
+        )
+        if new := [text for text in texts if text not in known]:
+            read = [without_boilerplate(text, skipped) for text in new] if skipped else new
+            if self._backend:  # Several times as fast as through transformers.
+                found = [one.ids for one in self._backend.encode_batch_fast(read)]
+            else:
+                found = self._tokenizer(read)["input_ids"]
+            known.update(zip(new, found, strict=True))
+        return list(map(known.__getitem__, texts))
 
     def _padded(self, ids: Sequence[list[int]]) -> Tokens:
         return Tokens.of(ids, self.hardware.device, self._tokenizer.eos_token_id or 0)

@@ -59,11 +59,7 @@ class Encoder:
         backbone = self.backbone
 
         def compute() -> Entry:
-            return {
-                "features": torch.cat(
-                    backbone.hardware.map(lambda t: backbone.features([t]), texts)
-                )
-            }
+            return {"features": backbone.independent_features(texts)}
 
         return self.embed(cached(digest("alone", backbone.cache_key, texts), compute)["features"])
 

@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TypeVar, get_args
 
 import torch
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.pace import paced
 from fktke_flwr.settings import Device, Precision
 
 _Job = TypeVar("_Job")
@@ -43,9 +43,13 @@ class Hardware:
     def for_training(
         cls, precision: Precision, threads: int, wanted: Device = "auto"
     ) -> "Hardware":
-        """Detect, and keep torch to one thread a job, so that no result depends on `threads`."""
-        torch.set_num_threads(1)
-        return cls.detect(precision, threads, wanted)
+        """Detect, and keep torch to one thread a job, so that no result depends on `threads`.
+
+        Beside a GPU there is one job at a time, and the solvers on the CPU get all the threads.
+        """
+        hardware = cls.detect(precision, threads, wanted)
+        torch.set_num_threads(1 if hardware.device == "cpu" else threads)
+        return hardware
 
     @classmethod
     def for_predicting(cls, precision: Precision, wanted: Device) -> "Hardware":
@@ -70,11 +74,12 @@ class Hardware:
 
     def map(self, work: Callable[[_Job], _Result], jobs: Sequence[_Job]) -> list[_Result]:
         """Give each thread whole jobs: splitting one would make its sums depend on their number."""
+        what = "running the model: batch"
         if self.threads == 1:
-            return [work(job) for job in jobs]
+            return [work(job) for job in paced(jobs, len(jobs), what)]
         limit = (torch.get_num_threads(),)  # The threads within a job.
         with ThreadPoolExecutor(self.threads, "batch", torch.set_num_threads, limit) as executor:
-            return list(executor.map(work, jobs))
+            return list(paced(executor.map(work, jobs), len(jobs), what))
 
 
 class ForkSafeLock:
@@ -107,7 +112,6 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-@cache
 def _has_bfloat16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

@@ -7,6 +7,9 @@ from itertools import chain, pairwise
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+_FIXED_ROWS, _WIDTH_STEP = 128, 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Windows:
     size: int
     opening: int
     closing: int
+
+    def start(self, ids: list[int], most: int) -> list[int]:
+        """Cut a text's tokens after `most`, of which the closing ones stay."""
+        return (
+            ids if len(ids) <= most else ids[: most - self.closing] + ids[len(ids) - self.closing :]
+        )
 
     def of(self, ids: list[int], max_tokens: int) -> list[list[int]]:
         """Cut a text's tokens into windows of equal length, so that none is a mere stub."""
@@ -70,6 +79,17 @@ class Tokens:
             count = max(1, int((padded <= most_tokens).sum()))
             yield order[:count]
             lengths, order = lengths[count:], order[count:]
+
+
+def fixed_shapes(tokens: Tokens, longest: int) -> Iterator[tuple[Tensor, Tokens]]:
+    """Yield rows, and a batch that starts with them and whose shape each row's length decides."""
+    widths = (-(-tokens.lengths // _WIDTH_STEP) * _WIDTH_STEP).clamp(max=longest)
+    for width in widths.unique().tolist():
+        # Every batch has some padding, since a model may take another path without any.
+        for rows in (widths == width).nonzero()[:, 0].split(_FIXED_ROWS - 1):
+            some, lacking = tokens[rows], _FIXED_ROWS - len(rows)
+            ids = pad(some.ids, (0, width - some.ids.shape[1], 0, lacking))
+            yield rows, Tokens(ids, pad(some.lengths, (0, lacking), value=1))
 
 
 def mean_over_windows(features: Tensor, windows_by_text: Sequence[Sized]) -> Tensor:

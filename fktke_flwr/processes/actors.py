@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import joblib
 import psutil
 
 _MEMORY_PER_ACTOR = 2 * 1024**3
 _ACTORS_PER_GPU = 4
+_CGROUP = Path("/sys/fs/cgroup")
 _MOST_PREDICTING_PER_NODE = 8
 
 
@@ -25,7 +28,7 @@ class Machine:
         """Look at this machine, and at a container's limits on it."""
         import torch
 
-        return cls(joblib.cpu_count(), torch.cuda.device_count(), psutil.virtual_memory().available)
+        return cls(joblib.cpu_count(), torch.cuda.device_count(), _free_memory())
 
 
 def federation_config(machine: Machine, clients: int, actors: int) -> str:
@@ -33,7 +36,8 @@ def federation_config(machine: Machine, clients: int, actors: int) -> str:
     actors = min(actors or _fitting(machine), clients)
     cpus_each = max(1, machine.cpus // actors)
     # Flower starts as many actors as Ray can hold.
-    return f"{_resources(machine, clients, actors)} init-args-num-cpus={actors * cpus_each}"
+    whole = f"init-args-num-cpus={actors * cpus_each} init-args-num-gpus={machine.gpus}"
+    return f"{_resources(machine, clients, actors)} {whole}"
 
 
 def cluster_config(nodes: Sequence[Machine], clients: int, actors: int) -> str:
@@ -51,6 +55,16 @@ def prediction_shares(nodes: Sequence[Machine]) -> list[tuple[int, int]]:
         actors = min(node.gpus or min(_fitting(node), _MOST_PREDICTING_PER_NODE), node.cpus)
         shares += [(node.cpus // actors, min(1, node.gpus))] * actors
     return shares
+
+
+def _free_memory() -> int:
+    free = int(psutil.virtual_memory().available)
+    with suppress(
+        OSError, ValueError, KeyError
+    ):  # With no limit, the file is missing or says "max".
+        held = dict(map(str.split, (_CGROUP / "memory.stat").read_text().splitlines()))["anon"]
+        free = min(free, int((_CGROUP / "memory.max").read_text()) - int(held))
+    return free
 
 
 def _with_gpus_if_any(nodes: Sequence[Machine]) -> Sequence[Machine]:

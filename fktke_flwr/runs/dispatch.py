@@ -3,13 +3,14 @@
 import traceback
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from flwr.client import NumPyClient
 from flwr.common import NDArrays
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.pace import reporting
+from fktke_flwr.runs.method import class_of
 from fktke_flwr.runs.registry import find_method
 from strategies.base import Config
 
@@ -25,7 +26,7 @@ class DispatchingClient(NumPyClient, ABC):
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Answer a round's instruction."""
         try:
-            with self._open_context(config) as context:
+            with self._open_context(config) as context, reporting(context.progress):
                 arrays, count, metrics = client_for(context).fit(parameters, config)
         except Exception as error:
             arrays, count, metrics = [], 0, {"failure": self._cause(error)}
@@ -34,7 +35,7 @@ class DispatchingClient(NumPyClient, ABC):
     def evaluate(self, parameters: NDArrays, config: Config) -> tuple[float, int, Config]:
         """Take the final delivery."""
         try:
-            with self._open_context(config) as context:
+            with self._open_context(config) as context, reporting(context.progress):
                 loss, count, metrics = client_for(context).evaluate(parameters, config)
                 metrics |= self._scores_to_share(context)
         except Exception as error:
@@ -62,5 +63,5 @@ class DispatchingClient(NumPyClient, ABC):
 def client_for(context: "ClientContext") -> NumPyClient:
     """Return the client of the run's method."""
     path = _FAULTY_CLIENT if context.spec.fault else find_method(context.settings.strategy).client
-    client: NumPyClient = resolve_name(path)(context)
+    client: NumPyClient = class_of(path)(context)
     return client

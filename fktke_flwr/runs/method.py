@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from fktke_flwr.settings import Options, Settings
 
@@ -52,16 +53,21 @@ class StrategyInputs:
     """This function loads the clients' common model, for a server that has to run it."""
 
 
+def class_of(given: type | str) -> Any:
+    """Return a method's client or strategy."""
+    return resolve_name(given) if isinstance(given, str) else given
+
+
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """A client and a strategy. They are named and not imported, so the server loads no torch."""
+    """A client and a strategy. The built-in ones are named, so that the server loads no torch."""
 
     summary: str
     """One sentence says what the method does, for `fktke strategies` and the docs."""
-    client: str
-    """The NumPyClient is named as `module:Class`, and is built from a `ClientContext`."""
-    strategy: str
-    """The Flower strategy is named as `module:Class`."""
+    client: type | str
+    """The NumPyClient is a class, or is named as `module:Class`. It gets a `ClientContext`."""
+    strategy: type | str
+    """The Flower strategy is given in the same way."""
     sends: str
     """A few words say what leaves a client, such as "weights and size"."""
     exchanges: int | None = None
@@ -93,7 +99,7 @@ class Method:
     @property
     def keys(self) -> set[str]:
         """The keys that this method reads, and some other method does not."""
-        rounds = ["rounds"] if self.exchanges is None else []
+        rounds = ["rounds", "score_every"] if self.exchanges is None else []
         return {*rounds, *self.settings, *(option.key for option in self.all_options)}
 
     def options_in(self, settings: Settings) -> Options:

@@ -18,7 +18,7 @@ AUTO = "auto"
 def resolve_settings(given: Mapping[str, object], *, images: bool = False) -> Settings:
     """Validate the settings, drop those that the method ignores, and fill in its defaults."""
     chosen = validated(given)
-    method = find_method(str(chosen.get("strategy", Settings().strategy)))
+    method = method_in(given)
     ignored = ignored_keys(method, chosen)
     models = ["backbone", "encoder"] if method.is_fktke else [] if images else ["backbone"]
     values = {
@@ -29,19 +29,25 @@ def resolve_settings(given: Mapping[str, object], *, images: bool = False) -> Se
     }
     if images and values.get("backbone", DEFAULT_MODEL) == DEFAULT_MODEL:
         values["backbone"] = IMAGE_MODELS[0]
-    return Settings(**parse(settings_schema(), values).model_dump())
+    return Settings(**parse(settings_schema(method), values).model_dump())
+
+
+def method_in(given: Mapping[str, object]) -> Method:
+    """Return the method that the given settings choose."""
+    return find_method(str(given.get("strategy", Settings().strategy)).strip())
 
 
 def validated(given: Mapping[str, object]) -> dict[str, Any]:
     """Return the given settings in their own types, without those that are `auto`."""
-    automatic = auto_keys()
+    method = method_in(given)
+    automatic = {*auto_keys(), *method.defaults, *method.image_defaults}
     chosen = {key: one for key, one in given.items() if not (key in automatic and one == AUTO)}
-    return parse(settings_schema(), chosen).model_dump(exclude_unset=True)
+    return parse(settings_schema(method), chosen).model_dump(exclude_unset=True)
 
 
 def ignored_settings(given: Mapping[str, object]) -> list[str]:
     """Return the keys among the given settings for which their strategy has no use."""
-    return ignored_keys(find_method(resolve_settings(given).strategy), validated(given))
+    return ignored_keys(method_in(given), validated(given))
 
 
 def ignored_keys(method: Method, keys: Iterable[str]) -> list[str]:
@@ -55,9 +61,12 @@ def auto_keys() -> set[str]:
     return {key for one in METHODS.values() for key in (*one.defaults, *one.image_defaults)}
 
 
-def settings_schema() -> type[Settings]:
-    """Return `Settings` with a field for each option of any method, and with no other extras."""
-    return _schema(*dict.fromkeys(one for m in METHODS.values() for one in m.all_options))
+def settings_schema(method: Method | None = None) -> type[Settings]:
+    """Return `Settings` with a field for each option of this method or of a built-in one."""
+    outside = method.all_options if method and method not in METHODS.values() else ()
+    own_keys = {one.key for one in outside}
+    others = (one for m in METHODS.values() for one in m.all_options if one.key not in own_keys)
+    return _schema(*dict.fromkeys(others), *outside)
 
 
 def run_config_defaults() -> dict[str, object]:

@@ -18,9 +18,11 @@ from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest, read_json, seed_from
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.vocabulary import probe_texts
+from fktke_flwr.runs.method import Method
 from fktke_flwr.runs.options import ignored_keys
+from fktke_flwr.runs.outside import home_of, search_in, sources_of
 from fktke_flwr.runs.preflight import check_federation
-from fktke_flwr.runs.registry import find_method
+from fktke_flwr.runs.registry import METHODS, find_method
 from fktke_flwr.settings import IMAGE_MODELS, Settings, SharedSettings, without_probes_unless_named
 from strategies.messages import Exchange
 
@@ -30,7 +32,7 @@ _VERSION = 3
 
 
 _BESIDE_THE_WORK = (
-    *("version", "sent_public_set", "comparison"),
+    *("version", "sent_public_set", "comparison", "method_home"),
     *("test_digest", "seen_test_rows", "models_digest"),
 )
 
@@ -55,6 +57,11 @@ class AnyPlan(BaseModel):
         return []
 
     @property
+    def method(self) -> Method:
+        """The run's method, which this may import."""
+        return find_method(self.settings.strategy)
+
+    @property
     def is_screened(self) -> bool:
         """Whether the clients screen their peers, for all that the server knows."""
         return self.settings.strategy == "fktke"
@@ -70,7 +77,8 @@ class AnyPlan(BaseModel):
         # These are the usual cures for a run that could not finish.
         cures = {"actors", "ray_address", "quorum", "round_timeout"}
         beside = dict.fromkeys(_BESIDE_THE_WORK, True)
-        ignored = set(ignored_keys(find_method(self.settings.strategy), dict(self.settings)))
+        method = METHODS.get(self.settings.strategy)  # A stored plan imports no module.
+        ignored = set(ignored_keys(method, dict(self.settings))) if method else set()
         parts: dict[str, Any] = {"settings": cures | ignored, "clients": {"__all__": ignored}}
         return self.model_dump(exclude=parts | beside)
 
@@ -88,9 +96,17 @@ class Plan(AnyPlan):
     seen_test_rows: list[str] = []
     """The `copy_key` of each test row that is left out, as a client or the public set has it."""
     models_digest: str = ""
-    """A digest of the models' files. A plan before version 3 has none."""
+    """A digest of the models' files and an outside method's. A plan before version 3 has none."""
     comparison: Path | None = None
     """The folder of the comparison that the run is a part of."""
+    method_home: Path | None = None
+    """The folder in which Flower's processes find a method from outside."""
+
+    @property
+    def method(self) -> Method:
+        """The run's method, which this may import."""
+        search_in(self.method_home)
+        return super().method
 
     @property
     def faulty(self) -> list[str]:
@@ -151,6 +167,7 @@ def make_plan(
         private_digest=digest_of_clients(checked.clients.values()),
         test_digest=digest_of_tests(checked.test, checked.own_tests.values()),
         seen_test_rows=sorted(checked.seen_test_rows),
+        method_home=None if settings.strategy in METHODS else home_of(settings.strategy),
         models_digest=_digest_of_models(clients.values(), settings),
     )
     return plan, checked.warnings
@@ -197,7 +214,8 @@ def _continued_labels(
 def _digest_of_models(specs: Iterable[ClientSpec], settings: Settings) -> str:
     encoders = [settings.encoder] if find_method(settings.strategy).is_fktke else []
     sources = sorted({*encoders, *(spec.model for spec in specs)} - set(IMAGE_MODELS))
-    return digest([find_checkpoint(source).version for source in sources])
+    code = [] if settings.strategy in METHODS else sources_of(settings.strategy)
+    return digest([find_checkpoint(source).version for source in sources], *code)
 
 
 def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:

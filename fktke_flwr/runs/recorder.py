@@ -5,20 +5,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import rich
-
 from fktke_flwr.data.client_tables import ClientTables, scan_own_test
 from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.errors import Progress, counted
 from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.metrics import Scores
-from fktke_flwr.evaluation.results import read_client_details, results_table, write_results
+from fktke_flwr.evaluation.results import read_client_details, write_results
 from fktke_flwr.files import digest
 from fktke_flwr.runs.broadcast_log import BroadcastLog
 from fktke_flwr.runs.plan import AnyPlan, Plan, digest_of_clients, digest_of_tests
-from fktke_flwr.runs.registry import find_method
 from fktke_flwr.runs.run_folder import client_folder
-from strategies.base import Config
+from strategies.base import Config, Recorder
 from strategies.messages import Broadcast
 from strategies.roster import Roster
 
@@ -26,7 +23,7 @@ _SHORTEST_QUOTATION = 12  # Shorter texts, such as "no", lie inside many others 
 
 
 @dataclass
-class RunRecorder:
+class RunRecorder(Recorder):
     """A recorder writes a run's broadcast log, progress and results."""
 
     folder: Path
@@ -35,14 +32,15 @@ class RunRecorder:
     scores_of: Callable[[str, Config], Scores]
     """This function gives a client's scores, from its name and its last reply."""
     progress: Progress
-    prints_results: bool = False
+    when_finished: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         self.broadcast_log = BroadcastLog(
             self.folder, self.plan.exchange, list(self.plan.labels), self.plan.probes
         )
         self._left_out: dict[str, list[str]] = {}
-        self._started = time.monotonic()
+        self._started, self._setup_seconds = time.monotonic(), 0.0
+        self._by_round: dict[str, dict[str, Scores]] = {}
         sizes = f"{len(self.roster.names)} clients, {len(self.plan.labels)} labels"
         probes = f", {len(self.plan.probes):,} probes" if self.plan.probes else ""
         self.progress(f"{sizes}, {self.plan.public_size:,} public examples{probes}")
@@ -75,18 +73,31 @@ class RunRecorder:
             self._left_out.setdefault(name, []).append(f"{step}: {cause}")
             self.progress(f"warning: {name} is left out of {step}: {cause}")
 
+    def warmed_up(self) -> None:
+        """Start the method's own clock."""
+        self._setup_seconds, self._started = time.monotonic() - self._started, time.monotonic()
+
+    def scored(self, number: int, scores: Mapping[str, Config], seconds: float) -> None:
+        """Keep a round's scores for the results. Scoring is no part of the method's time."""
+        self._started += seconds
+        self._by_round[str(number)] = {
+            name: {key: one for key, one in scores[name].items() if isinstance(one, int | float)}
+            for name in scores
+            if name not in self.plan.faulty
+        }
+
     def finished(self, metrics: Mapping[str, Config]) -> None:
         """Write the results."""
         settings, roster = self.plan.settings, self.roster
         seconds = round(time.monotonic() - self._started, 1)
-        exchanges = find_method(settings.strategy).exchanges
+        exchanges = self.plan.method.exchanges
         clients = {
             name: {
                 **self.scores_of(name, metrics.get(name, {})),
-                "bytes_up": roster.bytes_up[name],
-                "bytes_down": roster.bytes_down[name],
+                **roster.traffic(name),
                 "rounds": settings.rounds if exchanges is None else exchanges,
                 "seconds": seconds,
+                "setup_seconds": round(self._setup_seconds, 1),
             }
             for name in roster.names
             if name not in self.plan.faulty
@@ -94,9 +105,17 @@ class RunRecorder:
         peers = self.broadcast_log.standings() if self.plan.is_screened else {}
         if isinstance(self.plan, Plan):
             gather_details(self.folder, self.plan).write(self.folder)
-        results = write_results(self.folder, settings, clients, self._left_out, peers)
-        if self.prints_results:
-            rich.print(results_table(results))
+        sends = self.plan.method.sends
+        write_results(
+            self.folder,
+            settings,
+            clients,
+            self._left_out,
+            peers,
+            sends=sends,
+            by_round=self._by_round,
+        )
+        self.when_finished()
 
 
 def gather_details(run_folder: Path, plan: Plan) -> Details:

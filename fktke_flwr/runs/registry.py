@@ -1,6 +1,6 @@
 """The registry of methods: each one's client, strategy and options.
 
-docs/baselines.md describes the methods, and CONTRIBUTING.md shows how to add one.
+docs/baselines.md describes the methods, and docs/research.md shows how to add one.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from functools import partial
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.runs.method import Method, Option, StrategyInputs
+from fktke_flwr.runs.outside import import_method, installed_methods, is_outside_method
 
 _OPTIMISER = Option(
     "optimiser", "adam", "A client trains with this optimiser after a message.", ("adam", "sgd")
@@ -37,6 +38,12 @@ def _perada_arguments(run: StrategyInputs) -> dict[str, object]:
     from fktke_flwr.baselines.perada import distil_on_public_set
 
     return {"distil": partial(distil_on_public_set, run.shared_setup())}
+
+
+def _fedpft_arguments(run: StrategyInputs) -> dict[str, object]:
+    from fktke_flwr.baselines.fedpft import train_head
+
+    return {"train": partial(train_head, len(run.labels)), "seed": run.seed}
 
 
 def _fedboost_arguments(run: StrategyInputs, *, weighted: bool = False) -> dict[str, object]:
@@ -87,6 +94,13 @@ _QKT = Method(
             "The noise has the public set's mean and covariance, or is white.",
             ("public", "white"),
         ),
+        Option(
+            "qkt_extra_inputs",
+            500,
+            "The student also distils on this many noise inputs.",
+            ge=0,
+            le=20_000,
+        ),
         Option("qkt_probes", 20, "Each peer's model gets this many noise inputs.", ge=1, le=1000),
         Option(
             "qkt_threshold",
@@ -96,7 +110,7 @@ _QKT = Method(
         ),
     ),
     defaults={"learning_rate": 0.01, "epochs": 25, "distillation_weight": 0.3},
-    image_defaults={"learning_rate": 0.001},
+    image_defaults={"learning_rate": 0.001, "qkt_extra_inputs": 0},
     needs_public_set=True,
 )
 _FEDAVG = Method(
@@ -320,6 +334,23 @@ METHODS = {
         sends="class sums and counts",
         exchanges=1,
     ),
+    "fedpft": Method(
+        summary="A head is trained on samples from each client's Gaussian mixture of each class.",
+        client="fktke_flwr.baselines.fedpft:FedPftClient",
+        strategy="strategies.fedpft:FedPft",
+        sends="Gaussian mixtures and class counts",
+        exchanges=1,
+        options=(
+            Option(
+                "fedpft_components",
+                10,
+                "A class's mixture has up to this many Gaussians.",
+                ge=1,
+                le=100,
+            ),
+        ),
+        strategy_arguments=_fedpft_arguments,
+    ),
     "ridge": Method(
         summary="The server solves one ridge regression for all clients.",
         client="fktke_flwr.baselines.ridge:RidgeClient",
@@ -328,7 +359,10 @@ METHODS = {
         exchanges=1,
         options=(
             Option(
-                "ridge_penalty", 0.01, "The penalty is added to the Gram matrix's diagonal.", gt=0
+                "ridge_penalty",
+                0.0,
+                "The penalty is added to the Gram matrix's diagonal. With 0, the data choose it.",
+                ge=0,
             ),
         ),
         strategy_arguments=lambda run: {"penalty": run.options.ridge_penalty},
@@ -338,9 +372,12 @@ METHODS = {
 
 def find_method(name: str) -> Method:
     """Return the method that the setting `strategy` names."""
-    if name not in METHODS:
-        raise FktkeError(f"unknown strategy {name!r}; the strategies are {', '.join(METHODS)}")
-    return METHODS[name]
+    if name in METHODS:
+        return METHODS[name]
+    if not is_outside_method(name):
+        known = ", ".join([*METHODS, *installed_methods()])
+        raise FktkeError(f"unknown strategy {name!r}; the strategies are {known}, or module:NAME")
+    return import_method(name)
 
 
 def what_leaves() -> dict[str, str]:
@@ -349,6 +386,8 @@ def what_leaves() -> dict[str, str]:
 
 
 def require_deployable(name: str) -> None:
-    """Refuse a method that real sites cannot run."""
-    if not find_method(name).is_fktke:
+    """Refuse a method that real sites cannot run, and import none: the name may be foreign."""
+    if name not in METHODS and not is_outside_method(name):
+        find_method(name)
+    if not (name in METHODS and METHODS[name].is_fktke):
         raise FktkeError(f"{name} runs only in simulation; sites run fktke and fktke-paper")

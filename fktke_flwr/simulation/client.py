@@ -1,18 +1,19 @@
 """A simulated node, which plays whichever of the plan's clients a message names."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from flwr.common import NDArrays
 
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.scoring import embed_test_set
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.memory.store import MEMORY_FILE
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.runs.dispatch import DispatchingClient
+from fktke_flwr.pace import reporting
+from fktke_flwr.runs.dispatch import DispatchingClient, client_for
 from fktke_flwr.runs.plan import Plan, read_plan
-from fktke_flwr.runs.registry import find_method
 from fktke_flwr.runs.run_folder import client_folder, moved_aside
 from fktke_flwr.simulation.budgets import simulated_ledger
 from strategies.base import Config
@@ -23,6 +24,20 @@ class SimulatedClient(DispatchingClient):
 
     def __init__(self, folder: Path, threads: int, progress: Progress):
         self._folder, self._threads, self._progress = folder, threads, progress
+
+    def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
+        """Answer a round's instruction, or before a comparison's run do what runs may share."""
+        if not config.get("warm_up"):
+            return super().fit(parameters, config)
+        # The run itself will meet any failure again, and name it.
+        with (
+            suppress(Exception),
+            self._open_context(config) as context,
+            reporting(context.progress),
+        ):
+            embed_test_set(context)
+            getattr(client_for(context), "warm_up", lambda: None)()
+        return [], 0, self._outgoing(config, [], {})
 
     @contextmanager
     def _open_context(self, config: Config) -> Iterator[ClientContext]:
@@ -54,7 +69,7 @@ def simulated_context(
         progress=lambda message: progress(f"{name}: {message}"),
         replaced_folder=next((one for one in before if (one / MEMORY_FILE).exists()), None),
         seen_by_peers=plan.seen_test_rows,
-        options=find_method(plan.settings.strategy).options_in(plan.settings),
+        options=plan.method.options_in(plan.settings),
     )
 
 

@@ -1,4 +1,4 @@
-"""Run several strategies over several seeds on one federation."""
+"""Run several strategies over several seeds on a federation."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,8 @@ from fktke_flwr.runs.plan import PLAN_FILE, Plan, make_plan, read_plan
 
 Simulator = Callable[[Mapping[Path, Plan], Path, Progress], None]
 """A simulator is either `simulate_in_flower` or `simulate_in_process`."""
+Federations = Callable[[str, int], Path]
+"""A function that gives the federation for an entry's name and a seed."""
 
 
 class Comparison(NamedTuple):
@@ -26,7 +28,7 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    federation: Path,
+    federation: Path | Federations,
     out: Path,
     entries: Mapping[str, Mapping[str, object]],
     seeds: Sequence[int],
@@ -35,13 +37,14 @@ def compare(
 ) -> Comparison:
     """Run each named set of settings with each seed, but none that `out` holds finished."""
     out = out.resolve()
+    federations = federation if callable(federation) else lambda name, seed: federation
     if (out / PLAN_FILE).exists():
         raise FktkeError(f"{out} holds a single run; name another folder for the comparison")
     require_no_foreign_report(out)
     folders = {name: _folders(out / quote(name, safe=":="), seeds) for name in entries}
     plans = {
         folder: plan.model_copy(update={"comparison": out})
-        for folder, plan in _plans(federation.resolve(), entries, folders, progress).items()
+        for folder, plan in _plans(federations, entries, folders, progress).items()
     }
     failure = _run_pending(plans, out, progress, simulate)
     results = {
@@ -79,7 +82,7 @@ def _folders(top: Path, seeds: Sequence[int]) -> dict[int, Path]:
 
 
 def _plans(
-    federation: Path,
+    federations: Federations,
     entries: Mapping[str, Mapping[str, object]],
     folders: Mapping[str, Mapping[int, Path]],
     progress: Progress,
@@ -94,7 +97,9 @@ def _plans(
                 entries_by_ignored_key[key].append(name)
             used = {key: value for key, value in settings.items() if key not in ignored}
             for seed, folder in folders[name].items():
-                plans[folder], found = make_plan(federation, used | {"seed": seed})
+                plans[folder], found = make_plan(
+                    federations(name, seed).resolve(), used | {"seed": seed}
+                )
                 warnings += found
         except FktkeError as error:
             for line in str(error).splitlines():

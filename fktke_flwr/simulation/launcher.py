@@ -57,10 +57,7 @@ def federation_folder(
 ) -> Path:
     """Return the federation's folder. Tables that are held in memory get one inside `out`."""
     if isinstance(federation, Mapping):
-        layout = Layout.of(
-            parse(Settings, {key: settings[key] for key in vars(Layout()) if key in settings})
-        )
-        return federation_of_tables(out, federation, layout, public, test)
+        return federation_of_tables(out, federation, layout_in(settings), public, test)
     if not isinstance(federation, str | Path):
         raise FktkeError(
             'give a folder, or each client\'s table by its name, as in {"north": frame}'
@@ -68,6 +65,13 @@ def federation_folder(
     if public is not None or test is not None:
         raise FktkeError("public and test go with tables; a folder has its public.csv and test.csv")
     return Path(federation).resolve()
+
+
+def layout_in(settings: Mapping[str, object]) -> Layout:
+    """Return the layout of tables that these settings give."""
+    return Layout.of(
+        parse(Settings, {key: settings[key] for key in vars(Layout()) if key in settings})
+    )
 
 
 def simulate_in_flower(plans: Mapping[Path, Plan], out: Path, progress: Progress) -> None:

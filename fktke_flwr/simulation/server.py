@@ -4,7 +4,6 @@ import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from flwr.server import History, Server, SimpleClientManager
@@ -13,10 +12,9 @@ from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import Progress
 from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_scores
-from fktke_flwr.runs.method import StrategyInputs
+from fktke_flwr.runs.method import StrategyInputs, class_of
 from fktke_flwr.runs.plan import Plan, read_plan
 from fktke_flwr.runs.recorder import RunRecorder
-from fktke_flwr.runs.registry import find_method
 from fktke_flwr.runs.run_folder import client_folder
 from strategies.base import BaseStrategy
 from strategies.roster import ExchangeError, SimulatedRoster
@@ -26,23 +24,24 @@ if TYPE_CHECKING:
 
 
 def simulated_strategy(
-    folder: Path, progress: Progress, *, prints_results: bool = False
+    folder: Path, progress: Progress, when_finished: Callable[[], None] = lambda: None
 ) -> BaseStrategy:
     """Return the strategy for the run that is planned in `folder`."""
     plan = read_plan(folder, Plan)
-    settings, method = plan.settings, find_method(plan.settings.strategy)
+    settings, method = plan.settings, plan.method
     roster = SimulatedRoster(list(plan.clients), settings.participation, settings.seed)
 
     def scores_of(name: str, _: object) -> Scores:
         return read_scores(client_folder(folder, name))
 
-    recorder = RunRecorder(folder, plan, roster, scores_of, progress, prints_results)
+    recorder = RunRecorder(folder, plan, roster, scores_of, progress, when_finished)
     inputs = StrategyInputs(
         method.options_in(settings), settings.seed, list(plan.labels), partial(_shared_setup, plan)
     )
-    strategy: BaseStrategy = resolve_name(method.strategy)(
+    strategy: BaseStrategy = class_of(method.strategy)(
         roster, plan.exchange, recorder, **method.strategy_arguments(inputs)
     )
+    strategy.score_every = settings.score_every
     return strategy
 
 
@@ -63,6 +62,8 @@ class SequentialServer(Server):
         for folder in self._folders:
             try:
                 self.set_strategy(strategy := self._begin(folder))
+                if read_plan(folder, Plan).comparison:
+                    strategy.warm_up(self.client_manager())
                 seconds += super().fit(strategy.steps, timeout)[1]
             except Exception as error:
                 traceback.print_exc()
@@ -78,7 +79,7 @@ def _shared_setup(plan: Plan) -> "SharedSetup":
     from fktke_flwr.models.tokens import Reading
 
     [model] = {spec.model for spec in plan.clients.values()}
-    settings, options = plan.settings, find_method(plan.settings.strategy).options_in(plan.settings)
+    settings, options = plan.settings, plan.method.options_in(plan.settings)
     hardware = Hardware.for_training(settings.precision, threads=1)
     reading = Reading(
         settings.max_tokens, tuple(sorted(find_boilerplate(plan.read_public().texts)))

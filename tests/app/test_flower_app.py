@@ -17,7 +17,7 @@ from fktke_flwr.processes.actors import Machine, federation_config
 from fktke_flwr.processes.superlink import COMPONENTS, private_superlink, write_app
 from fktke_flwr.runs.options import run_config_defaults
 from fktke_flwr.runs.registry import METHODS
-from tests.support import HOLDINGS, ROOT, TINY_SETTINGS, held_out
+from tests.support import HOLDINGS, ROOT, TINY, TINY_SETTINGS, held_out
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +93,7 @@ def test_flwr_run_in_the_project_runs_the_paper_on_two_nodes(
 
     results = read_results(tmp_path)
     assert results["strategy"] == "fktke-paper"
+    assert f"Report: {tmp_path / 'report.html'}" in Path(superlink.log.name).read_text()
     assert "has no use" not in (tmp_path / "progress.log").read_text()
     assert list(results["clients"]) == list(HOLDINGS)
     assert results["summary"]["edit_rate"] == 1
@@ -100,6 +101,21 @@ def test_flwr_run_in_the_project_runs_the_paper_on_two_nodes(
     assert results["summary"]["query_gain"] > 0.3
     log = pyarrow.parquet.read_table(tmp_path / "broadcasts.parquet")
     assert min(log["confidence"].to_pylist()) >= 1 / 4  # A softmax's largest share.
+
+
+def test_the_example_app_gives_the_classifiers_of_a_run(
+    superlink, shared_federation, run, tmp_path
+):
+    app = shutil.copytree(ROOT / "examples/quickstart", tmp_path / "app")
+    assert len((app / "quickstart.py").read_text().splitlines()) < 60
+    config = {"federation": str(shared_federation), "out": str(tmp_path), "model": TINY}
+    superlink.wait(superlink.submit(app, config, "num-supernodes=3"), lambda: None)
+    for name in HOLDINGS:
+        ours, theirs = (fktke_flwr.load(one / name) for one in (tmp_path, run / "clients"))
+        np.testing.assert_array_equal(
+            *(one.predict_proba(held_out().texts) for one in (ours, theirs))
+        )
+    assert "accuracy_after" in Path(superlink.log.name).read_text()
 
 
 def test_the_project_declares_the_defaults_and_components_of_the_code():

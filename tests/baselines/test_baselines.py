@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
-from torch.nn.functional import cross_entropy, one_hot, pad
+from torch.nn.functional import cross_entropy
 
 import fktke_flwr
 from fktke_flwr.baselines.fedprox import proximal
@@ -25,7 +25,7 @@ from fktke_flwr.runs.dispatch import client_for
 from strategies.all_to_all import pack
 from strategies.fedavg import FedAvg
 from strategies.prototypes import Prototypes
-from strategies.ridge import Ridge
+from strategies.ridge import Ridge, cross_validated_penalty
 from tests import support
 from tests.baselines.support import FIRST, learnt, same, sent_by
 from tests.support import HOLDINGS, IMAGE_SETTINGS, LABELS
@@ -210,15 +210,40 @@ def test_prototypes_are_the_pooled_class_means(make):
     np.testing.assert_allclose(means, [inputs[labels == at].mean(0) for at in held], atol=1e-5)
 
 
-def test_ridge_is_the_regression_on_the_pooled_data_in_any_order(make):
+def test_ridge_is_the_penalised_discriminant_of_the_pooled_data_in_any_order(make):
     clients = [make("ridge", name) for name in HOLDINGS]
     inputs, labels = pooled(clients)
-    features = pad(inputs, (0, 1), value=1).double()
-    system = features.T @ features + 5 * torch.eye(129)
-    expected = torch.linalg.solve(system, features.T @ one_hot(labels).double())
+    means = torch.stack([inputs[labels == at].double().mean(0) for at in range(4)])
+    gaps = inputs - means[labels]
+    weights = len(labels) * torch.linalg.solve(gaps.T @ gaps + 5 * torch.eye(128), means.T)
+    biases = labels.bincount().log() - (means.T * weights).sum(0) / 2
     for order in (clients, clients[::-1]):
         [solution] = combined(Ridge(*[Mock()] * 3, penalty=5), order)
-        np.testing.assert_allclose(solution, expected, atol=1e-4)
+        np.testing.assert_allclose(solution, torch.vstack([weights, biases]), rtol=1e-3, atol=1e-2)
+
+
+def test_ridge_chooses_a_larger_penalty_for_noisier_labels():
+    rng = np.random.default_rng(0)
+    features = np.column_stack([rng.normal(size=(200, 50)), np.ones(200)])
+    clean, noisy = (
+        np.eye(2)[(one > 0).astype(int)] for one in (features[:, 0], rng.normal(size=200))
+    )
+    low, high = (
+        cross_validated_penalty(features.T @ features, features.T @ one) for one in (clean, noisy)
+    )
+    assert 0.1 < low < 100 < high
+
+
+def test_fedpft_sends_mixtures_that_keep_each_classs_size_and_mean(make):
+    client = make("fedpft")
+    labels, sizes, means, deviations = sent_by(client)
+    assert means.shape == deviations.shape == (20, 128)
+    for label in (1, 2):
+        own, chosen = client.learner.inputs[client.learner.labels == label], labels == label
+        assert sizes[chosen].sum() == pytest.approx(len(own))
+        np.testing.assert_allclose(
+            np.average(means[chosen], 0, sizes[chosen]), own.mean(0), atol=0.01
+        )
 
 
 def test_pooling_gives_every_client_one_model_of_all_the_data(make):

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import fktke_flwr
-from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.evaluation.details import Details
 from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.models.backbone import Backbone
 from tests.support import TINY_OPTIONS, call, held_out
 
 CORRECTED = "Mrs Secret has a stiff upper lip"
@@ -82,7 +82,7 @@ def test_a_correction_is_the_answer_even_if_its_prompt_fails(client, monkeypatch
     [own] = predictor.predict([CORRECTED], memory=False)
     assert own != "birth"
     predictor.correct(CORRECTED, "birth")
-    monkeypatch.setattr(ClientModel, "inject", lambda m, texts, _: m.backbone.features(texts))
+    monkeypatch.setattr(Backbone, "run_prompted", lambda model, texts, *_: model.run(texts))
     assert predictor.predict([CORRECTED]) == ["birth"]
 
 

@@ -2,10 +2,12 @@ import pytest
 import torch
 import transformers
 
+from fktke_flwr import pace
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, map_outputs
 from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.tokens import fixed_shapes
 from tests.support import TINY, public_texts, save_untrained
 
 TEXTS = ["Cataract", "Open wound of the left knee, with a foreign body", "Glaucoma, unspecified"]
@@ -87,3 +89,34 @@ def test_a_cpu_gets_bfloat16_only_where_it_is_native(monkeypatch, native):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert Hardware.detect("auto").bfloat16 is native
     assert not Hardware.detect("float32").bfloat16
+
+
+def test_batches_of_fixed_shapes_give_each_text_its_features(tiny):
+    texts = [" ".join(["eye"] * count) for count in (40, 1, 14, 15, 300)]
+    tokens, shapes = tiny.tokenize(texts), set()
+    for rows, batch in fixed_shapes(tokens, tiny.window):
+        shapes.add(tuple(batch.ids.shape))
+        torch.testing.assert_close(
+            tiny.forward(batch)[: len(rows)], tiny.forward(tokens[rows]), atol=1e-4, rtol=0
+        )
+    assert shapes == {(128, 16), (128, 32), (128, 48), (128, 256)}
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(tiny, monkeypatch):
+    texts, forward = [f"eye {at}" for at in range(9)], Backbone.forward
+    expected = tiny.features(texts)
+
+    def on_a_small_card(self, tokens, prompts):
+        if len(tokens.ids) > 2:
+            raise torch.OutOfMemoryError
+        return forward(self, tokens, prompts)
+
+    monkeypatch.setattr(Backbone, "forward", on_a_small_card)
+    torch.testing.assert_close(tiny.features(texts), expected, atol=1e-4, rtol=0)
+
+
+def test_a_long_step_shows_how_far_it_has_come(tiny, monkeypatch):
+    monkeypatch.setattr(pace, "_SECONDS_BETWEEN_LINES", 0)
+    with pace.reporting((lines := []).append):
+        tiny.features(["eye " * 250] * 5)
+    assert lines == [f"running the model: batch {number} of 2" for number in (1, 2)]

@@ -48,3 +48,11 @@ def test_prediction_gets_an_actor_for_each_gpu_or_else_for_each_group_of_cores()
     small, large, with_gpus = Machine(2, 0, 9 * GB), Machine(32, 0, 99 * GB), Machine(8, 2, 9 * GB)
     assert prediction_shares([small, large]) == [(1, 0)] * 2 + [(4, 0)] * 8
     assert prediction_shares([large, with_gpus]) == [(4, 1)] * 2
+
+
+@pytest.mark.parametrize(("limit", "is_kept"), [("5000", True), ("max", False)])
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, limit, is_kept):
+    (tmp_path / "memory.max").write_text(limit)
+    (tmp_path / "memory.stat").write_text("anon 1000\nfile 3000\n")
+    monkeypatch.setattr("fktke_flwr.processes.actors._CGROUP", tmp_path)
+    assert (Machine.detect().free_memory == 4000) is is_kept

@@ -56,7 +56,7 @@ def test_a_wrong_value_is_refused_even_if_the_method_would_ignore_it(key, value)
 
 def test_a_method_sees_only_the_options_that_it_declares():
     options = METHODS["ridge"].options_in(resolve_settings({"strategy": "ridge"}))
-    assert options.ridge_penalty == 0.01
+    assert options.ridge_penalty == 0
     assert not hasattr(options, "learning_rate")
 
 

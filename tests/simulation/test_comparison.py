@@ -72,7 +72,7 @@ def test_each_baseline_leaves_the_classifier_that_it_was_scored_on(texts, strate
 @pytest.mark.parametrize(
     ("strategies", "least_gain"),
     [
-        ("pooled fedavg fedprox moon pfnm perada-global prototypes ridge", 0.5),
+        ("pooled fedavg fedprox moon pfnm perada-global prototypes ridge fedpft", 0.5),
         ("ensemble fedboost fedboost-weighted clue-style fedavg-finetune label-names", 0.25),
     ],
 )

@@ -1,9 +1,11 @@
-"""Accuracy against bytes, as SVG."""
+"""Charts of accuracy, as SVG."""
 
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -16,7 +18,10 @@ _INK, _ACCENT, _FAINT = "#1c2430", "#1f5fa8", "#aab2bd"
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "fktke", "text.parse_math": False}
 _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 _LONGEST_NAME = 32
-_INCHES_PER_NAME = 0.19
+_INCHES_PER_NAME, _INCHES_PER_LINE = 0.19, 0.22
+
+Curve = dict[float, list[float]]
+"""For each place along the chart, the accuracy under each seed."""
 
 
 class Point(NamedTuple):
@@ -46,8 +51,39 @@ def accuracy_against_bytes(points: Sequence[Point], title: str = "") -> str:
             size = f", {decimal(round(traffic))}" if traffic else ""
             label, weight = f"{accuracy:.1%} {_cut(name)}{size}", "bold" if is_ours else "normal"
             names.text(0.12, height, label, va="center", size=9, color=colour, weight=weight)
-        svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata=_NO_METADATA)
+        return _svg(figure)
+
+
+def curves(
+    lines: Mapping[str, Curve], across: str, *, ticks: Sequence[str] = (), in_bytes: bool = False
+) -> str:
+    """Return a chart of lines, with bars for the standard deviation. `ticks` name 0, 1, 2, ..."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure((8.4, max(3.4, 0.4 + _INCHES_PER_LINE * len(lines))), layout="constrained")
+        axes, drawn = figure.subplots(), []
+        for line, marker in zip(lines.values(), cycle("osD^vP*")):
+            places = sorted(line)
+            means = [fmean(line[at]) for at in places]
+            spreads = [stdev(line[at]) if line[at][1:] else 0 for at in places]
+            drawn += axes.plot(places, means, marker=marker, markersize=4, linewidth=1.2)
+            axes.errorbar(places, means, spreads, fmt="none", color=drawn[-1].get_color())
+        if in_bytes:
+            _lay_out(axes, [at for line in lines.values() for at in line if at] or [1000])
+        elif ticks:
+            axes.set_xticks(range(len(ticks)), list(map(_cut, ticks)))
+        else:
+            axes.locator_params("x", integer=True)
+        _show_accuracy(axes)
+        axes.set_xlabel(across)
+        figure.legend(
+            drawn, list(map(_cut, lines)), loc="outside right upper", frameon=False, fontsize=9
+        )
+        return _svg(figure)
+
+
+def _svg(figure: Figure) -> str:
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=_NO_METADATA)
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
@@ -59,10 +95,15 @@ def _lay_out(axes: Axes, traffic: Sequence[float]) -> None:
     axes.set_xticks([0, *sizes], ["0", *(decimal(size, precision=0) for size in sizes)])
     axes.minorticks_off()
     axes.set(xlim=(-sizes[0] / 5, sizes[-1]), xlabel="bytes for one client, up and down")
+    _show_accuracy(axes)
+
+
+def _show_accuracy(axes: Axes) -> None:
     axes.set(ymargin=0.06, ylabel="accuracy")
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def _cut(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    half = _LONGEST_NAME // 2  # The end of a name holds its varied values.
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

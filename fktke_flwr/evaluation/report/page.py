@@ -1,6 +1,5 @@
 """Put report.html together. Jinja escapes every value, and the page has no script."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from itertools import chain, zip_longest
@@ -15,8 +14,10 @@ from fktke_flwr.evaluation import comparison
 from fktke_flwr.evaluation.details import VERDICTS, Details, Edit, verdict
 from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
+from fktke_flwr.evaluation.report.curves import curve_charts
 from fktke_flwr.evaluation.report.runs import Entry, find_entries
-from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE
+from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, what_left
+from fktke_flwr.evaluation.sweep import Grid
 from fktke_flwr.evaluation.trial import Trial
 from fktke_flwr.files import write_atomically
 
@@ -40,16 +41,20 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     entries, skipped = find_entries(folder)
     require_no_foreign_report(folder)
     first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
-    points = _points(entries, first)
+    points, grid = _points(entries, first), Grid.read(folder)
     page = _template("page.html").render(
         title=folder.resolve().name,
         is_comparison=not (folder / RESULTS_FILE).exists(),
         entries=entries,
         first=first,
         skipped=skipped,
-        is_mixed=len({one.details.data_digest for one in entries if one.details}) > 1,
+        is_mixed=not grid.redraws_split
+        and len({one.details.data_digest for one in entries if one.details}) > 1,
         chart=points and accuracy_against_bytes(points),
-        sends=defaultdict(lambda: "unknown", sends),
+        curves=list(curve_charts(entries, grid)),
+        spread=grid.spread,
+        sends=sends,
+        what_left=what_left,
     )
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
     return folder / REPORT_FILE
@@ -97,9 +102,14 @@ def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
     return points
 
 
+def _source(name: str) -> str:
+    """A template's file ends in .md, since Flower's app bundle takes no HTML and no CSS."""
+    return (Path(__file__).with_name("templates") / f"{name}.md").read_text(encoding="utf-8")
+
+
 def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.FunctionLoader(_source),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

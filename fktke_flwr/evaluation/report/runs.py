@@ -10,6 +10,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.details import Details, damaged
 from fktke_flwr.evaluation.metrics import mean
 from fktke_flwr.evaluation.results import RESULTS_FILE, Results, read_results
+from fktke_flwr.evaluation.sweep import FEDERATIONS_FOLDER, Grid
 
 _NOT_DECIDING = {"seed", "actors", "ray_address"}
 
@@ -46,7 +47,9 @@ def find_entries(folder: Path) -> tuple[list[Entry], list[str]]:
     if (folder / RESULTS_FILE).exists():
         results = _read(folder)
         return [Entry(results["strategy"], [results], Details.read(folder))], []
-    found = {path: _entry(path) for path in sorted(folder.glob("[!.]*")) if path.is_dir()}
+    places = [one for one in sorted(folder.glob("[!.]*")) if one.name != FEDERATIONS_FOLDER]
+    redrawn = Grid.read(folder).redraws_split
+    found = {path: _entry(path, any_data=redrawn) for path in places if path.is_dir()}
     if not (entries := [entry for entry in found.values() if entry]):
         raise FktkeError(
             f"{folder} holds no finished run; {advice}, or repeat an interrupted command"
@@ -55,14 +58,18 @@ def find_entries(folder: Path) -> tuple[list[Entry], list[str]]:
     return entries, [unquote(path.name) for path, entry in found.items() if not entry]
 
 
-def _entry(folder: Path) -> Entry | None:
+def _entry(folder: Path, *, any_data: bool) -> Entry | None:
     """Take the seeds that have the data and settings of the newest. Others are left from before."""
     files = [*folder.glob(RESULTS_FILE), *sorted(folder.glob(f"seed-*/{RESULTS_FILE}"))]
     if not files:
         return None
     runs = {file: (_read(file.parent), Details.read(file.parent)) for file in files}
-    newest = _work(*runs[max(files, key=lambda file: file.stat().st_mtime)])
-    alike = [run for run in runs.values() if _work(*run) == newest]
+    works = {
+        file: _work(results, None if any_data else details)
+        for file, (results, details) in runs.items()
+    }
+    newest = works[max(files, key=lambda file: file.stat().st_mtime)]
+    alike = [run for file, run in runs.items() if works[file] == newest]
     return Entry(unquote(folder.name), [results for results, _ in alike], alike[0][1])
 
 
@@ -93,6 +100,7 @@ class _Shown(BaseModel):
     settings: dict[str, object]
     summary: _Figures
     clients: dict[str, _Figures] = Field(min_length=1)
+    by_round: dict[int, dict[str, dict[str, float]]]
     left_out: dict[str, list[str]]
     peers: dict[str, dict[str, object]]
 

@@ -62,7 +62,8 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the logits."""
-        return self.classify(self.extract(inputs))
+        logits: Tensor = self.head(self.extractor(inputs.to(self.head.weight.device)))
+        return logits.cpu()
 
     def extract(self, inputs: Tensor) -> Tensor:
         """Return what the head sees."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.pace import paced
 
 Optimiser = Literal["adam", "sgd"]
 
@@ -58,7 +59,8 @@ class Trainer:
             model.train()
             order = torch.randperm(size, generator=generator)
             # Even batches, since batch normalisation cannot work on a last one of a single row.
-            for rows in order.tensor_split(math.ceil(size / self.batch_size)):
+            batches = order.tensor_split(math.ceil(size / self.batch_size))
+            for rows in paced(batches, len(batches), "training: an epoch's batch"):
                 optimiser.zero_grad()
                 loss(rows.repeat(2) if len(rows) == 1 else rows).backward()
                 optimiser.step()

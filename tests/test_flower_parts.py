@@ -1,0 +1,93 @@
+"""The public client and strategy under Flower's own server, beside a client written by hand."""
+
+import re
+
+import pytest
+from flwr.server import Server, SimpleClientManager
+from flwr.server.client_proxy import ClientProxy
+
+import fktke_flwr
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.flower import FktkeClient, Relay
+from strategies.roster import ExchangeError
+from tests.support import LABELS, ROOT, TINY_SETTINGS, held_out, own_examples, public_texts
+
+QUICK = TINY_SETTINGS | {"prompt_tokens": 0}
+
+
+class Node(ClientProxy):
+    def __init__(self, cid, client):
+        super().__init__(cid)
+        self.client = client.to_client()
+
+    def get_properties(self, ins, *_, **__):
+        return self.client.get_properties(ins)
+
+    def fit(self, ins, *_, **__):
+        return self.client.fit(ins)
+
+    def evaluate(self, ins, *_, **__):
+        return self.client.evaluate(ins)
+
+    get_parameters = reconnect = None
+
+
+def table(examples):
+    return {"text": examples.texts, "label": examples.labels}
+
+
+def client(folder, name, labels=LABELS, **settings):
+    given = {"public": public_texts(), "test": table(held_out()), "settings": QUICK | settings}
+    return FktkeClient.from_examples(table(own_examples(name)), labels, folder / name, **given)
+
+
+def serve(*clients, rounds=1):
+    server = Server(client_manager=SimpleClientManager(), strategy=Relay())
+    for at, one in enumerate(clients):
+        server.client_manager().register(Node(str(at), one))
+    server.set_max_workers(1)
+    return server.fit(rounds, timeout=None)[0]
+
+
+def test_the_documented_client_teaches_a_class_that_nobody_else_has(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text(), re.DOTALL)
+    exec(next(one for one in blocks if "(NumPyClient)" in one), documented := {})
+    births = set(public_texts()[::4])
+    by_hand = documented["RuleBook"](
+        public_texts(), LABELS, lambda text: "birth" if text in births else None
+    )
+    history = serve(client(tmp_path, "east"), client(tmp_path, "north"), by_hand, rounds=3)
+    east, test = fktke_flwr.load(tmp_path / "east"), held_out()
+    assert east.peers == ["north", "rule-book"]
+    assert east.score(test.texts[::4], test.labels[::4]) > 0.6
+    [(number, accuracy)] = history.metrics_distributed["accuracy_after"]
+    both = [
+        fktke_flwr.load(tmp_path / name).score(test.texts, test.labels)
+        for name in ("east", "north")
+    ]
+    assert (number, accuracy) == (1, pytest.approx(sum(both) / 2))
+
+
+def test_a_client_with_other_labels_is_left_out_and_no_score_leaves_under_epsilon(tmp_path):
+    clients = [client(tmp_path, name, epsilon=4) for name in ("east", "north")]
+    history = serve(*clients, client(tmp_path, "west", LABELS[::-1], epsilon=4))
+    assert fktke_flwr.load(tmp_path / "east").peers == ["north"]
+    assert not history.metrics_distributed
+    assert not (tmp_path / "west/memory.safetensors").exists()
+    with pytest.raises(ExchangeError, match="two clients are named 'east'"):
+        serve(clients[0], clients[0])
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "cause"),
+    [
+        (["birth", "eye"], {}, "the labels lack 'cancer'"),
+        (set(LABELS), {}, "in the same order"),
+        (LABELS, {"epsilom": 4}, "no setting 'epsilom'"),
+        (LABELS, {"strategy": "fedavg"}, "not fedavg"),
+    ],
+)
+def test_bad_input_is_named_before_any_training(tmp_path, labels, settings, cause):
+    with pytest.raises(FktkeError, match=cause):
+        client(tmp_path, "east", labels, **settings)
+    assert not list(tmp_path.iterdir())
