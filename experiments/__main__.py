@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.catalogue import EXPERIMENTS, measurements
+from experiments.catalogue import EXPERIMENTS, TABLES, measurements
 from experiments.harness.measurements import Measurements
 from experiments.harness.quick import shrunk
 from experiments.harness.rendering import render
@@ -24,19 +24,18 @@ def main(
 ) -> None:
     """Run an experiment's missing and stale cells, and print its tables."""
     if name == "quick":
-        tables = [shrunk(table) for tables in EXPERIMENTS.values() for table in tables]
-        kept = Measurements(out / "quick.jsonl")
+        tables, kept = list(map(shrunk, TABLES.values())), Measurements(out / "quick.jsonl")
     elif name in EXPERIMENTS:
-        tables, kept = EXPERIMENTS[name], measurements(name)
+        tables, kept = EXPERIMENTS[name], measurements()
+        kept.keep_only(cells_of(TABLES.values()))
     else:
         raise typer.BadParameter(f"no experiment {name}; there are {', '.join(EXPERIMENTS)}")
     names = [table.name for table in tables]
     if unknown := set(only or []) - set(names):
         raise typer.BadParameter(f"{name} has no table {unknown.pop()}, only {', '.join(names)}")
-    kept.keep_only(cells_of(tables))
     chosen = [table for table in tables if not only or table.name in only]
     with running() as progress:
-        run_cells(cells_of(chosen).values(), kept, out / name, data and data.resolve(), progress)
+        run_cells(cells_of(chosen).values(), kept, out, data and data.resolve(), progress)
     for table in chosen:
         print(f"{table.name}\n\n{render(table, kept)}\n")
 

@@ -4,9 +4,7 @@ from itertools import accumulate
 from operator import or_
 
 from experiments.harness.tables import Choices, Table, varying
-
-NO_PROMPTS: Choices = {"prompt_tokens": 0}
-"""The memory's label is the answer. The table `prompts` shows what that changes."""
+from experiments.main_table import NO_PROMPTS
 
 _PAPER: Choices = {"strategy": "fktke-paper"}
 _BARE: Choices = {
@@ -16,6 +14,7 @@ _BARE: Choices = {
     "pooling": False,
     "screening": False,
     "harm_tolerance": 1,
+    "probe_centres": 0,
 }
 _STEPS: dict[str, Choices] = {
     "the paper": _PAPER,
@@ -24,14 +23,10 @@ _STEPS: dict[str, Choices] = {
     "+ familiarity as confidence": {"confidence": "familiarity"},
     "+ pooling": {"pooling": True},
     "+ class share": {"confidence": "full"},
-    "+ screening and the harm limit: the default": {"screening": True, "harm_tolerance": 0.1},
-    "+ the sparse relay": {"relay": "sparse"},
+    "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
+    "+ probes: the default": {"probe_centres": 3},
 }
 _OWN: Choices = {"show": "own_accuracy_after"}
-_TERMS: dict[str, Choices] = {
-    "all three": {},
-    **{f"no {term}": {f"lambda_{term}": 0} for term in ("similarity", "strength", "resonance")},
-}
 
 TABLES = [
     Table(
@@ -47,16 +42,9 @@ TABLES = [
         NO_PROMPTS,
     ),
     Table(
-        "terms",
-        "terms of equation 4",
-        _TERMS,
-        {"`fktke-paper`": _PAPER, "`fktke`, no pooling": {"pooling": False}, "`fktke`": {}},
-        NO_PROMPTS,
-    ),
-    Table(
         "prompts",
         "`prompt_tokens`",
-        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [1, 2, 4, 8])},
+        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [4])},
         {"accuracy": {}, "own classes": _OWN, "edit success": {"show": "edit_success"}},
     ),
 ]

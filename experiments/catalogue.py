@@ -12,9 +12,10 @@ EXPERIMENTS = {
     "trust": trust.TABLES,
     "cifar": cifar.TABLES,
 }
-RESULTS = Path(__file__).with_name("results")
+RESULTS = Path(__file__).with_name("results.jsonl")
+TABLES = {table.name: table for tables in EXPERIMENTS.values() for table in tables}
 
 
-def measurements(experiment: str) -> Measurements:
-    """Return an experiment's committed results."""
-    return Measurements(RESULTS / f"{experiment}.jsonl")
+def measurements() -> Measurements:
+    """Return the committed results. Tables that have a run in common share it."""
+    return Measurements(RESULTS)

@@ -5,6 +5,7 @@ from experiments.harness.tables import Choices, Table, strategies
 _COMMON: Choices = {
     "data": "cifar10",
     "train_rows": 8000,
+    "test_rows": 1000,
     "public_share": 0.125,
     "queries": "single",
     "show": "average_accuracy_after",

@@ -1,37 +1,54 @@
-"""Every method on every text data set: `make experiments-main`."""
+"""The methods side by side: `make experiments-main`."""
 
 from experiments.harness.tables import Choices, Table, strategies
 from fktke_flwr.runs.registry import METHODS
 
 ROUNDS = {"fedavg": 20, "fedprox": 20, "moon": 20, "perada": 10}
+SEEDS = range(3)
 DATA: dict[str, Choices] = {
     "Banking77": {"data": "banking77"},
     "CLINC150": {"data": "clinc150"},
     "TREC": {"data": "trec"},
-    "AG News": {"data": "ag_news", "train_rows": 4000},
+    "AG News": {"data": "ag_news", "train_rows": 4000, "test_rows": 1500},
 }
+NO_PUBLIC_SET: Choices = {"public_rows": 0}
+NO_PROMPTS: Choices = {"prompt_tokens": 0}
+"""The memory's label is the answer. The table `prompts` shows what that changes."""
 
-_HEADLINE = strategies(["local", "fktke", "ridge", "fedavg", "pooled"], **ROUNDS)
-_EVERY = strategies(METHODS, **ROUNDS)
-_BYTES = {"Banking77, bytes": {"show": "bytes"}}
-_DIRICHLET = {"partition": "dirichlet"}
-_COSTS = {
-    "own classes": {"show": "own_accuracy_after"},
-    "forgetting": {"show": "forgetting"},
-    "calibration error": {"show": "calibration_error"},
-    "bytes": {"show": "bytes"},
-    "rounds": {"show": "rounds"},
+_HEADLINE: dict[str, Choices] = {
+    **strategies(["local", "label-names"]),
+    "`fktke`, no public set": NO_PUBLIC_SET,
+    "`fktke`": NO_PROMPTS,
+    **strategies(["ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
 }
-_LITTLE_TO_GAIN: dict[str, Choices] = {
-    "Banking77, IID": {"partition": "iid"},
-    "SST-2, IID": {"data": "sst2", "partition": "iid", "train_rows": 4000},
+_SIDE_BY_SIDE: dict[str, Choices] = {
+    "with a public set": {},
+    "without": NO_PUBLIC_SET,
+    **{metric: {"show": metric} for metric in ("bytes", "rounds")},
+    "time": {"show": "seconds"},
+    "what leaves a client": {"show": "sends"},
+}
+_SMALL: dict[str, Choices] = {
+    **strategies(["local"]),
+    "`fktke`": NO_PROMPTS,
+    **strategies(["qkt-light", "ridge", "fedpft", "pooled"]),
 }
 
 TABLES = [
-    Table("headline", "strategy", _HEADLINE, DATA | _BYTES, seeds=range(3)),
-    Table("headline-dirichlet", "strategy", _HEADLINE, DATA | _BYTES, _DIRICHLET, seeds=range(3)),
-    Table("pathological", "strategy", _EVERY, DATA),
-    Table("dirichlet", "strategy", _EVERY, DATA, _DIRICHLET),
-    Table("little-to-gain", "strategy", _EVERY, _LITTLE_TO_GAIN),
-    Table("costs", "strategy", _EVERY, _COSTS),
+    Table(
+        "headline",
+        "strategy",
+        _HEADLINE,
+        DATA | {"Banking77, bytes": {"show": "bytes"}},
+        seeds=SEEDS,
+    ),
+    Table("every-method", "strategy", strategies(METHODS, **ROUNDS), _SIDE_BY_SIDE, seeds=SEEDS),
+    Table(
+        "small",
+        "strategy",
+        _SMALL,
+        dict(list(DATA.items())[:3]),
+        {"train_rows": 715, "clients": 4},
+        SEEDS,
+    ),
 ]

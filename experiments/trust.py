@@ -2,45 +2,45 @@
 
 from typing import get_args
 
-from experiments.ablations import NO_PROMPTS
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import DATA
+from experiments.main_table import DATA, NO_PROMPTS, NO_PUBLIC_SET, SEEDS
 from fktke_flwr.settings import Fault
 
-_FAULTS: dict[str, Choices] = {
+_FIVE_LIARS: dict[str, Choices] = {
     "none": {},
-    **{f"`{fault}`": {"faulty_peers": 2, "fault": fault} for fault in get_args(Fault)},
+    **{f"`{fault}`": {"faulty_peers": 5, "fault": fault} for fault in get_args(Fault)},
 }
-_SCREENED_OR_NOT: dict[str, Choices] = {
-    f"{name}{note}": {**DATA[name], "screening": not note}
-    for name in ("Banking77", "TREC")
-    for note in ("", ", unscreened")
+_INFLATION: dict[str, Choices] = {
+    "honest peers, unscreened": {"screening": False},
+    "honest peers": {},
+    "two more that are `inflated`": {"faulty_peers": 2, "fault": "inflated"},
 }
+_PUBLIC_OR_NOT: dict[str, Choices] = {"with a public set": {}, "without": NO_PUBLIC_SET}
 _ALL_AND_OWN: dict[str, Choices] = {
-    f"{name}{note}": {**DATA[name], "show": metric}
-    for name in ("AG News", "TREC")
-    for note, metric in (("", "accuracy_after"), (", own classes", "own_accuracy_after"))
+    "all classes": {},
+    "own classes": {"show": "own_accuracy_after"},
 }
-_AUDITED: dict[str, Choices] = {
-    f"{name}{note}": {**DATA[name], **choices}
-    for name in ("Banking77", "TREC")
-    for note, choices in (
-        ("", {}),
-        (", Dirichlet", {"partition": "dirichlet"}),
-        (", ε = 4", {"epsilon": 4}),
-    )
+_EPSILONS: dict[str, Choices] = {
+    "4": {"epsilon": 4},
+    "4, unscreened": {"epsilon": 4, "screening": False},
 }
+_AUDITED: dict[str, Choices] = {"Banking77": {}, "Banking77, no public set": NO_PUBLIC_SET}
 _ATTACKS: dict[str, Choices] = {
     "ordinary, AUC": {"show": "ordinary_auc"},
     "worst case, AUC": {"show": "worst_auc"},
     **{f"{attack}, %": {"show": attack} for attack in ("member", "added", "word")},
 }
-_TOLERANCES = varying("harm_tolerance", [0.02, 0.05, 0.1, 1])
-_EPSILONS: dict[str, Choices] = varying("epsilon", [1, 2, 4, 8]) | {"off": {}}
 
 TABLES = [
-    Table("faults-by-kind", "`fault`", _FAULTS, _SCREENED_OR_NOT, NO_PROMPTS),
-    Table("harm", "`harm_tolerance`", _TOLERANCES, _ALL_AND_OWN, NO_PROMPTS),
-    Table("epsilon-by-data", "`epsilon`", _EPSILONS, DATA, NO_PROMPTS),
+    Table("inflation", "peers", _INFLATION, DATA, NO_PROMPTS, SEEDS),
+    Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT, NO_PROMPTS),
+    Table(
+        "harm",
+        "`harm_tolerance`",
+        varying("harm_tolerance", [0.02, 0.1, 1]),
+        _ALL_AND_OWN,
+        {**DATA["TREC"], **NO_PROMPTS},
+    ),
+    Table("epsilon", "`epsilon`", _EPSILONS, _PUBLIC_OR_NOT, NO_PROMPTS, SEEDS),
     Table("audit", "data", _AUDITED, _ATTACKS, {"audit": True}),
 ]

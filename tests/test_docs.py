@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from experiments.catalogue import EXPERIMENTS, measurements
+from experiments.catalogue import TABLES, measurements
 from experiments.harness.tables import cells_of
 from experiments.publishing.figures import figures
 from experiments.publishing.pages import PLACE, blocks, filled_pages, pages
@@ -28,9 +28,8 @@ def test_the_charts_show_the_committed_figures():
         assert words(path.read_text()) == words(svg) != []
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_a_result_file_holds_only_what_a_table_shows(name):
-    assert set(measurements(name).lines) <= set(cells_of(EXPERIMENTS[name]))
+def test_the_results_hold_only_what_a_table_shows():
+    assert set(measurements().lines) <= set(cells_of(TABLES.values()))
 
 
 @pytest.mark.parametrize("page", pages(), ids=lambda page: page.name)

@@ -53,12 +53,14 @@ def test_the_documented_client_teaches_a_class_that_nobody_else_has(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text(), re.DOTALL)
     exec(next(one for one in blocks if "(NumPyClient)" in one), documented := {})
     births = set(public_texts()[::4])
-    by_hand = documented["RuleBook"](
-        public_texts(), LABELS, lambda text: "birth" if text in births else None
-    )
+
+    def classify(text):
+        return "birth", (text in births) * (0.7 + len(text) % 10 / 100)
+
+    by_hand = documented["Teacher"](public_texts(), LABELS, classify)
     history = serve(client(tmp_path, "east"), client(tmp_path, "north"), by_hand, rounds=3)
     east, test = fktke_flwr.load(tmp_path / "east"), held_out()
-    assert east.peers == ["north", "rule-book"]
+    assert east.peers == ["north", "teacher"]
     assert east.score(test.texts[::4], test.labels[::4]) > 0.6
     [(number, accuracy)] = history.metrics_distributed["accuracy_after"]
     both = [

@@ -5,22 +5,21 @@ from typing import Annotated
 
 import typer
 
-from experiments.bench import accuracy, models, scale, speed
+from experiments.bench import production, scale, speed
 from experiments.bench.figures import print_figures
-from experiments.harness.runs import Runs
-from fktke_flwr.data.demo import demo_federation
+from experiments.harness.runs import SHORT_TEXTS, Runs
+from experiments.harness.versions import provenance
 
 PARTS = {
-    "accuracy": accuracy.accuracy,
-    "bytes": accuracy.traffic,
     "prediction": speed.prediction,
-    "run": speed.whole_run,
-    "clients": scale.more_clients,
-    "texts": scale.more_texts,
-    "solver": scale.solver,
-    "models": models.other_models,
+    "export": production.export,
+    "serving": production.serving,
+    "review": production.review,
+    "demo": speed.demo,
+    "long": speed.long_texts,
+    "scale": scale.ten_times,
+    "thousand": scale.a_thousand_clients,
 }
-NAMES = [f"{data}-{kind}" for kind in ("pathological", "dirichlet") for data in accuracy.TARGETS]
 
 
 def main(
@@ -31,12 +30,11 @@ def main(
     """Measure the parts, all by default, and print each figure beside its target."""
     if unknown := set(parts or []) - set(PARTS):
         raise typer.BadParameter(f"no part {unknown.pop()}; the parts are {', '.join(PARTS)}")
-    runs = Runs(out)
-    if federations is None:
-        folders = [demo_federation(runs.folder)]
-    elif not (folders := [federations / name for name in NAMES if (federations / name).is_dir()]):
-        raise typer.BadParameter(f"{federations} holds none of {', '.join(NAMES)}")
-    print_figures(figure for part in parts or PARTS for figure in PARTS[part](runs, folders))
+    if federations and not (federations / SHORT_TEXTS).is_dir():
+        raise typer.BadParameter(f"{federations} has no federation {SHORT_TEXTS}")
+    runs = Runs(out, federations)
+    print("Measured at {commit}, on {machine}.\n".format_map(provenance()))
+    print_figures(figure for part in parts or PARTS for figure in PARTS[part](runs))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from experiments.bench.figures import Figure, print_figures
-from experiments.bench.timing import median_seconds
+from experiments.bench.timing import BareModel, median_seconds
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
@@ -36,9 +36,15 @@ def figures(federation: Path, out: Path, hardware: Hardware, count: int) -> Iter
 
     edited = [text for text, one in zip(texts, answers, strict=True) if one.trace]
     many = list(islice(cycle(edited), count))
-    seconds = median_seconds({"edited": lambda: predictor.predict(many)}, times=3)["edited"]
-    name = f"edited texts a second on {hardware.device}"
-    yield Figure(name, len(many) / seconds, "the target is an H100's", least=30_000, digits=0)
+    bare = BareModel(hardware.for_answering())
+    seconds = median_seconds(
+        {"edited": lambda: predictor.predict(many), "bare": lambda: bare.embed(many)}, times=3
+    )
+    name, beside = (
+        f"edited texts a second on {hardware.device}",
+        f"the bare model does {len(many) / seconds['bare']:,.0f}",
+    )
+    yield Figure(name, len(many) / seconds["edited"], beside, least=100_000, digits=0)
 
 
 def main(

@@ -1,63 +1,129 @@
-"""The time to predict, to run and to start, beside that of the bare model."""
+"""The time to predict and to run, beside that of the bare model and of the last release."""
 
+import io
 import subprocess
-from collections.abc import Iterator, Sequence
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import joblib
 import torch
 
 import fktke_flwr
-from experiments import derived
 from experiments.bench.figures import Figure
 from experiments.bench.timing import BareModel, median_seconds
-from experiments.harness.runs import COMMAND, Runs
-from fktke_flwr.data.checks import check_tables
-from fktke_flwr.runs.run_folder import client_folder
-from fktke_flwr.settings import Settings
+from experiments.harness.runs import LONG_TEXTS, Runs
+from experiments.harness.versions import ROOT
+from fktke_flwr.cli.output import Format, print_rows
+from fktke_flwr.data.columns import Row
+from fktke_flwr.editing.editor import Editor
+from fktke_flwr.files import written_once
+from fktke_flwr.memory.activation import Activation
+from fktke_flwr.models.backbone import Backbone
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.models.head import Head
+from fktke_flwr.serving.answers import AnswerOptions
+
+_RELEASE = "f1d1689"
+_TEXTS_TIMED = 1000
+_ON_THE_DEVICE = [
+    (Backbone, "forward"),
+    (Activation, "recall"),
+    (Editor, "prompts"),
+    (Head, "scores"),
+]
 
 
-def prediction(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
-    """Yield the first client's throughput on the test set, as a share of the bare model's."""
+def prediction(runs: Runs) -> Iterator[Figure]:
+    """Yield the first client's throughput as a share of the bare model's, and the host's own."""
     torch.set_num_threads(joblib.cpu_count())
-    name = next(iter(runs.results(federations[0], {"fktke": {}})["fktke"]["clients"]))
-    folder = client_folder(runs.place(federations[0], "fktke"), name)
-    texts = check_tables(federations[0], Settings()).test.texts
-    bare, prompted = BareModel(), fktke_flwr.load(folder)
-    unprompted = fktke_flwr.load(folder, prompts=False)
-    edited = sum(one.trace is not None for one in prompted.explain(texts)) / len(texts)
+    texts, bare = runs.test.texts[:: 1 + len(runs.test) // _TEXTS_TIMED], BareModel()
+    prompted, unprompted = (fktke_flwr.load(runs.client, prompts=one) for one in (True, False))
     jobs = {
         "bare": lambda: bare.embed(texts),
         "prompts": lambda: prompted.predict(texts),
         "no prompts": lambda: unprompted.predict(texts),
     }
-    seconds = median_seconds(jobs, times=5)
+    seconds = median_seconds(jobs, times=3)
     for job, least in (("prompts", 0.5), ("no prompts", 0.9)):
         ours, theirs = (len(texts) / seconds[one] for one in (job, "bare"))
-        beside = f"{ours:,.0f} against {theirs:,.0f} texts a second, {edited:.0%} edited"
+        beside = f"{ours:,.0f} against {theirs:,.0f} texts a second"
         yield Figure(f"throughput with {job}, of bare", ours / theirs, beside, least, digits=2)
 
-    def ask_for_help() -> None:
-        subprocess.run([COMMAND, "--help"], check=True, capture_output=True)
+    options, rows = AnswerOptions(), [Row(0, (text,)) for text in runs.test.texts]
 
-    seconds = median_seconds({"help": ask_for_help}, times=5)
-    yield Figure("`fktke --help`, seconds", seconds["help"], most=0.5, digits=2)
+    def predict_as_csv() -> None:
+        print_rows(
+            options.columns(explain=False), options.rows(prompted, rows), Format.CSV, io.StringIO()
+        )
+
+    with _without_the_devices_work(predict_as_csv):
+        host = median_seconds({"host": predict_as_csv}, times=9)["host"]
+    yield Figure(
+        "the host's part of `predict`, texts a second", len(rows) / host, least=30_000, digits=0
+    )
 
 
-def whole_run(runs: Runs, federations: Sequence[Path]) -> Iterator[Figure]:
-    """Yield a run's time with no test set, in embeddings of all its texts."""
-    torch.set_num_threads(joblib.cpu_count())
-    checked, bare = check_tables(federations[0], Settings()), BareModel()
-    texts = [text for table in (checked.public, *checked.clients.values()) for text in table.texts]
-    embedding = median_seconds({"bare": lambda: bare.embed(texts)}, times=3)["bare"]
-    idle = runs.derived(federations[0], "idle", derived.with_next_to_no_data)
-    start = runs.costs(idle, "strategy=local")[0].seconds
-    yield Figure("Flower's start, seconds", start, "`strategy=local` on next to no data", digits=0)
-    untested = runs.derived(federations[0], "untested", derived.without_test)
-    cold, warm = runs.costs(untested, times=2)
-    for name, cost, most in (("cold", cold, 6), ("warm", warm, 1)):
-        work = cost.seconds - start
-        beside = f"{work:.0f} against {embedding:.0f} seconds for {len(texts):,} texts"
+@contextmanager
+def _without_the_devices_work(job: Callable[[], None]) -> Iterator[None]:
+    """Run the job once as a GPU would batch it, and from then on replay what the GPU would do."""
+    with ExitStack() as patches:
+        patches.enter_context(
+            mock.patch.dict("fktke_flwr.models.backbone._TOKENS_PER_BATCH", cpu=65_536)
+        )
+        patches.enter_context(mock.patch.object(Hardware, "quickest", property(lambda one: one)))
+        results: dict[str, list[Any]] = {name: [] for _, name in _ON_THE_DEVICE}
+
+        def recording(work: Any, name: str) -> Any:
+            def record(*arguments: Any, **options: Any) -> Any:
+                results[name].append(work(*arguments, **options))
+                return results[name][-1]
+
+            return record
+
+        for kind, name in _ON_THE_DEVICE:
+            patches.enter_context(
+                mock.patch.object(kind, name, recording(getattr(kind, name), name))
+            )
+        job()
+        for kind, name in _ON_THE_DEVICE:
+            patches.enter_context(mock.patch.object(kind, name, side_effect=cycle(results[name])))
+        yield
+
+
+def demo(runs: Runs) -> Iterator[Figure]:
+    """Yield the demo's time from cold caches, as a share of the last release's."""
+
+    def check_out(folder: Path) -> None:
+        archive = subprocess.check_output(["git", "archive", _RELEASE], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+
+    released = written_once(runs.folder / _RELEASE, check_out)
+    then = runs.cost("released-demo", ["demo"], cold=True, source=released).seconds
+    now = runs.cost("demo", ["demo"], cold=True).seconds
+    beside = f"{now:.0f} against {then:.0f} seconds"
+    yield Figure(f"the demo's time, of that at {_RELEASE}", now / then, beside, most=0.7, digits=2)
+
+
+def long_texts(runs: Runs) -> Iterator[Figure]:
+    """Yield what prompts cost a run on long texts, from cold caches. It needs such a federation."""
+    if runs.federations and (federation := runs.federations / LONG_TEXTS).is_dir():
+        prompted, plain = (
+            runs.cost(
+                f"long-{count}", ["run", federation, f"--set=prompt_tokens={count}"], cold=True
+            ).seconds
+            for count in (4, 0)
+        )
+        beside = f"{prompted:.0f} against {plain:.0f} seconds"
         yield Figure(
-            f"a run from {name} caches, in embeddings", work / embedding, beside, most=most
+            "a run on long texts with prompts, times one without",
+            prompted / plain,
+            beside,
+            most=1.5,
+            digits=2,
         )

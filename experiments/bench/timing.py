@@ -8,9 +8,10 @@ import torch
 import transformers
 from torch import Tensor
 
+from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.settings import DEFAULT_MODEL
 
-_BATCH = 64
+_BATCH = {"cpu": 64, "cuda": 2048}
 
 
 def median_seconds(jobs: Mapping[str, Callable[[], object]], times: int) -> dict[str, float]:
@@ -25,10 +26,12 @@ def median_seconds(jobs: Mapping[str, Callable[[], object]], times: int) -> dict
 
 
 class BareModel:
-    """The default backbone in float32 on the CPU, with batches sorted by their tokens."""
+    """The default backbone, by default on the CPU, with batches sorted by their tokens."""
 
-    def __init__(self) -> None:
+    def __init__(self, hardware: Hardware | None = None):
+        self._hardware = hardware or Hardware()
         self._model = transformers.AutoModel.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
+        self._model.to(self._hardware.device)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
 
     @torch.inference_mode()
@@ -36,9 +39,14 @@ class BareModel:
         """Return the mean hidden states, the shortest text's first."""
         encoded = self._tokenizer(list(texts), truncation=True, max_length=256)
         ids, means = sorted(encoded["input_ids"], key=len), []
-        for start in range(0, len(ids), _BATCH):
-            batch = {"input_ids": ids[start : start + _BATCH]}
-            inputs = self._tokenizer.pad(batch, return_tensors="pt")
-            hidden, mask = self._model(**inputs).last_hidden_state, inputs.attention_mask[..., None]
+        size = _BATCH[self._hardware.device]
+        for start in range(0, len(ids), size):
+            batch = {"input_ids": ids[start : start + size]}
+            inputs = self._tokenizer.pad(batch, return_tensors="pt").to(self._hardware.device)
+            with self._hardware.autocast():
+                hidden, mask = (
+                    self._model(**inputs).last_hidden_state,
+                    inputs.attention_mask[..., None],
+                )
             means.append((hidden * mask).sum(dim=1) / mask.sum(dim=1))
-        return torch.cat(means)
+        return torch.cat(means).cpu()

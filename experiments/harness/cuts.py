@@ -30,6 +30,7 @@ DATA_SETS = {
     "cifar10": Hub("uoft-cs/cifar10"),
 }
 
+_RARE_SHARE = 0.03
 _OUT_OF_SCOPE = "oos"  # CLINC150's name for a text of no class.
 
 
@@ -44,10 +45,12 @@ class Cut:
     alpha: float = 0.1
     public_share: float = 0.3
     train_rows: int = 15_000
-    test_rows: int = 1_000
+    test_rows: int = 5_000
     public_rows: int | None = None
     public_from: str | None = None
     """Another data set, whose texts stand in for the public set."""
+    rare_class: str | None = None
+    """This class becomes `flag` and 3% of every table, and all others become `fine`."""
 
     def data_version(self, source: Path | None) -> str:
         """Return a digest of the data sets that it is cut from."""
@@ -56,7 +59,9 @@ class Cut:
     def write(self, folder: Path, seed: int, source: Path | None) -> None:
         """Write it, from the data sets in the folder `source`, or else from the hub."""
         train = _sample(_read(self.data, "train", source), self.train_rows, seed)
-        test = _sample(_read(self.data, "test", source), self.test_rows, seed)
+        test = _sample(_read(self.data, "test", source), self.test_rows, seed=0)
+        if self.rare_class:
+            train, test = (_with_a_rare_class(one, self.rare_class) for one in (train, test))
         split = Split(
             self.partition,
             self.clients,
@@ -66,7 +71,9 @@ class Cut:
             alpha=self.alpha,
         )
         split_into_federation(train, test, split, folder)
-        if self.public_rows or self.public_from:
+        if self.public_rows == 0:
+            (folder / "public.csv").unlink()
+        elif self.public_rows or self.public_from:
             public = read_examples(folder / "public.csv", label_column=None)
             rows = self.public_rows or len(public)
             if self.public_from:
@@ -90,6 +97,15 @@ def _read(data: str, part: str, source: Path | None) -> Examples:
     else:
         raise FktkeError(f"{source} has no table {data}/{part}.csv")
     return examples.take([at for at, label in enumerate(examples.labels) if label != _OUT_OF_SCOPE])
+
+
+def _with_a_rare_class(examples: Examples, rare: str) -> Examples:
+    common = [at for at, label in enumerate(examples.labels) if label != rare]
+    count = round(len(common) * _RARE_SHARE / (1 - _RARE_SHARE))
+    kept = examples.take(
+        common + [at for at, label in enumerate(examples.labels) if label == rare][:count]
+    )
+    return Examples(kept.texts, ["flag" if label == rare else "fine" for label in kept.labels])
 
 
 def _sample(examples: Examples, rows: int, seed: int) -> Examples:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ class Measurements:
 
     def is_current(self, cell: Cell, origin: dict[str, str]) -> bool:
         """Tell whether the cell was measured with these versions of the code and the data."""
-        return bool(self.lines.get(cell.key, {}).get("origin") == origin)
+        return bool(origin.items() <= self.lines.get(cell.key, {}).get("origin", {}).items())
 
     def figure(self, cell: Cell, metric: str) -> float | None:
         """Return a mean over the clients, if it was measured. `bytes` are up and down."""
@@ -37,13 +36,18 @@ class Measurements:
         return float(summary[metric]) if metric in summary else None
 
     def add(self, cell: Cell, origin: dict[str, str], means: Scores) -> None:
-        """Keep a run's means, in place of any earlier ones. Times depend on the machine's load."""
+        """Keep a run's means, in place of any earlier ones."""
         summary = {
-            metric: round(value, _DIGITS)
-            for metric, value in means.items()
-            if value is not None and metric != "seconds"
+            metric: round(value, _DIGITS) for metric, value in means.items() if value is not None
         }
-        line = {"version": _VERSION, "key": cell.key, **asdict(cell), "origin": origin}
+        line = {
+            "version": _VERSION,
+            "key": cell.key,
+            "cut": cell.chosen_of_cut,
+            "settings": cell.settings,
+            "seed": cell.seed,
+            "origin": origin,
+        }
         self.lines[cell.key] = line | {"summary": summary}
         self._write()
 

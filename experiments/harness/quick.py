@@ -12,7 +12,7 @@ _SMALLER = {"rounds": 3, "train_rows": 2000}
 
 
 def shrunk(table: Table) -> Table:
-    """Keep two rows, two columns and one seed, with little data and a tiny model."""
+    """Keep two rows, two columns, `fktke` and one seed, with little data and a tiny model."""
     small = _FOR_IMAGES if table.common.get("data") == "cifar10" else _FOR_TEXTS
     rows, columns = _brief(table.rows, (0, 1)), _brief(table.columns, (0, -1))
     common = {**table.common, **small}
@@ -22,5 +22,8 @@ def shrunk(table: Table) -> Table:
 def _brief(lines: Mapping[str, Choices], kept: tuple[int, int]) -> dict[str, Choices]:
     return {
         name: {key: _SMALLER.get(key, value) for key, value in lines[name].items()}
-        for name in map(list(lines).__getitem__, kept)
+        for name in [
+            *map(list(lines).__getitem__, kept),
+            *(one for one in lines if one == "`fktke`"),
+        ]
     }

@@ -6,7 +6,8 @@ from statistics import fmean, stdev
 from rich.filesize import decimal
 
 from experiments.harness.measurements import Measurements
-from experiments.harness.tables import Table
+from experiments.harness.tables import Table, cells_of
+from fktke_flwr.runs.options import method_in
 
 NOT_RUN = "·"
 
@@ -14,7 +15,27 @@ NOT_RUN = "·"
 def render(table: Table, kept: Measurements) -> str:
     """Return the table. A place of which any run is missing is left empty."""
     rows = [[row, *(_place(table, row, at, kept) for at in table.columns)] for row in table.rows]
-    return markdown([table.corner, *table.columns], rows, align="---:")
+    return (
+        f"{markdown([table.corner, *table.columns], rows, align='---:')}\n\n{_origin(table, kept)}"
+    )
+
+
+def _origin(table: Table, kept: Measurements) -> str:
+    origins = [kept.lines[key]["origin"] for key in cells_of([table]) if key in kept.lines]
+    commits, machines = (
+        " and ".join(sorted({one[key] for one in origins})) for key in ("commit", "machine")
+    )
+    seeds = ", ".join(map(str, table.seeds))
+    spread = (
+        f"± is the standard deviation over the seeds {seeds}"
+        if len(table.seeds) > 1
+        else f"The seed is {seeds}"
+    )
+    return (
+        f"<sub>{spread}. Measured at {commits}, on {machines}.</sub>"
+        if origins
+        else "This table has not been measured."
+    )
 
 
 def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---") -> str:
@@ -25,11 +46,15 @@ def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str 
 
 def _place(table: Table, row: str, column: str, kept: Measurements) -> str:
     metric, cells = table.choices(row, column)["show"], table.cells(row, column)
+    if not cells:
+        return method_in(table.choices(row, column)).sends if metric == "sends" else "cannot run"
     values = [value for cell in cells if (value := kept.figure(cell, metric)) is not None]
     if len(values) < len(cells):
         return NOT_RUN
     if metric == "bytes":
         return decimal(round(fmean(values))) if any(values) else "0"
+    if metric == "seconds":
+        return f"{fmean(values):.0f} s"
     if metric == "rounds":
         return f"{fmean(values):g}"
     if metric.endswith("_auc"):

@@ -3,18 +3,21 @@
 import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import joblib
 
 from experiments.harness.measurements import Measurements
 from experiments.harness.tables import Cell, Choices
-from experiments.harness.versions import code_version
+from experiments.harness.versions import code_version, provenance
 from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.metrics import Scores, mean
 from fktke_flwr.files import digest, written_once
 from fktke_flwr.simulation.audit import audit, federation_contexts
-from fktke_flwr.simulation.in_process import run_in_process
+from fktke_flwr.simulation.comparison import compare
+from fktke_flwr.simulation.in_process import simulate_in_process
 
 
 def run_cells(
@@ -26,7 +29,7 @@ def run_cells(
     processes: int = -1,
 ) -> None:
     """Keep each cell's figures as soon as it ends. A cell that fails does not stop the rest."""
-    code = code_version()
+    code, where = code_version(), provenance()
     folder = out.resolve() / code
     origins = [(cell, {"code": code, "data": cell.cut.data_version(source)}) for cell in cells]
     wanted = [(cell, origin) for cell, origin in origins if not kept.is_current(cell, origin)]
@@ -43,7 +46,7 @@ def run_cells(
         if isinstance(outcome, FktkeError):
             failures.append(f"{what}: {outcome}")
         else:
-            kept.add(cell, origin, outcome)
+            kept.add(cell, origin | where, outcome)
             progress(f"{cell.key} is done: {what}")
     if failures:
         raise FktkeError("\n".join(failures))
@@ -57,15 +60,21 @@ def _federation(cell: Cell, folder: Path, source: Path | None) -> Path:
 
 
 def _outcome(cell: Cell, federation: Path, out: Path) -> Scores | FktkeError:
-    settings = {**cell.settings, "seed": cell.seed}
+    settings, simulate = dict(cell.settings), partial(simulate_in_process, threads=1)
     try:
         if settings.pop("audit", False):
-            return _audited(federation, settings)
-        results = run_in_process(federation, out, settings, threads=1)
+            return _audited(federation, settings | {"seed": cell.seed})
+        results, failure = compare(
+            federation, out, {"run": settings}, [cell.seed], lambda line: None, simulate
+        )
     except FktkeError as error:
         return error
-    shutil.rmtree(out / "clients")  # They are most of a run's size.
-    return results["summary"]
+    if failure:
+        return failure
+    details = Details.read(out / "run")
+    shutil.rmtree(out)
+    flagged = [one.f1_by_class.get("flag") for one in details.clients.values()] if details else []
+    return results["run"][0]["summary"] | {"rare_f1": mean(one and one.after for one in flagged)}
 
 
 def _audited(federation: Path, settings: Choices) -> Scores:

@@ -6,7 +6,7 @@ from typing import Any
 
 from experiments.harness.cuts import Cut
 from fktke_flwr.files import digest
-from fktke_flwr.runs.options import auto_keys, settings_schema
+from fktke_flwr.runs.options import auto_keys, method_in, settings_schema
 from fktke_flwr.runs.registry import METHODS
 
 Choices = Mapping[str, Any]
@@ -36,7 +36,12 @@ class Cell:
     @property
     def key(self) -> str:
         """A name for all that it was given."""
-        return digest(asdict(self))[:12]
+        return digest(self.chosen_of_cut, self.settings, self.seed)[:12]
+
+    @property
+    def chosen_of_cut(self) -> dict[str, object]:
+        """The fields of the cut that have left their defaults."""
+        return dict(sorted(asdict(self.cut).items() - asdict(Cut()).items()))
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,12 @@ class Table:
         return {"show": "accuracy_after", **self.common, **self.rows[row], **self.columns[column]}
 
     def cells(self, row: str, column: str) -> list[Cell]:
-        """Return the runs behind one place."""
-        return [Cell.of(self.choices(row, column), seed) for seed in self.seeds]
+        """Return the runs behind one place. There are none where the method cannot run."""
+        choices = self.choices(row, column)
+        lacks_public_set = choices.get("public_rows") == 0 and method_in(choices).needs_public_set
+        if lacks_public_set or choices["show"] == "sends":
+            return []
+        return [Cell.of(choices, seed) for seed in self.seeds]
 
 
 def cells_of(tables: Iterable[Table]) -> dict[str, Cell]:

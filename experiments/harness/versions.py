@@ -1,8 +1,12 @@
-"""The version of the code that decides a result."""
+"""The version of the code that decides a result, and where that ran."""
 
+import subprocess
 from pathlib import Path
 
+import torch
+
 from fktke_flwr.files import digest
+from fktke_flwr.models.hardware import Hardware
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,3 +24,24 @@ def code_version(root: Path = ROOT) -> str:
     sources = sorted(path for pattern in _DECIDING for path in root.glob(pattern))
     deciding = [path for path in sources if not _ONLY_SHOWING & {*path.relative_to(root).parts}]
     return digest([path.read_text() for path in deciding])[:8]
+
+
+def provenance() -> dict[str, str]:
+    """Return the commit, with a + if the source differs from it, and the machine's kind."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments], cwd=ROOT, capture_output=True, text=True
+        ).stdout.strip()
+
+    changed = "+" if git("status", "--porcelain", "fktke_flwr", "strategies") else ""
+    hardware = Hardware.detect("auto")
+    name = (
+        torch.cuda.get_device_name()
+        if hardware.device == "cuda"
+        else torch.cpu.get_capabilities()["cpu_name"]
+    )
+    return {
+        "commit": (git("rev-parse", "--short=7", "HEAD") or "unknown") + changed,
+        "machine": f"{name} in {'bfloat16' if hardware.bfloat16 else 'float32'}",
+    }

@@ -2,13 +2,24 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 
-from experiments.catalogue import EXPERIMENTS, measurements
+from experiments.catalogue import TABLES, measurements
 from experiments.harness.versions import ROOT
-from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
+from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes, curves
 from fktke_flwr.runs.registry import METHODS
 
-_BEST_KNOWN = ["local", "fktke", "pooled", "fedavg", "fedmd", "fedct", "ridge", "ensemble"]
+_BEST_KNOWN = [
+    "local",
+    "fktke",
+    "pooled",
+    "fedavg",
+    "fedmd",
+    "fedct",
+    "ridge",
+    "fedpft",
+    "ensemble",
+]
 
 
 def figures() -> dict[Path, str]:
@@ -16,15 +27,32 @@ def figures() -> dict[Path, str]:
     return {
         ROOT / "docs" / "headline.svg": _banking77(_BEST_KNOWN),
         ROOT / "docs" / "all-methods.svg": _banking77(METHODS),
+        ROOT / "docs" / "public-set.svg": _public_set(),
     }
 
 
 def _banking77(strategies: Iterable[str]) -> str:
-    table = next(one for one in EXPERIMENTS["main"] if one.name == "pathological")
-    kept, points = measurements("main"), []
+    points = []
     for name in strategies:
-        [cell] = table.cells(f"`{name}`", "Banking77")
-        traffic, accuracy = kept.figure(cell, "bytes"), kept.figure(cell, "accuracy_after")
-        if traffic is not None and accuracy is not None:
-            points.append(Point(name, traffic, accuracy, is_ours=name == "fktke"))
-    return accuracy_against_bytes(points, "Banking77 among ten clients, with one seed")
+        traffic, accuracy = (
+            _seeds("every-method", f"`{name}`", one) for one in ("bytes", "with a public set")
+        )
+        if accuracy:
+            points.append(Point(name, fmean(traffic), fmean(accuracy), is_ours=name == "fktke"))
+    return accuracy_against_bytes(points, "Banking77 among ten clients, as the mean over the seeds")
+
+
+def _public_set() -> str:
+    sizes = ["0", "250", "1,000", "3,000: all"]
+    found = {float(at): _seeds("public-set", size, "`fktke`") for at, size in enumerate(sizes)}
+    return curves(
+        {"fktke": {at: one for at, one in found.items() if one}}, "public texts", ticks=sizes
+    )
+
+
+def _seeds(table_name: str, row: str, column: str) -> list[float]:
+    table, kept = TABLES[table_name], measurements()
+    metric = table.choices(row, column)["show"]
+    return [
+        one for cell in table.cells(row, column) if (one := kept.figure(cell, metric)) is not None
+    ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
-from experiments.catalogue import EXPERIMENTS, measurements
+from experiments.catalogue import EXPERIMENTS, TABLES, measurements
 from experiments.harness.rendering import markdown, render
 from experiments.harness.tables import cells_of
 from experiments.harness.versions import ROOT
@@ -23,11 +23,8 @@ def pages() -> list[Path]:
 
 def blocks() -> dict[str, str]:
     """Return what belongs in each place, by its name."""
-    tables = {
-        table.name: render(table, measurements(experiment))
-        for experiment, tables in EXPERIMENTS.items()
-        for table in tables
-    }
+    kept = measurements()
+    tables = {name: render(table, kept) for name, table in TABLES.items()}
     return {**tables, **references(), "coverage": _coverage()}
 
 
@@ -48,6 +45,6 @@ def _coverage() -> str:
     rows = []
     for name, tables in EXPERIMENTS.items():
         cells = cells_of(tables)
-        done = f"{len(cells.keys() & measurements(name).lines)} of {len(cells)}"
+        done = f"{len(cells.keys() & measurements().lines)} of {len(cells)}"
         rows.append([f"`make experiments-{name}`", ", ".join(f"`{t.name}`" for t in tables), done])
     return markdown(["target", "tables", "cells measured"], rows)

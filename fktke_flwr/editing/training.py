@@ -158,8 +158,12 @@ class EditorTrainer:
             texts[at] = " ".join(texts[at : at + _TEXTS_IN_A_LONG_ONE])
         sources, _ = self._draw_traces(editor, _TRIALS, torch.Generator().manual_seed(self._seed))
         targets = torch.arange(_TRIALS, device=self._device) * len(editor.codes) // _TRIALS
-        prompts = editor.prompts(editor.keys(sources, targets))
-        features = self._backbone.run_prompted(texts, prompts, editor.text_tokens)
+
+        def run() -> Entry:
+            prompts = editor.prompts(editor.keys(sources, targets))
+            return {"features": self._backbone.run_prompted(texts, prompts, editor.text_tokens)}
+
+        features = cached(digest("trials", self._key_for(editor)), run)["features"].to(self._device)
         scores = head.scores(features, prompted=True)
         others = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
         return scores.gather(1, targets[:, None])[:, 0] - others

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,7 +81,9 @@ class AnyPlan(BaseModel):
         method = METHODS.get(self.settings.strategy)  # A stored plan imports no module.
         ignored = set(ignored_keys(method, dict(self.settings))) if method else set()
         parts: dict[str, Any] = {"settings": cures | ignored, "clients": {"__all__": ignored}}
-        return self.model_dump(exclude=parts | beside)
+        work = self.model_dump(exclude=parts | beside)
+        # An option that is 0 adds nothing, just as in a plan from before that option.
+        return work | {"settings": {key: one for key, one in work["settings"].items() if one != 0}}
 
 
 class Plan(AnyPlan):
@@ -128,7 +131,15 @@ class Plan(AnyPlan):
         """Read the public set, which may be empty."""
         if self.public_table is None:
             return Examples([])
-        return Layout.of(self.settings, labelled=False).read(self.public_table)
+        return _read_once(
+            Layout.of(self.settings, labelled=False), self.public_table, self.fingerprint
+        )
+
+
+@lru_cache(maxsize=1)
+def _read_once(layout: Layout, table: Path, fingerprint: str) -> Examples:
+    """Every message needs the public set, and reading it would take longer than many a round."""
+    return layout.read(table)
 
 
 _Kind = TypeVar("_Kind", bound=AnyPlan)

@@ -231,7 +231,7 @@ def test_ridge_chooses_a_larger_penalty_for_noisier_labels():
     low, high = (
         cross_validated_penalty(features.T @ features, features.T @ one) for one in (clean, noisy)
     )
-    assert 0.1 < low < 100 < high
+    assert 0.1 < low < high / 3
 
 
 def test_fedpft_sends_mixtures_that_keep_each_classs_size_and_mean(make):

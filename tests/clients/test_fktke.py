@@ -9,7 +9,6 @@ import torch
 import transformers
 
 import fktke_flwr
-from experiments.derived import train_classifier
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.clients.training import prepare
 from fktke_flwr.data.examples import Examples, write_examples
@@ -76,7 +75,7 @@ def test_a_brought_classifier_keeps_its_answers_and_learns_the_rest(federation, 
     brought, texts = tmp_path / "brought", held_out().texts
     own = support.own_examples("east")
     named = Examples(own.texts, [{"eye": "Eye", "cancer": "tumour"}[label] for label in own.labels])
-    train_classifier(TINY, named, ["Eye", "tumour"], brought, learning_rate=1e-3)
+    train_classifier(named, ["Eye", "tumour"], brought)
     pipeline = transformers.pipeline("text-classification", str(brought), device="cpu")
     expected = pipeline(texts)
     settings = 'model = "../../brought"\n[model_labels]\ntumour = "cancer"\n'
@@ -240,3 +239,23 @@ def test_a_client_with_only_tiny_classes_teaches_nothing_and_still_learns(federa
     context = make_context(tmp_path, federation, "east", prompt_tokens=0)
     assert not sent(context)[1].any()
     assert teach(context)["accuracy_after"] > 0.7
+
+
+def train_classifier(examples, labels, folder):
+    """Fine-tune and save a classifier with plain transformers, as a team would on its own."""
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
+    kind = transformers.AutoModelForSequenceClassification
+    model = kind.from_pretrained(TINY, id2label=dict(enumerate(labels))).train()
+    targets = torch.tensor([labels.index(label) for label in examples.labels])
+    optimiser = torch.optim.AdamW(model.parameters(), lr=5e-4)
+    for _ in range(5):
+        for rows in torch.randperm(len(examples)).split(16):
+            inputs = tokenizer(
+                [examples.texts[row] for row in rows], padding=True, return_tensors="pt"
+            )
+            optimiser.zero_grad()
+            model(**inputs, labels=targets[rows]).loss.backward()
+            optimiser.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

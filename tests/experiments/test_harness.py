@@ -56,6 +56,13 @@ def test_every_cell_has_valid_settings_and_a_known_data_set(table):
         assert {cell.cut.data, cell.cut.public_from} <= {*cuts.DATA_SETS, None}
 
 
+@pytest.mark.parametrize(
+    "table", [one for one in TABLES if "cifar" not in one.name], ids=lambda one: one.name
+)
+def test_each_quick_table_on_texts_runs_our_method(table):
+    assert any("strategy" not in cell.settings for cell in cells_of([shrunk(table)]).values())
+
+
 def test_a_cell_is_keyed_by_its_data_settings_and_seed_and_not_by_what_is_shown():
     same = [{}, {"strategy": "fktke", "clients": 10}, {"show": "bytes"}]
     assert len({Cell.of(choices, 0).key for choices in same}) == 1
@@ -97,22 +104,22 @@ def test_a_data_set_by_name_loses_its_out_of_scope_rows(source, tmp_path, monkey
 def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch):
     asked = []
 
-    def fail_the_fourth(federation, out, settings, threads):
-        asked.append(settings)
+    def fail_the_fourth(federation, out, entries, *_):
+        asked.append(entries)
         if len(asked) == 4:
             raise FktkeError("one failed")
-        (out / "clients").mkdir(parents=True)
-        return read_results(run)
+        out.mkdir(parents=True)
+        return {"run": [read_results(run)]}, None
 
     def measure():
         run_cells(cells_of([SMALL]).values(), Measurements(path), tmp_path, source, print, 1)
         return len(asked)
 
     path = tmp_path / "small.jsonl"
-    monkeypatch.setattr(running, "run_in_process", fail_the_fourth)
+    monkeypatch.setattr(running, "compare", fail_the_fourth)
     with pytest.raises(FktkeError, match="one failed"):
         measure()
-    ours, theirs = render(SMALL, Measurements(path)).splitlines()[2:]
+    ours, theirs = render(SMALL, Measurements(path)).splitlines()[2:4]
     assert ("± 0.0" in ours, theirs) == (True, f"| theirs | {NOT_RUN} | {NOT_RUN} |")
 
     assert measure() == measure() == 5

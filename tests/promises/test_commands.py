@@ -193,7 +193,7 @@ def test_audit_shows_one_clients_leak_and_spends_nothing(fktke, stored, options)
 def test_compare_gives_each_entry_and_seed_its_folder(fktke, stored):
     entries = ["--strategies", "local,ridge:ridge_penalty=0.5", "--seeds", "3,4"]
     printed = fktke("compare", "federation", "--out", "all", *entries, *MICRO_OPTIONS).out
-    for name, penalty in {"local": 0.01, "ridge:ridge_penalty=0.5": 0.5}.items():
+    for name, penalty in {"local": 0, "ridge:ridge_penalty=0.5": 0.5}.items():
         assert name in printed
         for folder, seed in {name: 3, f"{name}/seed-4": 4}.items():
             results = json.loads(Path("all", folder, "results.json").read_text())

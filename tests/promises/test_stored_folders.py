@@ -169,11 +169,13 @@ def test_a_report_is_written_from_stored_results(folder):
 def test_a_comparison_takes_its_stored_runs_as_done(fktke):
     untouched = contents("comparison")
     options = ["--out", "comparison", "--strategies", "ridge,qkt", *MICRO_OPTIONS]
+    options += ["--set=ridge_penalty=0.01", "--set=qkt_extra_inputs=0"]  # The old defaults.
     printed = fktke("compare", "federation", *options).out
     for name in ("ridge", "qkt"):
         accuracy = read(f"comparison/{name}/results.json")["summary"]["accuracy_after"]
         assert any(name in row and f"{100 * accuracy:.1f}" in row for row in printed.splitlines())
-    Path("comparison/report.html").unlink()
+    for name in ("report.html", "results.csv", "comparison.json"):
+        Path("comparison", name).unlink()
     assert contents("comparison") == untouched
 
 

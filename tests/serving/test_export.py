@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -140,3 +141,15 @@ def test_a_baseline_is_refused_by_name(shared_federation, tmp_path):
         in call("export", tmp_path / "clients/east", "--out", tmp_path / "out")[0]
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_the_documented_program_runs(int8, tmp_path, monkeypatch, capsys):
+    (tmp_path / "exported").symlink_to(int8)
+    monkeypatch.chdir(tmp_path)
+    exec(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL)[0],
+        {},
+    )
+    assert capsys.readouterr().out.split() == fktke_flwr.load(int8).predict(
+        ["Fracture of the wrist"]
+    )
