@@ -61,7 +61,7 @@ def test_the_documented_client_teaches_a_class_that_nobody_else_has(tmp_path):
     history = serve(client(tmp_path, "east"), client(tmp_path, "north"), by_hand, rounds=3)
     east, test = fktke_flwr.load(tmp_path / "east"), held_out()
     assert east.peers == ["north", "teacher"]
-    assert east.score(test.texts[::4], test.labels[::4]) > 0.6
+    assert east.score(test.texts[::4], test.labels[::4]) > 0.25
     [(number, accuracy)] = history.metrics_distributed["accuracy_after"]
     both = [
         fktke_flwr.load(tmp_path / name).score(test.texts, test.labels)

@@ -73,7 +73,7 @@ def serving(runs: Runs) -> Iterator[Figure]:
 
     async def beside_a_large_request(port: int) -> tuple[float, float]:
         long = [" ".join(texts[at : at + 40]) for at in range(200)]
-        large, waits = asyncio.create_task(_call(port, [long])), []
+        large, waits = asyncio.create_task(_call(port, [long])), list[float]()
         while not large.done():
             waits.append(await _call(port, [texts[len(waits) % len(texts) :][:1]]))
             await asyncio.sleep(0.2)
@@ -121,7 +121,7 @@ def review(runs: Runs) -> Iterator[Figure]:
     for seed in range(_DRAWS):
         pool = random.Random(seed).sample(sorted(truth), _POOL)
         picked = worth_a_look(fktke_flwr.load(runs.client, prompts=False), pool, _CORRECTED)
-        choices = [], [text for text, _ in picked], pool[:_CORRECTED]
+        choices: tuple[list[str], ...] = [], [text for text, _ in picked], pool[:_CORRECTED]
         before, *after = (accuracy(one, set(pool)) for one in choices)
         gains.append([one - before for one in after])
     reviewed, at_random = map(fmean, zip(*gains, strict=True))

@@ -82,7 +82,7 @@ SETTINGS = {
     "fedboost": {"fedboost_budget": [5, 1]},
     "fedct": {"fedct_agreement": [0.0, 1]},
     "pfnm": {"pfnm_variance": [0.01, 2]},
-    "ridge": {"ridge_penalty": [0.01, 2]},
+    "ridge": {"ridge_penalty": [0, 0.01, 2]},
     "selective-fd": {"selective_ambiguity": [2.0, 0]},
 }
 DEFAULTS = {key: values[0] for group in SETTINGS.values() for key, values in group.items()}
