@@ -4,7 +4,7 @@ from itertools import accumulate
 from operator import or_
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import NO_PROMPTS
+from experiments.main_table import NO_PROMPTS, QUICKLY, THREE_SCORED
 
 _PAPER: Choices = {"strategy": "fktke-paper"}
 _BARE: Choices = {
@@ -39,12 +39,13 @@ TABLES = [
             "TREC": {"data": "trec"},
             "TREC, own classes": {"data": "trec", **_OWN},
         },
-        NO_PROMPTS,
+        QUICKLY,
     ),
     Table(
         "prompts",
         "`prompt_tokens`",
         {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [4])},
         {"accuracy": {}, "own classes": _OWN, "edit success": {"show": "edit_success"}},
+        THREE_SCORED,
     ),
 ]

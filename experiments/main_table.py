@@ -11,9 +11,12 @@ DATA: dict[str, Choices] = {
     "TREC": {"data": "trec"},
     "AG News": {"data": "ag_news", "train_rows": 4000, "test_rows": 1500},
 }
+THREE_SCORED: Choices = {"scored_clients": 3}
+"""After an exchange the clients score nearly alike, and scoring is most of a run's time."""
 NO_PUBLIC_SET: Choices = {"public_rows": 0}
 NO_PROMPTS: Choices = {"prompt_tokens": 0}
 """The memory's label is the answer. The table `prompts` shows what that changes."""
+QUICKLY: Choices = {**THREE_SCORED, **NO_PROMPTS}
 
 _HEADLINE: dict[str, Choices] = {
     **strategies(["local", "label-names"]),
@@ -40,9 +43,17 @@ TABLES = [
         "strategy",
         _HEADLINE,
         DATA | {"Banking77, bytes": {"show": "bytes"}},
-        seeds=SEEDS,
+        THREE_SCORED,
+        SEEDS,
     ),
-    Table("every-method", "strategy", strategies(METHODS, **ROUNDS), _SIDE_BY_SIDE, seeds=SEEDS),
+    Table(
+        "every-method",
+        "strategy",
+        strategies(METHODS, **ROUNDS),
+        _SIDE_BY_SIDE,
+        THREE_SCORED,
+        SEEDS,
+    ),
     Table(
         "small",
         "strategy",

@@ -1,7 +1,7 @@
 """How the result depends on the federation: `make experiments-sweeps`."""
 
 from experiments.harness.tables import Choices, Table, strategies, varying
-from experiments.main_table import DATA, NO_PROMPTS, NO_PUBLIC_SET, SEEDS
+from experiments.main_table import DATA, NO_PROMPTS, NO_PUBLIC_SET, QUICKLY, SEEDS, THREE_SCORED
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _BASELINES: dict[str, Choices] = {
@@ -31,7 +31,7 @@ TABLES = [
         "public texts",
         _PUBLIC_SETS,
         {"`fktke`": {}, "bytes": {"show": "bytes"}},
-        NO_PROMPTS,
+        QUICKLY,
         SEEDS,
     ),
     Table(
@@ -52,14 +52,20 @@ TABLES = [
         },
         SEEDS,
     ),
-    Table("dirichlet", "data", DATA, _BASELINES, {"partition": "dirichlet"}),
-    Table("clients", "clients", varying("clients", [10, 50]), _BASELINES),
-    Table("participation", "`participation`", varying("participation", [0.5, 1.0]), _BASELINES),
+    Table("dirichlet", "data", DATA, _BASELINES, {"partition": "dirichlet", **THREE_SCORED}),
+    Table("clients", "clients", varying("clients", [10, 50]), _BASELINES, THREE_SCORED),
+    Table(
+        "participation",
+        "`participation`",
+        varying("participation", [0.5, 1.0]),
+        _BASELINES,
+        THREE_SCORED,
+    ),
     Table(
         "architectures",
         "task models, dealt in turn",
         {"MiniLM": {}, "MiniLM, a two-layer BERT": {"backbone": _TWO_SIZES}},
         {"`fktke`": {}, "its edit success": {"show": "edit_success"}, **strategies(["fedmd"])},
-        {"data": "trec"},
+        {"data": "trec", **THREE_SCORED},
     ),
 ]

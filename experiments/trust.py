@@ -3,7 +3,7 @@
 from typing import get_args
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import DATA, NO_PROMPTS, NO_PUBLIC_SET, SEEDS
+from experiments.main_table import DATA, NO_PUBLIC_SET, QUICKLY, SEEDS
 from fktke_flwr.settings import Fault
 
 _FIVE_LIARS: dict[str, Choices] = {
@@ -32,15 +32,15 @@ _ATTACKS: dict[str, Choices] = {
 }
 
 TABLES = [
-    Table("inflation", "peers", _INFLATION, DATA, NO_PROMPTS, SEEDS),
-    Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT, NO_PROMPTS),
+    Table("inflation", "peers", _INFLATION, DATA, QUICKLY, SEEDS),
+    Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT, QUICKLY),
     Table(
         "harm",
         "`harm_tolerance`",
         varying("harm_tolerance", [0.02, 0.1, 1]),
         _ALL_AND_OWN,
-        {**DATA["TREC"], **NO_PROMPTS},
+        {**DATA["TREC"], **QUICKLY},
     ),
-    Table("epsilon", "`epsilon`", _EPSILONS, _PUBLIC_OR_NOT, NO_PROMPTS, SEEDS),
+    Table("epsilon", "`epsilon`", _EPSILONS, _PUBLIC_OR_NOT, QUICKLY, SEEDS),
     Table("audit", "data", _AUDITED, _ATTACKS, {"audit": True}),
 ]

@@ -83,7 +83,9 @@ class Options(SimpleNamespace):
     """The values of the options that one method has declared in the registry."""
 
     def __getattr__(self, key: str) -> Any:
-        raise AttributeError(f"the method's entry in the registry declares no option {key!r}")
+        raise AttributeError(
+            f"the Method declares no option {key!r}; to train, it needs TRAINING_OPTIONS"
+        )
 
 
 class Strict(BaseModel):
@@ -178,6 +180,8 @@ class Settings(SharedSettings, extra="allow"):
     """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """This share of the clients sends in each round, and never fewer than two clients."""
+    scored_clients: int = Field(default=0, ge=0)
+    """Only the first so many clients get the final message and a classifier, or with 0 all."""
     score_every: int = Field(default=0, ge=0)
     """The clients are also [scored](research.md#learning-curves) after every so many rounds."""
     relay: RelayKind = "full"

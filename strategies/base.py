@@ -125,7 +125,7 @@ class BaseStrategy(Strategy):
         if server_round > self.steps or (is_interim and not self._is_scored(server_round)):
             return []
         self._scoring_since, instructions = time.monotonic(), {}
-        for name in self.roster.names:
+        for name in self.roster.receivers:
             parameters, config = self._packed(name, server_round, self.delivery(name))
             instructions[name] = EvaluateIns(
                 parameters, config | {"interim": True} if is_interim else config

@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from logging import getLogger
 
 import numpy as np
 from flwr.common import FitIns, FitRes, Parameters, parameters_to_ndarrays
@@ -52,6 +53,8 @@ class Relay(BaseStrategy):
             if self.exchange is _UNKNOWN and not terms:
                 raise ExchangeError("no FktkeClient has answered; see the clients' logs")
             self.exchange = terms if terms and self.exchange is _UNKNOWN else self.exchange
+            if self.steps > 1:  # A strategy cannot see how many rounds its server will run.
+                getLogger("flwr").warning("the exchange ends only with num_rounds=%d", self.steps)
         return super().initialize_parameters(client_manager)
 
     def configure_fit(

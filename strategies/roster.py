@@ -52,6 +52,11 @@ class Roster(ABC):
         """Return a client's bytes so far, under their names in the results."""
         return {"bytes_up": self.bytes_up[name], "bytes_down": self.bytes_down[name]}
 
+    @property
+    def receivers(self) -> list[str]:
+        """The clients that get the final message."""
+        return self.names
+
     def participants(self, number: int) -> list[str]:
         """Return the clients that are to take part in a round."""
         return self.names
@@ -135,9 +140,15 @@ class SimulatedRoster(Roster):
     That lets a bare `flwr run`, which starts two, run a federation of any size.
     """
 
-    def __init__(self, names: Sequence[str], participation: float = 1.0, seed: int = 0):
+    def __init__(
+        self, names: Sequence[str], participation: float = 1.0, seed: int = 0, receivers: int = 0
+    ):
         super().__init__(names, quorum=len(names))
-        self._participation, self._seed = participation, seed
+        self._participation, self._seed, self._receivers = participation, seed, receivers
+
+    @property
+    def receivers(self) -> list[str]:
+        return self.names[: self._receivers or None]
 
     def participants(self, number: int) -> list[str]:
         """Draw a round's clients: at least two, and the same ones under every method."""

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client, Encoding, LabelColumn, TextColumn, known_encoding
+from fktke_flwr.cli.options import Client, Encoding, ReviewedColumn, TextColumn, known_encoding
 from fktke_flwr.errors import FktkeError, counted, name_rows, name_some
 
 
@@ -26,7 +26,7 @@ def correct(
         ),
     ] = None,
     text_column: TextColumn = "text",
-    label_column: LabelColumn = "label",
+    label_column: ReviewedColumn = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Give a text, or each text of a table, its right label, whatever the peers say."""
@@ -34,13 +34,13 @@ def correct(
         raise FktkeError("give --text and --label, or else --from TABLE")
 
     from fktke_flwr.data.examples import Layout
-    from fktke_flwr.evaluation.review import read_corrections
+    from fktke_flwr.evaluation.review import read_reviewed
     from fktke_flwr.predictor import load
 
     if table is None:
         print(f"Stored the correction as trace {load(client).correct(text or '', label or '').id}.")
         return
-    given = read_corrections(
+    given, column = read_reviewed(
         table, Layout(text_column, label_column, encoding=known_encoding(encoding))
     )
     predictor = load(client)
@@ -51,4 +51,4 @@ def correct(
             f" {name_some(predictor.labels)}. Nothing was stored"
         )
     ids = predictor.correct_all(given.texts, given.labels)
-    print(f"Stored {counted(len(set(ids)), 'correction')}.")
+    print(f"Stored {counted(len(set(ids)), 'correction')} from the column {column}.")

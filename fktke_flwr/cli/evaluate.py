@@ -8,8 +8,8 @@ import typer
 from fktke_flwr.cli.options import (
     ClientOrExport,
     Encoding,
-    LabelColumn,
     LabelSeparator,
+    ReviewedColumn,
     SharedLabels,
     TextColumn,
     known_encoding,
@@ -24,20 +24,19 @@ def evaluate(
         Literal["text", "json"], typer.Option("--format", help="Choose the output's format.")
     ] = "text",
     text_column: TextColumn = "text",
-    label_column: LabelColumn = "label",
+    label_column: ReviewedColumn = None,
     label_separator: LabelSeparator = "",
     shared_labels: SharedLabels = False,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Score a client on a labelled table, with its memory and without."""
     from fktke_flwr.data.examples import Layout
-
-    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
-    examples = layout.read(table, part="test")
-
     from fktke_flwr.evaluation.assessment import assess, assessment_tables
+    from fktke_flwr.evaluation.review import read_reviewed
     from fktke_flwr.predictor import load
 
+    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
+    examples, _ = read_reviewed(table, layout)
     found = assess(load(client, shared_labels=shared_labels), examples)
     if form == "json":
         print(json.dumps(found, indent=2))

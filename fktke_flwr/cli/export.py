@@ -36,4 +36,9 @@ def export(
     kept = f", and keeps {counted(found.corrections, 'correction')}" if found.corrections else ""
     checked = counted(found.texts, "text")
     print(f"The export agrees with the client on {found.share:.1%} of {checked}{kept}.")
+    if found.skipped_sentences:
+        print(
+            f"The client skips {counted(found.skipped_sentences, 'sentence')} of boilerplate in long"
+            " texts. A program that runs the graph itself has to as well; see docs/production.md."
+        )
     remark(f"{out} holds embeddings of the client's examples, so keep it as private as {client}.")

@@ -29,6 +29,14 @@ TextColumn = Annotated[
 LabelColumn = Annotated[
     str, typer.Option("--label-column", metavar="NAME", help="Read labels from this column.")
 ]
+ReviewedColumn = Annotated[
+    str | None,
+    typer.Option(
+        "--label-column",
+        metavar="NAME",
+        help="Read labels from this column, not from correct_label or else label.",
+    ),
+]
 LabelSeparator = Annotated[
     str, typer.Option(metavar="SIGN", help="Read a cell with this sign in it as several labels.")
 ]

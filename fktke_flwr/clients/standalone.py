@@ -37,6 +37,7 @@ _OF_A_SIMULATION = {
     "faulty_peers",
     "fault",
     "score_every",
+    "scored_clients",
 }
 
 
@@ -103,7 +104,9 @@ def _errors(checked: CheckResult, settings: Settings, *, is_english: bool) -> li
         errors.append(f"the client runs fktke or fktke-paper, and not {settings.strategy}")
     if not (settings.has_probes or checked.public):
         errors.append("without probes the client needs public texts")
-    if strays := sorted({*tables.examples.labels, *spec.query} - {*checked.labels}):
+    if strays := sorted(
+        {*tables.examples.labels, *checked.test.labels, *spec.query} - {*checked.labels}
+    ):
         errors.append(f"the labels lack {name_some(strays)}")
     if errors:
         return errors

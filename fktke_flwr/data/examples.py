@@ -21,7 +21,8 @@ from fktke_flwr.errors import FktkeError, name_rows
 from fktke_flwr.files import write_atomically
 
 _END_OF_A_TEXT = re.compile(r" \S+ +\S")
-_SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"}
+_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
+SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,11 @@ def copy_key(text: str) -> str:
     plain = unicodedata.normalize("NFKC", text).casefold()
     kept = "".join(sign for sign in plain if unicodedata.category(sign)[0] not in "PZC")
     return hashlib.sha256((kept or plain).encode(errors="replace")).hexdigest()[:16]
+
+
+def correction_key(text: str) -> tuple[str, ...]:
+    """Return what two corrections of one text share. A number's signs count, as in 1.5 and 15."""
+    return copy_key(text), *_NUMBER.findall(text)
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,7 @@ class Layout:
         ]
         if any(len(label.splitlines()) > 1 or "\t" in label for label in labels):
             faults.append(f"{self.label_column!r} holds a tab or a line break")
-        if shown := _SPREADSHEET_ERRORS.intersection([*text.splitlines(), *labels]):
+        if shown := SPREADSHEET_ERRORS.intersection([*text.splitlines(), *labels]):
             faults.append(f"a cell holds a spreadsheet's error, {min(shown)},")
         return faults
 

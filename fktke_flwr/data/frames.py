@@ -18,6 +18,8 @@ from fktke_flwr.files import digest, private_folder, write_atomically, written_o
 Table = Any
 """A DataFrame, a `datasets.Dataset`, or a dictionary of columns."""
 
+FOLDER_PREFIX = "given-tables-"
+
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 
 
@@ -51,7 +53,7 @@ def federation_of_tables(
                 folder / f"{name}.csv", content.getvalue().encode(layout.encoding, "replace")
             )
 
-    return written_once(run_folder / f"federation-{digest(tables, layout.encoding)[:8]}", write)
+    return written_once(run_folder / f"{FOLDER_PREFIX}{digest(tables, layout.encoding)[:8]}", write)
 
 
 def examples_of(
@@ -76,7 +78,9 @@ def _header(table: Table) -> list[Any] | None:
 
 
 def _columns(table: Table, layout: Layout, what: str) -> dict[str, list[str]]:
-    if (keys := _header(table)) is None and not (layout.label_column or isinstance(table, str)):
+    if (keys := _header(table)) is None and not (
+        layout.label_column or isinstance(table, str | Path)
+    ):
         first, *others = keys = layout.text_column.split(",")
         table = {first: (texts := list(table))} | {name: [""] * len(texts) for name in others}
     if keys is None:

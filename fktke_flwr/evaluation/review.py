@@ -1,19 +1,24 @@
 """Choose the texts that are most worth a person's look, and read the filled table back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from fktke_flwr.data.columns import Request, unguarded
-from fktke_flwr.data.examples import Examples, Layout, copy_key
+from fktke_flwr.data.examples import SPREADSHEET_ERRORS, Examples, Layout, correction_key
 from fktke_flwr.data.tables import has_columns
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.predictor import Explanation, Predictor
 
 COLUMNS = ("text", "label", "confidence", "correct_label")
 
+# If a retyped header were missed, the client's own guesses would be taken for the truth.
+_SPELLINGS = [
+    f"{word}{sign}label" for word in ("correct", "corrected") for sign in ("_", " ", "-", "")
+]
 _CANDIDATES_FOR_EACH = 5
 _TWIN_COSINE = 0.7  # Below this, one text's correction hardly reaches the other.
 
@@ -23,9 +28,13 @@ def worth_a_look(
 ) -> list[tuple[str, Explanation]]:
     """Return texts on which the two likeliest labels are close, and which are unlike each other."""
     traces = predictor.traces() if predictor.has_memory else []
-    corrected = {copy_key(one.text) for one in traces if one.origin == "correction"}
-    by_key = {copy_key(text): text for text in reversed(texts)}
-    fresh = [text for key, text in reversed(by_key.items()) if key not in corrected]
+    corrected = {correction_key(one.text) for one in traces if one.origin == "correction"}
+    by_key = {
+        correction_key(text): text
+        for text in texts
+        if SPREADSHEET_ERRORS.isdisjoint(text.splitlines())
+    }
+    fresh = [text for key, text in by_key.items() if key not in corrected]
     if not fresh:
         return []
     answers = predictor.explain(fresh)
@@ -41,21 +50,28 @@ def worth_a_look(
     return [(fresh[rows[at]], answers[rows[at]]) for at in chosen]
 
 
-def read_corrections(table: Path, layout: Layout) -> Examples:
-    """Read the filled cells of `correct_label`, or in a table without that column, `label`."""
-    is_review = has_columns(
-        table, Request([*layout.text_column.split(","), COLUMNS[-1]], layout.encoding)
+def read_reviewed(table: str | Path, layout: Layout) -> tuple[Examples, str]:
+    """Return a table's labelled rows, and the column that their labels are from.
+
+    Unless the layout names one, that is the filled cells of `correct_label`, or else `label`.
+    """
+    spellings = () if layout.label_column else _SPELLINGS
+    found = (
+        one
+        for one in spellings
+        if Path(table).is_file() and has_columns(table, Request([one], layout.encoding))
     )
-    if is_review:
-        layout = Layout(layout.text_column, COLUMNS[-1], encoding=layout.encoding)
-    examples, faults = layout.scan(table, skip_unlabelled=is_review)
-    if faults and is_review and not examples and faults[0].endswith("no rows"):
-        raise FktkeError(f"{table}: every {COLUMNS[-1]} is empty, so there is nothing to correct")
+    reviewed = next(found, None)
+    layout = replace(layout, label_column=(column := reviewed or layout.label_column or "label"))
+    if reviewed and has_columns(table, Request(COLUMNS[:1], layout.encoding)):
+        layout = replace(layout, text_column=COLUMNS[0])
+    examples, faults = layout.scan(table, part="test", skip_unlabelled=bool(reviewed))
+    if reviewed and faults and faults[0].endswith("no rows"):
+        raise FktkeError(f"{table}: every {column} is empty; fill some in")
     if faults:
         raise FktkeError("\n".join(faults))
-    return Examples(
-        [*map(unguarded, examples.texts)], [*map(unguarded, examples.labels)], examples.rows
-    )
+    texts, labels = ([*map(unguarded, cells)] for cells in (examples.texts, examples.labels))
+    return replace(examples, texts=texts, labels=labels), column
 
 
 def _doubt(answer: Explanation) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import copy_key
+from fktke_flwr.data.examples import copy_key, correction_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.claims import Anchor, Anchors
@@ -36,11 +36,11 @@ def correct(
 
     `embed` runs under the lock, since a run may replace the encoder.
     """
-    by_text: dict[str, Anchor] = {}
+    by_text: dict[tuple[str, ...], Anchor] = {}
     for one in corrections:
-        first = by_text.setdefault(copy_key(one.text), one)
+        first = by_text.setdefault(correction_key(one.text), one)
         if (first.label, first.own_name) != (one.label, one.own_name):
-            raise FktkeError(f"{one.text!r:.80} is given two labels; keep one")
+            raise FktkeError(f"{first.text!r:.80} is given two labels, also as {one.text!r:.80}")
     if len(by_text) > limits.CORRECTIONS_AT_ONCE:
         raise FktkeError(
             f"at most {limits.CORRECTIONS_AT_ONCE:,} corrections fit in one step; add so many to"
@@ -49,7 +49,7 @@ def correct(
     if distinct := list(by_text.values()):
         texts = [one.text for one in distinct]
         _change(store, lambda old: old.corrected(Anchors(distinct, embed(texts))))
-    return [by_text[copy_key(one.text)].id for one in corrections]
+    return [by_text[correction_key(one.text)].id for one in corrections]
 
 
 def delete_trace(store: MemoryStore, id: str) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import copy_key
+from fktke_flwr.data.examples import copy_key, correction_key
 from fktke_flwr.errors import FktkeError, RefusalError, name_some
 from fktke_flwr.memory.claims import SILENT, Anchor, Anchors, Claims
 from fktke_flwr.memory.closeness import Closeness
@@ -301,8 +301,8 @@ class Memory:
         return muted, [name for name, one in judged if one["standing"] == "excluded"]
 
     def _with_corrections(self, added: Anchors) -> "Memory":
-        keys = {copy_key(one.text) for one in added.items}
-        replaced = {one.id for one in self.corrections if copy_key(one.text) in keys}
+        keys = {correction_key(one.text) for one in added.items}
+        replaced = {one.id for one in self.corrections if correction_key(one.text) in keys}
         anchors = self.anchors.where(lambda anchor: anchor.id not in replaced) + added
         deleted = (self.deleted_traces | replaced) - {one.id for one in added.items}
         return replace(self, anchors=anchors, deleted_traces=deleted)

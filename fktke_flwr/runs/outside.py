@@ -1,15 +1,17 @@
 """Methods from the user's own modules and from installed packages."""
 
+import inspect
 import re
 import sys
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 
 from flwr.client import NumPyClient
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.runs.method import Method, class_of
+from fktke_flwr.runs.method import Method, Option, class_of
 from fktke_flwr.settings import Settings
 from strategies.base import BaseStrategy
 
@@ -53,7 +55,19 @@ def import_method(name: str) -> Method:
             raise FktkeError(f"{name}: {part!r} is no subclass of {kind.__name__}")
         if missing := sorted(getattr(part, "__abstractmethods__", ())):
             raise FktkeError(f"{name}: {part.__name__} has to define {missing[0]}")
-    keys = [*Settings.model_fields, *(one.key for one in method.all_options)]
+    if not isinstance(method.options, tuple | list) or not all(
+        isinstance(one, Option) and isinstance(one.default, int | float | str)
+        for one in method.options
+    ):
+        raise FktkeError(f"{name}: give options as a tuple of Option, each with a default value")
+    keys = [
+        *Settings.model_fields,
+        "client",
+        "round",
+        "metric",
+        "value",
+        *(one.key for one in method.all_options),
+    ]
     if taken := [key for key in keys if keys.count(key) > 1]:
         raise FktkeError(f"{name}: the key {taken[0]} is taken; give the option another")
     if method.is_fktke:
@@ -71,12 +85,22 @@ def home_of(name: str) -> Path | None:
 
 
 def sources_of(name: str) -> list[str]:
-    """Return the code of the method's client and strategy, since an edit outdates its runs."""
+    """Return the code of the method's module and of its neighbours that it uses, in any depth."""
+    modules, home = [sys.modules[re.sub(r"[.:]\w+$", "", _path_of(name))]], home_of(name)
     method = import_method(name)
-    modules = {class_of(part).__module__ for part in (method.client, method.strategy)}
-    modules.add(re.sub(r"[.:]\w+$", "", _path_of(name)))
-    files = (getattr(sys.modules.get(module), "__file__", None) for module in sorted(modules))
-    return [Path(file).read_text(errors="replace") for file in files if file]
+    modules += [sys.modules[class_of(part).__module__] for part in (method.client, method.strategy)]
+    packages = {module.__name__.partition(".")[0] for module in modules[:1]}
+
+    def is_neighbour(module: ModuleType) -> bool:
+        file = getattr(module, "__file__", None)
+        return bool(file) and (
+            Path(str(file)).parent == home or module.__name__.partition(".")[0] in packages
+        )
+
+    for module in filter(is_neighbour, modules):  # The list grows meanwhile.
+        modules += {*filter(None, map(inspect.getmodule, vars(module).values()))} - {*modules}
+    files = sorted({str(module.__file__) for module in modules if is_neighbour(module)})
+    return [Path(file).read_text(errors="replace") for file in files]
 
 
 def search_in(folder: Path | None) -> None:

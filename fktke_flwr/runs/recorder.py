@@ -99,7 +99,7 @@ class RunRecorder(Recorder):
                 "seconds": seconds,
                 "setup_seconds": round(self._setup_seconds, 1),
             }
-            for name in roster.names
+            for name in roster.receivers
             if name not in self.plan.faulty
         }
         peers = self.broadcast_log.standings() if self.plan.is_screened else {}
@@ -121,7 +121,10 @@ class RunRecorder(Recorder):
 def gather_details(run_folder: Path, plan: Plan) -> Details:
     """Return every scored client's details, with the test texts of its edits."""
     honest = [name for name in plan.clients if name not in plan.faulty]
-    clients = {name: read_client_details(client_folder(run_folder, name)) for name in honest}
+    clients = {
+        name: read_client_details(client_folder(run_folder, name))
+        for name in honest[: plan.settings.scored_clients or None]
+    }
     test, training = _tables_as_planned(plan, honest)
     private = _PrivateTexts(text for table in training for text in table.texts)
     for name, one in clients.items():

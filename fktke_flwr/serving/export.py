@@ -35,6 +35,8 @@ class Agreement(NamedTuple):
     share: float
     texts: int
     corrections: int
+    skipped_sentences: int
+    """So many sentences of boilerplate have to be taken out before the graph sees a long text."""
 
 
 def export(
@@ -90,12 +92,12 @@ def export(
             raise FktkeError(
                 f"the export loses the correction of {corrected[agrees.index(False)]!r:.80}"
             )
-        if (share := fmean(agrees)) < _LEAST_AGREEMENT[manifest.precision]:
+        if (share := fmean(agrees[len(corrected) :])) < _LEAST_AGREEMENT[manifest.precision]:
             raise FktkeError(
                 f"in {manifest.precision} the export gives the client's answer to only {share:.0%}"
                 f" of the texts, so {model.backbone.checkpoint.source} is not exported that way"
             )
-    return Agreement(share, len(agrees), len(corrected))
+    return Agreement(share, len(others), len(corrected), len(manifest.reading.boilerplate))
 
 
 def _common_tokenizer(model: ClientModel) -> Tokenizer:

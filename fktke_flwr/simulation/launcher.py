@@ -1,12 +1,13 @@
 """Run a federation in Flower's simulation, from its folder to its results and report."""
 
 import json
+import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 from fktke_flwr.data.examples import Layout
-from fktke_flwr.data.frames import Table, federation_of_tables
+from fktke_flwr.data.frames import FOLDER_PREFIX, Table, federation_of_tables
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.evaluation.report.page import write_report
 from fktke_flwr.evaluation.results import Results, read_results
@@ -44,6 +45,8 @@ def run(
         for warning in warnings:
             progress(f"warning: {warning}")
         simulate_in_flower({out: plan}, out, progress)
+        for older in {*out.glob(f"{FOLDER_PREFIX}*")} - {folder}:  # They hold private texts.
+            shutil.rmtree(older)
         report(out)
         return read_results(out)
 

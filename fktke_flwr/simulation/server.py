@@ -29,7 +29,9 @@ def simulated_strategy(
     """Return the strategy for the run that is planned in `folder`."""
     plan = read_plan(folder, Plan)
     settings, method = plan.settings, plan.method
-    roster = SimulatedRoster(list(plan.clients), settings.participation, settings.seed)
+    roster = SimulatedRoster(
+        list(plan.clients), settings.participation, settings.seed, settings.scored_clients
+    )
 
     def scores_of(name: str, _: object) -> Scores:
         return read_scores(client_folder(folder, name))

@@ -92,6 +92,11 @@ class Sweep:
 
     def run(self, progress: Progress) -> comparison.Comparison:
         """Check everything, run what is not done yet, and write results.csv."""
+        lists = [self.strategies, self.seeds, *self.vary.values()]
+        if any(isinstance(one, str) or not isinstance(one, Iterable) for one in lists):
+            raise FktkeError("give the strategies, the seeds and each varied key's values as lists")
+        if not all(isinstance(one, str) for one in self.strategies):
+            raise FktkeError("name each strategy, and a method of your own as module:NAME")
         grid, seeds = self.grid, list(dict.fromkeys(self.seeds))
         if not 0 < (count := len(seeds) * len(self._entries)) <= _MOST_RUNS:
             raise FktkeError(
@@ -107,10 +112,6 @@ class Sweep:
     @cached_property
     def grid(self) -> Grid:
         """Every strategy at every combination of the varied values."""
-        if isinstance(self.strategies, str) or any(
-            isinstance(one, str) for one in self.vary.values()
-        ):
-            raise FktkeError("give the strategies, and the values of each varied key, as lists")
         varied = {key: list(dict.fromkeys(map(str, values))) for key, values in self.vary.items()}
         chosen = {name: _own_settings(name) for name in self.strategies}
         methods = {name: method_in(own) for name, own in chosen.items()}
@@ -147,6 +148,12 @@ class Sweep:
             raise FktkeError("name the strategies with --strategies, and the seeds with --seeds")
         if unknown := sorted(self.split.keys() - SPLIT_KEYS):
             raise FktkeError(f"a split has no {unknown[0]}, only {', '.join(sorted(SPLIT_KEYS))}")
+        partitions = varied.get("partition", [self.split.get("partition")])
+        for key, partition in (("alpha", "dirichlet"), ("classes_per_client", "pathological")):
+            if key in varied and partition not in partitions:
+                raise FktkeError(
+                    f"{key} can be varied only on a table, with --partition {partition}"
+                )
         fixed = {*self.settings, *self.split, *(key for own in chosen.values() for key in own)}
         methods = list(map(method_in, chosen.values()))
         for key, values in varied.items():

@@ -63,7 +63,11 @@ def test_review_lists_doubtful_texts_once_and_not_again_once_corrected(client, t
     assert max(float(row["confidence"]) for row in rows) <= confidences[60]
 
     filled = [[*list(row.values())[:3], "Birth" if at < 6 else ""] for at, row in enumerate(rows)]
-    write(tmp_path / "filled.csv", [list(rows[0]), *filled], delimiter=";")
+    write(
+        tmp_path / "filled.csv",
+        [["text", "label", "confidence", "Correct label"], *filled],
+        delimiter=";",
+    )
     assert (
         call("correct", client, "--from", tmp_path / "filled.csv")[1] == "Stored 6 corrections.\n"
     )
@@ -78,7 +82,7 @@ def test_review_lists_doubtful_texts_once_and_not_again_once_corrected(client, t
         ([("text", "label"), ("Eye", "eye"), ("Arm", "flu")], "no label 'flu', in row 3"),
         ([("text", "label"), ("Eye", "eye"), ("eye!", "birth")], "is given two labels"),
         ([("text", "label"), ("Eye", "eye"), ("", "birth")], "'text' is empty in row 3"),
-        ([("text", "label", "correct_label"), ("Eye", "eye", "")], "nothing to correct"),
+        ([("text", "label", "correct_label"), ("Eye", "eye", "")], "every correct_label is empty"),
     ],
 )
 def test_a_table_with_one_fault_corrects_nothing(client, tmp_path, rows, cause):
@@ -103,3 +107,10 @@ def test_a_text_that_a_spreadsheet_would_run_comes_back_as_it_was(client, tmp_pa
 @given(st.text("'=-+@ \ta1", max_size=5))
 def test_guarding_can_be_undone(text):
     assert unguarded(guarded(text)) == text
+
+
+def test_texts_that_differ_in_a_number_keep_their_own_corrections(client):
+    east, texts = fktke_flwr.load(client), ["Lesion of 1.5 cm", "Lesion of 15 cm"]
+    east.correct(texts[0], "eye")
+    east.correct(texts[1], "birth")
+    assert east.predict(texts) == ["eye", "birth"]

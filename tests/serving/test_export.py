@@ -11,6 +11,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import fktke_flwr
+from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.simulation.in_process import run_in_process
 from tests import support
@@ -143,13 +144,24 @@ def test_a_baseline_is_refused_by_name(shared_federation, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_documented_program_runs(int8, tmp_path, monkeypatch, capsys):
-    (tmp_path / "exported").symlink_to(int8)
-    monkeypatch.chdir(tmp_path)
-    exec(
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL)[0],
-        {},
+def test_the_documented_program_skips_boilerplate_as_fktke_does(int8, tmp_path, monkeypatch):
+    folder, footer = (
+        shutil.copytree(int8, tmp_path / "exported"),
+        DISCLAIMER[:360].rpartition(" Our")[0],
     )
-    assert capsys.readouterr().out.split() == fktke_flwr.load(int8).predict(
-        ["Fracture of the wrist"]
+    texts, manifest = (
+        [f"{text}. {footer}" for text in TEXTS],
+        json.loads((folder / "export.json").read_text()),
+    )
+    manifest["reading"] |= {"boilerplate": sorted(find_boilerplate(texts)), "max_tokens": 256}
+    (folder / "export.json").write_text(json.dumps(manifest))
+    monkeypatch.chdir(tmp_path)
+    [program] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL
+    )
+    exec(program, documented := {})
+    assert (
+        documented["predict"](texts)
+        == fktke_flwr.load(folder).predict(texts)
+        != fktke_flwr.load(int8).predict(texts)
     )

@@ -101,3 +101,13 @@ def test_test_rows_that_anybody_has_seen_change_no_score(federation, tmp_path, s
     padded = Examples(test.texts + seen, test.labels + own.labels + public.labels)
     write_examples(federation / "test.csv", padded)
     assert scores("padded") == clean
+
+
+def test_scoring_fewer_clients_changes_nothing_for_them(run, shared_federation, tmp_path):
+    results = run_in_process(
+        shared_federation, tmp_path, TINY_SETTINGS | {"scored_clients": 1}, threads=1
+    )
+    assert list(results["clients"]) == ["east"]
+    ours, theirs = (one / "clients/east/memory.safetensors" for one in (tmp_path, run))
+    assert ours.read_bytes() == theirs.read_bytes()
+    assert "east" in fktke_flwr.report(tmp_path).read_text()

@@ -106,7 +106,8 @@ def test_an_installed_method_goes_by_its_entry_point(home, shared_federation, mo
         (["--strategies=local", "--vary=rounds=1,2"], "rounds cannot be varied"),
         (["--strategies=fedprox:mu=1", "--vary=mu=1,2"], "no fixed one"),
         (["--strategies=fedprox", "--vary=mu=1,x"], "setting mu='x'"),
-        (["--strategies=local", "--vary=alpha=1,2"], "only a labelled table"),
+        (["--strategies=local", "--vary=alpha=1,2"], "only on a table, with --partition dirichlet"),
+        (["--strategies=local", "--partition=iid"], "only a labelled table"),
     ],
 )
 def test_bad_input_is_named_before_any_work(home, shared_federation, options, cause):
