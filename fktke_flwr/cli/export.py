@@ -38,7 +38,7 @@ def export(
     print(f"The export agrees with the client on {found.share:.1%} of {checked}{kept}.")
     if found.skipped_sentences:
         print(
-            f"The client skips {counted(found.skipped_sentences, 'sentence')} of boilerplate in long"
-            " texts. A program that runs the graph itself has to as well; see docs/production.md."
+            f"The client skips {counted(found.skipped_sentences, 'sentence')} of boilerplate in"
+            " long texts. A program that runs the graph has to as well; see docs/production.md."
         )
     remark(f"{out} holds embeddings of the client's examples, so keep it as private as {client}.")

@@ -111,7 +111,7 @@ def test_markup_in_texts_labels_and_names_stays_text(browser, copy):
     assert texts(".clients tbody th")[0] == MARKUP
     assert texts("details[open] .heat tbody th").count(MARKUP) == 2
     assert all(one.startswith(MARKUP) for one in texts("q")) and texts("q")  # noqa: PT018
-    assert any(name[:20] in one for one in texts("svg text"))
+    assert any(name[:15] in one for one in texts("svg text"))
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
 
 

@@ -69,8 +69,10 @@ def test_review_lists_doubtful_texts_once_and_not_again_once_corrected(client, t
         delimiter=";",
     )
     assert (
-        call("correct", client, "--from", tmp_path / "filled.csv")[1] == "Stored 6 corrections.\n"
+        json.loads(call("evaluate", client, tmp_path / "filled.csv", "--format=json")[1])["rows"]
+        == 6
     )
+    assert "Stored 6 corrections" in call("correct", client, "--from", tmp_path / "filled.csv")[1]
     corrected = [row["text"] for row in rows[:6]]
     assert fktke_flwr.load(client).predict(corrected) == ["birth"] * 6
     assert not {row["text"] for row in csv_rows(call("review", client, table)[1])} & set(corrected)

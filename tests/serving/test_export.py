@@ -160,8 +160,5 @@ def test_the_documented_program_skips_boilerplate_as_fktke_does(int8, tmp_path, 
         r"```python\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL
     )
     exec(program, documented := {})
-    assert (
-        documented["predict"](texts)
-        == fktke_flwr.load(folder).predict(texts)
-        != fktke_flwr.load(int8).predict(texts)
-    )
+    unskipped = [support.LABELS[at] for at in by_the_runtime_alone(folder, texts).argmax(1)]
+    assert documented["predict"](texts) == fktke_flwr.load(folder).predict(texts) != unskipped
