@@ -4,7 +4,7 @@ from itertools import accumulate
 from operator import or_
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import NO_PROMPTS, QUICKLY, THREE_SCORED
+from experiments.main_table import NO_PROBES, NO_PROMPTS
 
 _PAPER: Choices = {"strategy": "fktke-paper"}
 _BARE: Choices = {
@@ -14,7 +14,6 @@ _BARE: Choices = {
     "pooling": False,
     "screening": False,
     "harm_tolerance": 1,
-    "probe_centres": 0,
 }
 _STEPS: dict[str, Choices] = {
     "the paper": _PAPER,
@@ -24,7 +23,6 @@ _STEPS: dict[str, Choices] = {
     "+ pooling": {"pooling": True},
     "+ class share": {"confidence": "full"},
     "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
-    "+ probes: the default": {"probe_centres": 3},
 }
 _OWN: Choices = {"show": "own_accuracy_after"}
 
@@ -39,13 +37,13 @@ TABLES = [
             "TREC": {"data": "trec"},
             "TREC, own classes": {"data": "trec", **_OWN},
         },
-        QUICKLY,
+        {**NO_PROMPTS, **NO_PROBES},
     ),
     Table(
         "prompts",
         "`prompt_tokens`",
-        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [4])},
+        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [1, 2, 4, 8])},
         {"accuracy": {}, "own classes": _OWN, "edit success": {"show": "edit_success"}},
-        THREE_SCORED,
+        NO_PROBES,
     ),
 ]

@@ -17,6 +17,7 @@ NO_PUBLIC_SET: Choices = {"public_rows": 0}
 NO_PROMPTS: Choices = {"prompt_tokens": 0}
 """The memory's label is the answer. The table `prompts` shows what that changes."""
 QUICKLY: Choices = {**THREE_SCORED, **NO_PROMPTS}
+NO_PROBES: Choices = {"probe_centres": 0, "test_rows": 1000}
 
 _HEADLINE: dict[str, Choices] = {
     **strategies(["local", "label-names"]),
@@ -30,6 +31,29 @@ _SIDE_BY_SIDE: dict[str, Choices] = {
     **{metric: {"show": metric} for metric in ("bytes", "rounds")},
     "time": {"show": "seconds"},
     "what leaves a client": {"show": "sends"},
+}
+_OTHERS = [
+    "fktke-paper",
+    "kd",
+    "ensemble",
+    "fedavg-once",
+    "fedavg-finetune",
+    "fedavg",
+    "fedprox",
+    "moon",
+    "pfnm",
+    "clue-style",
+    "perada",
+    "fedboost",
+    "fedmd",
+    "fedct",
+    "selective-fd",
+    "prototypes",
+]
+_CASES: dict[str, Choices] = {
+    f"{name}{note}": {**DATA[name], "partition": partition, "test_rows": 1000}
+    for partition, note in (("pathological", ""), ("dirichlet", ", Dirichlet"))
+    for name in ("Banking77", "CLINC150", "TREC")
 }
 _SMALL: dict[str, Choices] = {
     **strategies(["local"]),
@@ -54,6 +78,7 @@ TABLES = [
         THREE_SCORED,
         SEEDS,
     ),
+    Table("other-baselines", "strategy", strategies(_OTHERS, **ROUNDS), _CASES),
     Table(
         "small",
         "strategy",

@@ -1,14 +1,9 @@
 """How the result depends on the federation: `make experiments-sweeps`."""
 
 from experiments.harness.tables import Choices, Table, strategies, varying
-from experiments.main_table import DATA, NO_PROMPTS, NO_PUBLIC_SET, QUICKLY, SEEDS, THREE_SCORED
+from experiments.main_table import NO_PROBES, NO_PROMPTS, NO_PUBLIC_SET, QUICKLY, SEEDS
 from fktke_flwr.settings import DEFAULT_MODEL
 
-_BASELINES: dict[str, Choices] = {
-    **strategies(["local"]),
-    "`fktke`": NO_PROMPTS,
-    **strategies(["ridge"]),
-}
 _PUBLIC_SETS: dict[str, Choices] = {
     "0": {**NO_PUBLIC_SET, "prompt_tokens": 4},
     **varying("public_rows", [250, 1000]),
@@ -52,20 +47,17 @@ TABLES = [
         },
         SEEDS,
     ),
-    Table("dirichlet", "data", DATA, _BASELINES, {"partition": "dirichlet", **THREE_SCORED}),
-    Table("clients", "clients", varying("clients", [10, 50]), _BASELINES, THREE_SCORED),
-    Table(
-        "participation",
-        "`participation`",
-        varying("participation", [0.5, 1.0]),
-        _BASELINES,
-        THREE_SCORED,
-    ),
     Table(
         "architectures",
         "task models, dealt in turn",
-        {"MiniLM": {}, "MiniLM, a two-layer BERT": {"backbone": _TWO_SIZES}},
+        {
+            "MiniLM": {},
+            "MiniLM, a two-layer BERT": {"backbone": _TWO_SIZES},
+            "MiniLM, a two-layer BERT, distilgpt2": {
+                "backbone": f"{_TWO_SIZES},distilbert/distilgpt2"
+            },
+        },
         {"`fktke`": {}, "its edit success": {"show": "edit_success"}, **strategies(["fedmd"])},
-        {"data": "trec", **THREE_SCORED},
+        {"data": "trec", **NO_PROBES},
     ),
 ]

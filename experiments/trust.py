@@ -3,7 +3,7 @@
 from typing import get_args
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import DATA, NO_PUBLIC_SET, QUICKLY, SEEDS
+from experiments.main_table import DATA, NO_PROBES, NO_PROMPTS, NO_PUBLIC_SET, QUICKLY, SEEDS
 from fktke_flwr.settings import Fault
 
 _FIVE_LIARS: dict[str, Choices] = {
@@ -37,9 +37,9 @@ TABLES = [
     Table(
         "harm",
         "`harm_tolerance`",
-        varying("harm_tolerance", [0.02, 0.1, 1]),
+        varying("harm_tolerance", [0.02, 0.05, 0.1, 1]),
         _ALL_AND_OWN,
-        {**DATA["TREC"], **QUICKLY},
+        {**DATA["TREC"], **NO_PROMPTS, **NO_PROBES},
     ),
     Table("epsilon", "`epsilon`", _EPSILONS, _PUBLIC_OR_NOT, QUICKLY, SEEDS),
     Table("audit", "data", _AUDITED, _ATTACKS, {"audit": True}),

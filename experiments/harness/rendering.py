@@ -15,9 +15,11 @@ NOT_RUN = "·"
 def render(table: Table, kept: Measurements) -> str:
     """Return the table. A place of which any run is missing is left empty."""
     rows = [[row, *(_place(table, row, at, kept) for at in table.columns)] for row in table.rows]
-    return (
-        f"{markdown([table.corner, *table.columns], rows, align='---:')}\n\n{_origin(table, kept)}"
-    )
+    if not (measured := [row for row in rows if any(cell[0].isdigit() for cell in row[1:])]):
+        return "This table has not been measured."
+    shown = markdown([table.corner, *table.columns], measured, align="---:")
+    lacking = f" Not measured: {', '.join(row[0] for row in rows if row not in measured)}."
+    return f"{shown}\n\n<sub>{_origin(table, kept)}{lacking if measured != rows else ''}</sub>"
 
 
 def _origin(table: Table, kept: Measurements) -> str:
@@ -31,11 +33,7 @@ def _origin(table: Table, kept: Measurements) -> str:
         if len(table.seeds) > 1
         else f"The seed is {seeds}"
     )
-    return (
-        f"<sub>{spread}. Measured at {commits}, on {machines}.</sub>"
-        if origins
-        else "This table has not been measured."
-    )
+    return f"{spread}. Measured at {commits}, on {machines}."
 
 
 def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---") -> str:

@@ -30,6 +30,8 @@ _OFF_THE_NETWORK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# Jupyter forces colours, and `flwr` would then put them into its JSON.
+_NOT_PASSED_ON = {"RAY_ADDRESS", "FORCE_COLOR", "CLICOLOR_FORCE", "TTY_COMPATIBLE"}
 _LONGEST_TEMPORARY_PATH = 20
 _IN_USE = ".in-use"
 _ALLOCATIONS_PER_COLLECTION = 10_000
@@ -48,7 +50,7 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
         # Ray asks the cloud providers' metadata services who hosts it, unless it finds this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         environment = {
-            **{name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"},
+            **{name: value for name, value in os.environ.items() if name not in _NOT_PASSED_ON},
             **_OFF_THE_NETWORK,
             "RAY_raylet_start_wait_time_s": str(START_WITHIN_SECONDS),
             "RAY_worker_register_timeout_seconds": str(START_WITHIN_SECONDS),

@@ -25,6 +25,7 @@ def superlink(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # A cold cache, so that a run here shares no work with the one that it is compared to.
         patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("cold")))
+        patch.setenv("FORCE_COLOR", "1")  # As in a notebook.
         with private_superlink(tmp_path_factory.mktemp("log") / "flower.log") as link:
             yield link
 

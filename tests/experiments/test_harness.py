@@ -9,7 +9,7 @@ from experiments.harness import cuts, running
 from experiments.harness.cuts import Cut, Hub
 from experiments.harness.measurements import Measurements
 from experiments.harness.quick import shrunk
-from experiments.harness.rendering import NOT_RUN, render
+from experiments.harness.rendering import render
 from experiments.harness.running import run_cells
 from experiments.harness.tables import Cell, Table, cells_of
 from experiments.harness.versions import code_version
@@ -57,7 +57,9 @@ def test_every_cell_has_valid_settings_and_a_known_data_set(table):
 
 
 @pytest.mark.parametrize(
-    "table", [one for one in TABLES if "cifar" not in one.name], ids=lambda one: one.name
+    "table",
+    [one for one in TABLES if not one.name.startswith(("cifar", "other"))],
+    ids=lambda one: one.name,
 )
 def test_each_quick_table_on_texts_runs_our_method(table):
     assert any("strategy" not in cell.settings for cell in cells_of([shrunk(table)]).values())
@@ -119,11 +121,11 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
     monkeypatch.setattr(running, "compare", fail_the_fourth)
     with pytest.raises(FktkeError, match="one failed"):
         measure()
-    ours, theirs = render(SMALL, Measurements(path)).splitlines()[2:4]
-    assert ("± 0.0" in ours, theirs) == (True, f"| theirs | {NOT_RUN} | {NOT_RUN} |")
+    ours, _, note = render(SMALL, Measurements(path)).splitlines()[2:]
+    assert ("± 0.0" in ours, note.endswith("Not measured: theirs.</sub>")) == (True, True)
 
     assert measure() == measure() == 5
-    assert NOT_RUN not in render(SMALL, Measurements(path))
+    assert "Not measured" not in render(SMALL, Measurements(path))
     monkeypatch.setattr(running, "code_version", lambda: "changed")
     assert measure() == 9
 
