@@ -1,44 +1,31 @@
 """The charts of the README and the docs, from the committed results."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
 from experiments.catalogue import TABLES, measurements
 from experiments.harness.versions import ROOT
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes, curves
-from fktke_flwr.runs.registry import METHODS
-
-_BEST_KNOWN = [
-    "local",
-    "fktke",
-    "pooled",
-    "fedavg",
-    "fedmd",
-    "fedct",
-    "ridge",
-    "fedpft",
-    "ensemble",
-]
 
 
 def figures() -> dict[Path, str]:
     """Return each chart as SVG, by its path."""
     return {
-        ROOT / "docs" / "headline.svg": _banking77(_BEST_KNOWN),
-        ROOT / "docs" / "all-methods.svg": _banking77(METHODS),
+        ROOT / "docs" / "headline.svg": _banking77(),
         ROOT / "docs" / "public-set.svg": _public_set(),
     }
 
 
-def _banking77(strategies: Iterable[str]) -> str:
+def _banking77() -> str:
     points = []
-    for name in strategies:
+    for row in TABLES["headline"].rows:
         traffic, accuracy = (
-            _seeds("every-method", f"`{name}`", one) for one in ("bytes", "with a public set")
+            _seeds("headline", row, one) for one in ("Banking77, bytes", "Banking77")
         )
         if accuracy:
-            points.append(Point(name, fmean(traffic), fmean(accuracy), is_ours=name == "fktke"))
+            points.append(
+                Point(row.replace("`", ""), fmean(traffic), fmean(accuracy), is_ours="fktke" in row)
+            )
     return accuracy_against_bytes(points, "Banking77 among ten clients, as the mean over the seeds")
 
 

@@ -92,6 +92,7 @@ def test_a_lone_batch_gets_one_actor_and_its_error_is_no_lost_actor(cluster, run
     assert remarks.endswith("FktkeError: batch 1 failed: no answer\n")
 
 
+@pytest.mark.soak
 def test_ray_alone_starts_a_private_cluster(asked, run, tmp_path):
     few = tmp_path / "few.csv"
     write_examples(few, Examples(TEXTS[:100], ["eye"] * 100))
@@ -99,6 +100,7 @@ def test_ray_alone_starts_a_private_cluster(asked, run, tmp_path):
     assert answers(printed) == asked[1][:100]
 
 
+@pytest.mark.soak
 def test_a_run_on_the_cluster_leaves_the_same_memories(cluster, shared_federation, run, tmp_path):
     address, _, logs = cluster
     fktke("run", shared_federation, "--out", tmp_path, *TINY_OPTIONS, "--ray", address)
