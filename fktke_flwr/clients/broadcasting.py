@@ -15,7 +15,7 @@ from fktke_flwr.models.confidence import softmax_confidence
 from fktke_flwr.models.crossval import EncodedClient
 from fktke_flwr.privacy.guards import guarded_centres, guarded_claims, with_withheld_classes
 from fktke_flwr.privacy.ledger import release_inputs
-from fktke_flwr.privacy.release import claims_from_centres, private_centres, private_claims
+from fktke_flwr.privacy.private_claims import ReleaseReader
 from strategies.base import Config
 from strategies.messages import Broadcast
 
@@ -87,12 +87,12 @@ class Broadcaster:
         known, public = set(self._encoded.public.keys), self._encoded.public.embeddings
         is_private = torch.tensor([key not in known for key in self._encoded.examples.keys])
         examples = encoder.independent_embeddings(context.examples.texts)[is_private]
-        release = examples, context.example_labels[is_private], len(context.labels), noise, secret
+        reader = ReleaseReader(public, len(context.labels), noise)
+        release = reader.space.release(examples, context.example_labels[is_private], noise, secret)
         if not context.probe_centres:
-            return packed(context, private_claims(public, *release))
-        centres = private_centres(torch.cat([self._probes, public]), *release)
-        on_public_texts = claims_from_centres(public, centres, len(context.labels))
-        return packed(context, on_public_texts, claims_on_probes(centres, self._probes))
+            return packed(context, reader.claims(release))
+        on_probes = claims_on_probes(reader.centres(release), self._probes)
+        return packed(context, reader.claims(release), on_probes)
 
 
 def inputs_of_release(context: ClientContext) -> str:

@@ -1,130 +1,71 @@
-"""Differentially private claims, made from one noisy release. docs/privacy.md has the guarantee."""
+"""The one noisy release from which all private claims follow. docs/privacy.md has the guarantee."""
 
 import hashlib
 import secrets
-from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-_AXES = 64
-_MOST_CLEARANCE = 2.2
-_CLEARANCE_PER_SIGNAL = 0.05
-_LIKENESS_WEIGHT = 0.7  # The cosine to a sum is what gives a member away.
-_NEIGHBOURS = 3
-_USUAL_LENGTH = 0.8  # Of the mean of a class's unit vectors.
-_WHITENING, _WHITENING_FLOOR = 0.35, 0.6
-_CLEARANCE = 3.0  # In deviations of the noise's squared length.
-_HALF_TRUSTED_SIGNAL = 15.0  # In deviations of the noise.
+TEXTS_AT_ONCE = 2048
+
+_MOST_LANDMARKS = 3000
+_NEIGHBOURS = 8
+_NEIGHBOURS_SHARE = 0.35  # Of a vector's squared length.
+_ENOUGH_FOR_A_LABEL = 20  # With fewer landmarks, a text's neighbours are of other classes.
+_ISOLATED_SHARE = 0.1
+_UNLIKE = 0.7  # Of the cosine that an isolated landmark has to its nearest.
 
 
-def private_claims(
-    public: Tensor,
-    examples: Tensor,
-    labels: Tensor,
-    label_count: int,
-    noise: float,
-    secret: bytes | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Return a label and a confidence for each public text, for a client that sends no probes.
+class ReleaseSpace:
+    """The space in which examples are summed. It follows from the public set alone.
 
-    Texts and examples are embeddings.
-
-    No example's embedding may depend on another example. `noise` is the Gaussian's deviation.
+    A text's vector has length 1. It is the text's embedding, and then a weight for each
+    *landmark*, which is a public text. Only its nearest landmarks get any, so a class's examples
+    pile up on a few coordinates, where they stand out from the noise.
     """
-    project = _projection(public)
-    sums = noisy_sums(project(examples), labels, label_count, noise, secret)
-    # From here on nothing private is read.
-    length_of_noise = noise * sums.shape[1] ** 0.5
-    # Where even a class of the usual size would hardly stand out, a high bar loses real ones.
-    usual_signal = len(public) / label_count / noise
-    clearance = noise * min(_MOST_CLEARANCE, _CLEARANCE_PER_SIGNAL * usual_signal)
-    seems_held = sums.norm(dim=1) > length_of_noise + clearance
-    cosines = (project(public) @ normalize(sums).T).masked_fill(~seems_held, -1)
-    claimed, confidences = _claims(public, cosines)
-    return claimed, confidences * seems_held.any()
+
+    def __init__(self, public: Tensor, label_count: int):
+        count = min(len(public), _MOST_LANDMARKS) if len(public) > _NEIGHBOURS else 0
+        self.landmarks = public[torch.linspace(0, len(public) - 1, count).round().long()]
+        self.label_count, self.width = label_count, public.shape[1] + count
+        self._most_share = _NEIGHBOURS_SHARE * min(1, count / label_count / _ENOUGH_FOR_A_LABEL)
+        if count:
+            nearest = (self.landmarks @ self.landmarks.T).topk(2, dim=1).values[:, 1]
+            self._isolated = nearest.quantile(_ISOLATED_SHARE).clamp(min=1e-3)
+
+    def vectors(self, embeddings: Tensor) -> Tensor:
+        """Return a row for each text, of which none depends on another text."""
+        if not len(self.landmarks):
+            return embeddings
+        cosines = embeddings @ self.landmarks.to(embeddings).T
+        nearest, which = cosines.topk(_NEIGHBOURS + 1, dim=1)
+        weights = normalize((nearest - nearest[:, -1:]).sqrt())
+        # A text that is unlike the public set spends nothing on its neighbours there.
+        likeness = ((nearest[:, :1] / self._isolated - _UNLIKE) / (1 - _UNLIKE)).clamp(0, 1)
+        share = self._most_share * likeness
+        on_landmarks = cosines.zero_().scatter_(1, which, share.sqrt() * weights)
+        return torch.cat([(1 - share).sqrt() * embeddings, on_landmarks], dim=1)
+
+    def release(
+        self, examples: Tensor, labels: Tensor, noise: float, secret: bytes | None = None
+    ) -> Tensor:
+        """Return each class's noisy sum, [labels, coordinates]. Only this reads private data.
+
+        No example's embedding may depend on another example. `noise` is the Gaussian's deviation.
+        """
+        sums = torch.zeros(self.label_count, self.width, dtype=torch.double)
+        for some, theirs in zip(
+            examples.split(TEXTS_AT_ONCE), labels.split(TEXTS_AT_ONCE), strict=True
+        ):
+            sums.index_add_(0, theirs, normalize(self.vectors(some.double())))
+        return sums + noise * secret_normals(sums.shape, secret)
 
 
-def private_centres(
-    shared: Tensor,
-    examples: Tensor,
-    labels: Tensor,
-    label_count: int,
-    noise: float,
-    secret: bytes | None = None,
-) -> dict[int, Tensor]:
-    """Return one centre for each class that stands out from the noise of one release.
-
-    `shared` are the embeddings of the probes and the public texts. A centre is the shorter, the
-    less it stands out, so a receiver that adds up several gives each its due.
-    """
-    variances, axes = torch.linalg.eigh(shared.double().T.cov())
-    scales = (variances / variances.mean() + _WHITENING_FLOOR) ** -_WHITENING
-    # Unlike the axes, whose signs may differ between machines, this matrix is unique.
-    whitening = axes * scales @ axes.T
-    sums = noisy_sums(examples.double() @ whitening, labels, label_count, noise, secret)
-    # From here on nothing private is read.
-    excess = (sums / noise).square().sum(dim=1) - sums.shape[1]
-    held = (excess > _CLEARANCE * (2 * sums.shape[1]) ** 0.5).nonzero()[:, 0]
-    signals = excess[held, None].sqrt()
-    lengths = signals / (signals + _HALF_TRUSTED_SIGNAL)
-    centres = lengths * normalize(sums[held] @ whitening.inverse())
-    return dict(zip(held.tolist(), centres.float()[:, None], strict=True))
-
-
-def claims_from_centres(
-    public: Tensor, centres: Mapping[int, Tensor], label_count: int
-) -> tuple[Tensor, Tensor]:
-    """Return a label and a confidence for each public text, from noisy centres alone."""
-    if not (centres and len(public)):
-        return torch.zeros(len(public), dtype=torch.long), torch.zeros(len(public))
-    project, held = _projection(public), list(centres)
-    places = _USUAL_LENGTH * normalize(torch.cat(list(centres.values())))
-    cosines = torch.full((len(public), label_count), -1.0).double()
-    cosines[:, held] = project(public) @ project(places).T
-    return _claims(public, cosines)
-
-
-def noisy_sums(
-    vectors: Tensor, labels: Tensor, label_count: int, noise: float, secret: bytes | None = None
-) -> Tensor:
-    """Return the release: every class's sum of unit vectors, which one record moves by 1.
-
-    The noise follows from `secret`, which by default is new. Whoever knows it can undo the noise.
-    """
-    sums = torch.zeros(label_count, vectors.shape[1], dtype=torch.double)
-    stream = hashlib.shake_256(secret or secrets.token_bytes(32)).digest(8 * sums.numel())
+def secret_normals(shape: torch.Size, secret: bytes | None = None) -> Tensor:
+    """Return the noise of a secret, by default a new one. Whoever knows it can undo the noise."""
+    stream = hashlib.shake_256(secret or secrets.token_bytes(32)).digest(8 * shape.numel())
     uniform = ((np.frombuffer(stream, "<u8") >> np.uint64(12)) + 0.5) / 2**52
-    draws: Tensor = torch.special.ndtri(torch.from_numpy(uniform)).view_as(sums)
-    return sums.index_add(0, labels, normalize(vectors.double())) + noise * draws
-
-
-def _claims(public: Tensor, cosines: Tensor) -> tuple[Tensor, Tensor]:
-    nearness, claimed = cosines.max(dim=1)
-    confidences = nearness.float().lerp(_likeness(public, cosines, claimed), _LIKENESS_WEIGHT)
-    return claimed, confidences.clamp(0, 1)
-
-
-def _likeness(public: Tensor, cosines: Tensor, claimed: Tensor) -> Tensor:
-    """Return each text's familiarity, with the public texts nearest a class's sum as its examples.
-
-    One record hardly changes which those are, so this dilutes its mark on the confidence.
-    """
-    count = min(len(public), max(_NEIGHBOURS + 1, len(public) // cosines.shape[1]))
-    stand_ins = cosines.topk(count, dim=0).indices
-    likeness = torch.zeros(len(public))
-    for label in claimed.unique():
-        texts, among = (claimed == label).nonzero(), stand_ins[:, label]
-        near = (public[texts[:, 0]] @ public[among].T).masked_fill(texts == among, 0)
-        likeness[texts[:, 0]] = near.topk(min(_NEIGHBOURS, count), dim=1).values.mean(dim=1)
-    return likeness
-
-
-def _projection(public: Tensor) -> Callable[[Tensor], Tensor]:
-    """Keep the public set's main directions, since noise is added to each one that is kept."""
-    mean = public.double().mean(dim=0)
-    _, spreads, axes = torch.linalg.svd(public - mean, full_matrices=False)
-    scaled = axes[:_AXES].T / spreads[:_AXES].clamp(min=0.01).sqrt()
-    return lambda embeddings: normalize((embeddings - mean) @ scaled)
+    draws: Tensor = torch.special.ndtri(torch.from_numpy(uniform))
+    return draws.view(shape)

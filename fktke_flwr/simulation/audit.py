@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import joblib
-import torch
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -35,13 +34,13 @@ from fktke_flwr.privacy.membership_attacks import (
     Leaks,
     audit_membership,
 )
+from fktke_flwr.privacy.private_claims import ReleaseReader
 from fktke_flwr.privacy.record_attacks import (
     ADDED_CANDIDATES,
     WORD_CANDIDATES,
     added_attack,
     word_attack,
 )
-from fktke_flwr.privacy.release import claims_from_centres, private_centres, private_claims
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.runs.registry import find_method
 from fktke_flwr.simulation.client import simulated_context
@@ -111,18 +110,21 @@ def _channels(context: ClientContext, client: EncodedClient, probes: Encoded) ->
     settings, most = context.settings, context.probe_centres
     noise = noise_for(settings.epsilon, settings.delta) if settings.epsilon else 0
 
+    reader_of = lru_cache(2)(partial(ReleaseReader, label_count=client.label_count, noise=noise))
+
+    def release(reader: ReleaseReader, one: EncodedClient) -> Tensor:
+        return reader.space.release(one.examples.embeddings, one.labels, noise)
+
     def centres(one: EncodedClient) -> dict[int, Tensor]:
         if not noise:
             return guarded_centres(one, most)
-        shared = torch.cat([probes.embeddings, client.public.embeddings])
-        return private_centres(shared, one.examples.embeddings, one.labels, one.label_count, noise)
+        reader = reader_of(client.public.embeddings)
+        return reader.centres(release(reader, one))
 
     def on_public_texts(one: EncodedClient) -> tuple[Tensor, Tensor]:
-        public, count = one.public.embeddings, one.label_count
-        if noise and most:
-            return claims_from_centres(public, centres(one), count)
         if noise:
-            return private_claims(public, one.examples.embeddings, one.labels, count, noise)
+            reader = reader_of(one.public.embeddings)
+            return reader.claims(release(reader, one))
         if settings.is_as_printed:
             return one.unguarded_claims("softmax")
         return guarded_claims(one, settings.confidence)

@@ -15,7 +15,7 @@ from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.privacy.release import noisy_sums
+from fktke_flwr.privacy.release import ReleaseSpace
 from fktke_flwr.runs.dispatch import client_for
 from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests import support
@@ -221,17 +221,17 @@ def test_private_rows_that_are_also_public_are_not_broadcast(federation, tmp_pat
 
 
 def test_a_release_has_all_the_noise_that_the_ledger_books(federation, tmp_path, monkeypatch):
-    noises = []
+    noises, release = [], ReleaseSpace.release
 
-    def measured(vectors, labels, count, *how):
-        noisy = noisy_sums(vectors, labels, count, *how)
-        noises.append(noisy - noisy_sums(vectors, labels, count, 0))
+    def measured(space, examples, labels, *how):
+        noisy = release(space, examples, labels, *how)
+        noises.append(noisy - release(space, examples, labels, 0))
         return noisy
 
-    monkeypatch.setattr("fktke_flwr.privacy.release.noisy_sums", measured)
+    monkeypatch.setattr(ReleaseSpace, "release", measured)
     sent(make_context(tmp_path, federation, "east", prompt_tokens=0, epsilon=1))
     [noise] = noises
-    assert noise.std() == pytest.approx(3.73, rel=0.3)
+    assert noise.std() == pytest.approx(3.73, rel=0.1)
 
 
 def test_a_client_with_only_tiny_classes_teaches_nothing_and_still_learns(federation, tmp_path):

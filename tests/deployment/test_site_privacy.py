@@ -67,11 +67,11 @@ def test_the_same_table_gives_the_same_broadcast_whatever_the_seed(make_site, pr
 def test_no_two_releases_share_their_noise(make_site, monkeypatch):
     site, secrets = make_site(), []
 
-    def spy(public, *rest):
-        secrets.append(rest[-1])
-        return public[:, 0] * 0, public[:, 0] * 0
+    def spy(shape, secret):
+        secrets.append(secret)
+        return 0
 
-    monkeypatch.setattr("fktke_flwr.clients.broadcasting.private_claims", spy)
+    monkeypatch.setattr("fktke_flwr.privacy.release.secret_normals", spy)
     broadcast(site, epsilon=4), broadcast(site, epsilon=2)
     shutil.rmtree(site.folder)
     broadcast(make_site(), epsilon=4)

@@ -3,49 +3,81 @@ import random
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import kstest
+from torch.nn.functional import normalize
 
-from fktke_flwr.privacy.release import noisy_sums, private_claims
-from tests.clusters import CLASSES, PUBLIC, TRUTH, points
+from fktke_flwr.privacy.private_claims import ReleaseReader
+from fktke_flwr.privacy.release import ReleaseSpace, secret_normals
+from tests.clusters import CENTRES, CLASSES, PUBLIC, TRUTH, WIDTH, points
+
+MANY = torch.Size([20_000])
 
 
-def test_one_record_moves_the_release_by_one_however_long_its_vector():
-    vectors, labels = 100 * torch.rand(9, 4, generator=torch.Generator()), torch.arange(9) % 3
-    moved = noisy_sums(vectors, labels, 3, 0) - noisy_sums(vectors[1:], labels[1:], 3, 0)
-    assert moved.norm() == pytest.approx(1)
+def released(public, examples, labels):
+    reader = ReleaseReader(public, CLASSES, noise=1)
+    return reader, reader.space.release(examples.embeddings, labels, 1, b"fixed")
+
+
+@given(st.integers(0, 400), st.integers(0, 59), st.sampled_from([0.01, 1, 100]))
+def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size, left_out, length):
+    space, (examples, labels) = (
+        ReleaseSpace(PUBLIC.embeddings[:public_size], CLASSES),
+        points([3, 4], 30, 5),
+    )
+    embeddings, rest = examples.embeddings.clone(), torch.arange(60) != left_out
+    embeddings[left_out] *= length
+    moved = space.release(embeddings, labels, 0) - space.release(embeddings[rest], labels[rest], 0)
+    assert moved.norm() == pytest.approx(1, abs=1e-9)
 
 
 def test_every_class_gets_the_noise_and_no_seed_repeats_it():
     def release():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
-        return noisy_sums(torch.ones(1, 20_000), torch.tensor([0]), 2, noise=3)
+        space = ReleaseSpace(torch.empty(0, 20_000), 2)
+        return space.release(torch.ones(1, 20_000), torch.tensor([0]), noise=3)
 
     first, second = release(), release()
     assert first.std(dim=1).tolist() == pytest.approx([3, 3], rel=0.05)
     assert (first - second).std() == pytest.approx(3 * 2**0.5, rel=0.05)
 
 
-def test_private_claims_teach_the_classes_that_are_held():
-    examples, labels = points([3, 4], 60, seed=5)
-    claimed, confidences = private_claims(
-        PUBLIC.embeddings, examples.embeddings, labels, CLASSES, 1
-    )
+def test_a_secret_repeats_its_noise_and_another_does_not():
+    one = secret_normals(MANY, b"one")
+    assert torch.equal(one, secret_normals(MANY, b"one"))
+    assert (one - secret_normals(MANY, b"two")).std() == pytest.approx(2**0.5, rel=0.05)
+    assert kstest(one, "norm").pvalue > 0.01
+
+
+def test_only_a_text_that_is_like_the_public_set_spends_on_landmarks():
+    space = ReleaseSpace(PUBLIC.embeddings[TRUTH < 10], label_count=10)
+    like, unlike = (space.vectors(points([at], 20, seed=5)[0].embeddings) for at in (3, 15))
+    assert like[:, WIDTH:].square().sum(dim=1).mean() == pytest.approx(0.35, abs=0.03)
+    assert unlike[:, WIDTH:].square().sum(dim=1).mean() < 0.03
+
+
+def test_one_release_teaches_the_classes_that_are_held_by_claims_and_by_centres():
+    reader, release = released(PUBLIC.embeddings, *points([3, 4], 60, seed=5))
+    (claimed, confidences), centres = reader.claims(release), reader.centres(release)
     held = (TRUTH == 3) | (TRUTH == 4)
     assert (claimed == TRUTH)[held].float().mean() > 0.9
     assert confidences[held].mean() > confidences[~held].mean() + 0.1
+    assert list(centres) == [3, 4]
+    assert all(normalize(one) @ CENTRES[at] > 0.95 for at, one in centres.items())
 
 
-@pytest.mark.parametrize("public", [PUBLIC.embeddings[:1], PUBLIC.embeddings[:1].repeat(5, 1)])
-def test_a_public_set_with_no_spread_gives_valid_claims(public):
-    examples, labels = points([3], 5, seed=5)
-    _, confidences = private_claims(public, examples.embeddings, labels, CLASSES, 1)
+def test_a_small_class_is_claimed_less_surely_than_a_large_one():
+    (large, threes), (small, fours) = points([3], 80, seed=5), points([4], 10, seed=6)
+    reader, release = released(PUBLIC.embeddings, large + small, torch.cat([threes, fours]))
+    claimed, confidences = reader.claims(release)
+    assert (claimed[TRUTH == 4] == 4).float().mean() > 0.7
+    assert confidences[TRUTH == 4].mean() < confidences[TRUTH == 3].mean() - 0.05
+
+
+@pytest.mark.parametrize("copies", [0, 1, 5, 50])
+def test_a_public_set_with_no_spread_gives_valid_claims(copies):
+    reader, release = released(PUBLIC.embeddings[:1].repeat(copies, 1), *points([3], 50, seed=5))
+    _, confidences = reader.claims(release)
+    assert len(confidences) == copies
     assert ((confidences >= 0) & (confidences <= 1)).all()
-
-
-def test_a_secret_repeats_its_noise_and_another_does_not():
-    def release(secret):
-        return noisy_sums(torch.zeros(1, 20_000), torch.tensor([0]), 1, 3, secret)
-
-    assert torch.equal(release(b"one"), release(b"one"))
-    assert (release(b"one") - release(b"two")).std() == pytest.approx(3 * 2**0.5, rel=0.05)
-    assert kstest(release(b"one")[0] / 3, "norm").pvalue > 0.01
