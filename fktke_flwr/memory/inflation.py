@@ -13,37 +13,43 @@ from fktke_flwr.memory.claims import SILENT, Claims
 from fktke_flwr.memory.screening import is_flat
 
 _MOST_EXCESS, _MOST_EXCESS_IF_NEVER_UNSURE = 0.1, 0.03
-_UNSURE_SHARE, _MOST_RISE_WHERE_UNSURE = 0.1, 0.12
+_MOST_TIMES_THE_SHORTFALL = 2
+_UNSURE_SHARE, _MOST_RISE_WHERE_UNSURE = 0.01, 0.11
 _FEWEST_CLAIMS, _FEWEST_SHARED, _FEWEST_CLIENTS = 20, 5, 3
 
 
 def inflating_clients(claims: Claims) -> set[str]:
-    """Return the clients that are much surer than those who agree with them, or never unsure."""
+    """Return the clients that are much surer than those who agree with them, or never unsure.
+
+    A larger class makes an honest client surer too. So the further the least sure client falls
+    short of the others, the surer one may be.
+    """
     labels, confidences = claims.table()
-    spoken = confidences.masked_fill(labels == SILENT, torch.nan)
-    judged = ((labels != SILENT).sum(dim=0) >= _FEWEST_CLAIMS).nonzero()[:, 0].tolist()
-    if len(judged) < _FEWEST_CLIENTS:
+    is_judged = (labels != SILENT).sum(dim=0) >= _FEWEST_CLAIMS
+    for at in is_judged.nonzero()[:, 0]:
+        # A flat client's claims have no order to keep, and screening excludes it.
+        is_judged[at] = not is_flat(confidences[labels[:, at] != SILENT, at].numpy())
+    if is_judged.sum() < _FEWEST_CLIENTS:
         return set()
-    lows, is_sure = (
-        spoken.nanquantile(_UNSURE_SHARE, dim=0),
-        spoken >= spoken.nanmedian(dim=0).values,
-    )
-    found = set()
-    for at in judged:
-        if is_flat(confidences[labels[:, at] != SILENT, at].numpy()):
-            continue  # Its claims have no order to keep, and screening excludes it.
-        rows = is_sure[:, at]
+    spoken = confidences.masked_fill(labels == SILENT, torch.nan)[:, is_judged]
+    excesses = _excesses(labels[:, is_judged], spoken)
+    shortfall = -excesses.nan_to_num().min()
+    is_surer = excesses > (_MOST_TIMES_THE_SHORTFALL * shortfall).clamp(min=_MOST_EXCESS)
+    lows = spoken.nanquantile(_UNSURE_SHARE, dim=0)
+    is_never_unsure = lows > lows.median() + _MOST_RISE_WHERE_UNSURE
+    is_inflating = is_surer | (is_never_unsure & ~(excesses <= _MOST_EXCESS_IF_NEVER_UNSURE))
+    return {claims.clients[at] for at in is_judged.nonzero()[is_inflating, 0]}
+
+
+def _excesses(labels: Tensor, spoken: Tensor) -> Tensor:
+    """Return how much surer each client is than those who agree with it, or NaN if none do."""
+    is_sure, excesses = spoken >= spoken.nanmedian(dim=0).values, []
+    for at, rows in enumerate(is_sure.T):
         agrees = (labels[rows] == labels[rows, at, None]) & is_sure[rows]
-        excesses = (spoken[rows, at, None] - spoken[rows]).masked_fill(~agrees, torch.nan)
+        gaps = (spoken[rows, at, None] - spoken[rows]).masked_fill(~agrees, torch.nan)
         has_say = (agrees.sum(dim=0) >= _FEWEST_SHARED).index_fill(0, torch.tensor(at), False)
-        excess = (
-            excesses[:, has_say].nanmedian(dim=0).values.quantile(0.5) if has_say.any() else None
-        )
-        is_never_unsure = lows[at] > lows[judged].median() + _MOST_RISE_WHERE_UNSURE
-        most = _MOST_EXCESS_IF_NEVER_UNSURE if is_never_unsure else _MOST_EXCESS
-        if is_never_unsure if excess is None else excess > most:
-            found.add(claims.clients[at])
-    return found
+        excesses.append(gaps.nanmedian(dim=0).values.where(has_say, torch.nan).nanquantile(0.5))
+    return torch.stack(excesses)
 
 
 def deflated(claims: Claims, inflating: Collection[str]) -> Claims:

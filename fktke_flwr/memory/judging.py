@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fktke_flwr.errors import name_some
@@ -33,14 +35,10 @@ def screened(memory: Memory) -> Memory:
         name: one.rise for name, one in findings.items() if one.rise and name not in liars
     }
     mended = deflated(whole, inflating)
-    on_probes = lowered(without(memory.probe_claims, liars), inflating)
-    tables = [
-        (mended.clients, *mended.table()),
-        *((list(one.by_client), *one.table()) for one in on_probes),
-    ]
-    found = [
-        screen(clients, memory.labels, labels.numpy(), levels.numpy(), trusted)
-        for clients, labels, levels in tables
+    found = [screen(mended.clients, memory.labels, *_arrays(mended.table()), trusted)]
+    found += [
+        screen(list(one.by_client), memory.labels, *_arrays(one.table()), trusted, on_probes=True)
+        for one in lowered(without(memory.probe_claims, liars), inflating)
     ]
 
     standings = strictest(found)
@@ -57,6 +55,10 @@ def screened(memory: Memory) -> Memory:
         standings=dict(sorted(standings.items())),
         inflations=dict(sorted(inflating.items())),
     )
+
+
+def _arrays(table: tuple[Tensor, Tensor]) -> tuple[NDArray[np.integer], NDArray[np.floating]]:
+    return table[0].numpy(), table[1].numpy()
 
 
 def _own_classes(memory: Memory) -> Mapping[int, Tensor]:

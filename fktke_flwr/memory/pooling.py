@@ -15,8 +15,8 @@ LANDMARKS = 3000
 
 _LEAST_EVIDENCE = 1e-3
 _CORRECTION_RIDGE = 0.01  # An operator's word is hardly smoothed against its neighbours.
-_CENTRE_RIDGE = 0.05
-_EXAMPLE_RIDGE_BESIDE_CENTRES = 1.0  # A centre stands for many examples, and these for one each.
+_CENTRE_RIDGE = 0.02
+_EXAMPLE_RIDGE_BESIDE_CENTRES = 0.4  # A centre stands for many examples, and these for one each.
 _JITTER = 1e-3  # Landmarks may be copies of each other.
 _ROWS_AT_ONCE = 2048
 

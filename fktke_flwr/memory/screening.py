@@ -16,7 +16,7 @@ _EXEMPLAR_SHARE = 0.25
 _FEWEST_EXEMPLARS = 3
 _LEAST_AUTHORITY = 0.5
 _FEWEST_WITNESSES = 2
-_LEAST_CREDIT = 0.4
+_LEAST_CREDIT, _LEAST_CREDIT_ON_PROBES = 0.4, 0.22
 _MOST_SHORTFALL = 0.25
 _MOST_OVERRULING = 0.5
 _FLAT = 0.99
@@ -45,12 +45,14 @@ def screen(
     labels: NDArray[np.integer],
     confidences: NDArray[np.floating],
     trusted: Collection[str] = (),
+    *,
+    on_probes: bool = False,
 ) -> dict[str, Standing]:
     """Return each client's standing. The arrays are [texts, clients]; a negative label is silence.
 
     The worst client goes first and the rest are judged again, since a liar is a false witness too.
     """
-    counts = _AgreementCounts(labels, confidences, len(label_names))
+    counts = _AgreementCounts(labels, confidences, len(label_names), on_probes=on_probes)
     heard = np.ones(len(clients), dtype=bool)
     standings: dict[str, Standing] = {}
     while True:
@@ -103,9 +105,16 @@ class _AgreementCounts:
     """What each client's claims say about each other's exemplars."""
 
     def __init__(
-        self, labels: NDArray[np.integer], confidences: NDArray[np.floating], label_count: int
+        self,
+        labels: NDArray[np.integer],
+        confidences: NDArray[np.floating],
+        label_count: int,
+        *,
+        on_probes: bool,
     ):
-        clients = labels.shape[1]
+        # Most probes belong to no class, so honest clients differ on them, and the one with the
+        # broadest classes overrules the rest.
+        clients, self._on_probes = labels.shape[1], on_probes
         most = max(_FEWEST_EXEMPLARS, int(_EXEMPLAR_SHARE * len(labels) / label_count))
         spoken = np.where(labels >= 0, confidences, 0)
         self._is_flat = [is_flat(spoken[labels[:, at] >= 0, at]) for at in range(clients)]
@@ -134,14 +143,15 @@ class _AgreementCounts:
         credits = [_credit(*pair) for pair in rates.values() if pair[0] is not None]
         # Under a small epsilon nobody agrees much, and that is no sign of lying.
         usual = float(np.quantile(credits, 0.75)) if credits else 1
-        least_credit = min(_LEAST_CREDIT, usual - _MOST_SHORTFALL)
+        least_credit = _LEAST_CREDIT_ON_PROBES if self._on_probes else _LEAST_CREDIT
+        least_credit = min(least_credit, usual - _MOST_SHORTFALL)
         return {at: self._standing(at, *pair, least_credit) for at, pair in rates.items()}
 
     def _rates(self, at: int, heard: _Mask) -> tuple[float | None, float | None]:
         competent = self._knows.T & heard
         agreement = _rate(*((one[at] * competent).sum(0) for one in (self._repeated, self._seen)))
         overruling = _rate(*(one[heard, :, at].sum(1) for one in (self._overruled, self._seen)))
-        return agreement, overruling
+        return agreement, None if self._on_probes else overruling
 
     def _standing(
         self, at: int, agreement: float | None, overruling: float | None, least_credit: float

@@ -74,8 +74,9 @@ class BroadcastLog:
 
     def standings(self) -> dict[str, Standing]:
         """Screen all that was relayed, as a client would that trusts nobody in advance."""
-        sizes = self._exchange.public_size, self._exchange.probe_count
-        return strictest(map(self._screen, self.claims(), sizes))
+        (on_texts, on_probes), exchange = self.claims(), self._exchange
+        found = self._screen(on_texts, exchange.public_size, on_probes=False)
+        return strictest([found, self._screen(on_probes, exchange.probe_count, on_probes=True)])
 
     def add(
         self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
@@ -129,7 +130,7 @@ class BroadcastLog:
     def _indices(self, table: pyarrow.Table) -> NDArray[np.integer]:
         return np.asarray(pyarrow.compute.index_in(table["label"], pyarrow.array(self._labels)))
 
-    def _screen(self, parts: Parts, size: int) -> dict[str, Standing]:
+    def _screen(self, parts: Parts, size: int, *, on_probes: bool) -> dict[str, Standing]:
         clients = sorted({client for _, client, _ in parts})
         labels = np.full((size, len(clients)), -1)
         confidences = np.zeros(labels.shape, np.float32)
@@ -137,4 +138,4 @@ class BroadcastLog:
             place = slice(rows.start, rows.stop), clients.index(client)
             labels[place], confidences[place] = said.labels, np.atleast_2d(said.confidences).max(0)
         labels[confidences == 0] = -1
-        return screen(clients, self._labels, labels, confidences)
+        return screen(clients, self._labels, labels, confidences, on_probes=on_probes)

@@ -19,6 +19,7 @@ from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import search_traces
 from fktke_flwr.models.centres import claims_on_probes
+from fktke_flwr.models.crossval import EncodedClient
 from fktke_flwr.privacy.guards import guarded_centres, guarded_claims
 from tests.clusters import CENTRES, CLASSES, NAMES, PUBLIC, TRUTH, WIDTH, client, points
 from tests.memory.examples import fitted, weigh
@@ -182,3 +183,27 @@ def test_inflated_confidence_on_public_texts_is_scaled_down_to_the_peers():
     claims = Claims.from_table(PUBLIC.keys, list("abcde"), labels, confidences.clamp(max=1))
     assert inflating_clients(claims) == {"e"}
     assert (deflated(claims, {"e"}).confidences - honest.confidences).abs().mean() < 0.01
+
+
+def test_an_honest_client_with_far_larger_classes_is_not_scaled_down():
+    sizes = {"a": 6, "b": 8, "c": 12, "d": 20, "e": 40, "f": 120}
+    untrained = client([0]).untrained
+    said = [
+        guarded_claims(EncodedClient(untrained, PUBLIC, *points(range(4), each, at + 3, 0.3)))
+        for at, each in enumerate(sizes.values())
+    ]
+    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
+    assert (confidences[:, 5] - confidences[:, :5].median(dim=1).values).median() > 0.1
+    assert (
+        inflating_clients(Claims.from_table(PUBLIC.keys, list(sizes), labels, confidences)) == set()
+    )
+
+
+def test_a_peer_whose_centres_are_longer_than_the_others_noisy_ones_is_heard():
+    def claims(seed, length):
+        centres = guarded_centres(client(range(seed % 2, CLASSES, 2), seed=seed), 1)
+        return sent(*claims_on_probes({at: length * one for at, one in centres.items()}, PROBES))
+
+    said = {f"small{at}": claims(at, 0.2) for at in range(3, 9)} | {"large": claims(10, 0.9)}
+    standings = fitted(hearing(said)).memory.peer_standings
+    assert {one["standing"] for one in standings.values()} == {"heard"}
