@@ -11,7 +11,8 @@ from fktke_flwr.models.vocabulary import whole_words
 
 _MOST_SAMPLED, _CHARACTERS_READ = 200, 300
 _MOST_FOREIGN_SHARE = 0.15
-_NO_LANGUAGE = "zxx"
+_BY_CHANCE = 2  # Short texts are often misjudged, and a small table must not stop a run for that.
+_READABLE = {"en", "pcm", "zxx"}  # Terse English passes for Nigerian Pidgin, or for no language.
 _COMMON_ELSEWHERE = {"nicht", "avec", "porque", "niet", "inte", "jest", "что", "için", "yang"}
 
 
@@ -38,10 +39,8 @@ def _foreign_language(texts: Sequence[str]) -> Iterable[tuple[str, float]]:
     """Yield the commonest other language and the share of all others, if that is large."""
     sample = texts[:: 1 + len(texts) // _MOST_SAMPLED]
     guesses = [_identifier().classify(text[:_CHARACTERS_READ].lower()) for text in sample]
-    foreign = Counter(
-        code for code, odds in guesses if odds > 0.5 and code not in ("en", _NO_LANGUAGE)
-    )
-    if foreign.total() > max(1, _MOST_FOREIGN_SHARE * len(sample)):
+    foreign = Counter(code for code, odds in guesses if odds > 0.5 and code not in _READABLE)
+    if foreign.total() > _BY_CHANCE + _MOST_FOREIGN_SHARE * len(sample):
         yield foreign.most_common(1)[0][0], foreign.total() / len(sample)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fktke_flwr
-from fktke_flwr.data.examples import write_examples
+from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.memory.claims import Anchors
@@ -248,6 +248,12 @@ def test_another_language_stops_an_english_model_with_the_setting_that_works(fed
     assert "client east: 33% of the texts are not in English but mostly in 'de'" in out
     assert "--set language=multilingual" in out
     assert call("check", federation, *options, "--set=language=english")[0] == 0
+
+
+def test_a_few_terse_english_texts_are_not_taken_for_another_language(federation):
+    texts = ["how i go top up", "why card no dey", "i wan change my pin", "top up", "pin blocked"]
+    write_examples(federation / "clients" / "east.csv", Examples(texts, ["eye"] * 5))
+    assert "not in English" not in call("check", federation, *TINY_OPTIONS)[1]
 
 
 def test_the_multilingual_setting_switches_the_models_that_are_not_named():
