@@ -29,6 +29,16 @@ def cached(key: str, compute: Callable[[], Entry], *, wait: bool = True) -> Entr
         return entry
 
 
+def cached_meanwhile(
+    key: str, compute: Callable[[], Entry], meanwhile: Callable[[], None]
+) -> Entry:
+    """Return the entry. While another process computes it, do other work first."""
+    with suppress(Timeout):
+        return cached(key, compute, wait=False)
+    meanwhile()
+    return cached(key, compute)
+
+
 def cached_together(jobs: Mapping[str, Callable[[], Entry]]) -> dict[str, Entry]:
     """Return many entries. Processes that want the same ones share out the work."""
     entries = {}

@@ -105,9 +105,8 @@ class Relay(BaseStrategy):
         self._held[number] |= sound
         self._ranking = None
         self._sparse -= set(sound)
-        if (
-            self.screen and not self.exchange.probe_count
-        ):  # Decoding needs every peer's claims on the probes.
+        # Decoding needs every peer's claims on the probes.
+        if self.screen and not self.exchange.probe_count:
             self._sparse |= {name for name in sound if replies[name].metrics.get("sparse") is True}
         self.roster.require_quorum(len(self._held[number]))
         self.recorder.left_out(f"round {number}", self.roster.left_out)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from fktke_flwr import limits
 from fktke_flwr.cli.options import Encoding, LabelColumn, LabelSeparator, TextColumn, known_encoding
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import counted
@@ -28,7 +29,7 @@ def split(
         str | None, typer.Option("--test", metavar="TEST", help=f"Use this test set. {_TABLE}")
     ] = None,
     clients: Annotated[
-        int, typer.Option(min=2, max=1000, metavar="N", help="Make N clients.")
+        int, typer.Option(min=2, max=limits.CLIENTS, metavar="N", help="Make N clients.")
     ] = 10,
     seed: Annotated[int, typer.Option(min=0, metavar="S", help="Seed every random draw.")] = 0,
     public_share: Annotated[

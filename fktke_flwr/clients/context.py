@@ -105,8 +105,11 @@ class ClientContext:
     @cached_property
     def test(self) -> Examples:
         """The test rows that nobody has trained on. There are none if the table cannot be read."""
-        seen = {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
-        return (self.given_test or self._read_test()).without(seen)
+        if not (test := self.given_test or self._read_test()):
+            return test
+        return test.without(
+            {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
+        )
 
     def _read_test(self) -> Examples:
         spec = self.spec

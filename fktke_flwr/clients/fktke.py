@@ -91,7 +91,7 @@ class FktkeClient(NumPyClient):
     def warm_up(self) -> None:
         """Do the work that comes before any message, and that other runs may share."""
         self._embed(self.context.probes)
-        encode_client(self.context, self._model.backbone, self._model.encoder)
+        _ = self._encoded
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Remember the earlier rounds' broadcasts, and make this round's."""

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.scoring import embed_test_set
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import MODEL_FILE, ClientModel, stored_id
 from fktke_flwr.editing.editor import TEXT_TOKENS, Editor
@@ -173,7 +175,7 @@ def _train(
         texts, own = _reference_texts(context), context.examples.texts
         embeddings = fitted_encoder.cached_embeddings(texts)
         trainer = EditorTrainer(backbone, texts, embeddings, settings.seed)
-        trainer.train_shared(editor, untrained)
+        trainer.train_shared(editor, untrained, meanwhile=partial(embed_test_set, context))
         if context.probes:  # Then the public texts, if any, need not be like those to come.
             embeddings = torch.cat([embeddings, fitted_encoder.cached_embeddings(own)])
             trainer = EditorTrainer(backbone, texts + own, embeddings, settings.seed)

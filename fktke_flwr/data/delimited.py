@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _SEPARATORS = ",;\t|"
 # A one-column file has no separator, so a spreadsheet may leave its commas unquoted.
 _NO_SEPARATOR = "\x1f"
-_FENCE = "```"
+_FENCE = "```"  # Around a table that was copied from Markdown.
 _RULE = re.compile(r"\|?( *+:?-{3,}+:? *+\|?)+\s*")  # Below the header of a table in Markdown.
 _MARK_AND_QUOTES = 3  # Around the first name of a header that a second export has brought.
 _ROWS_SAMPLED = 2000
@@ -92,9 +92,7 @@ class _Table:
         for at, line in enumerate(top):
             for sign, rows in readings.items():
                 if is_header(rows[at], rows[:at], request.columns):
-                    is_fenced = any(
-                        above.startswith(_FENCE) for above in top[:at]
-                    )  # From Markdown.
+                    is_fenced = any(above.startswith(_FENCE) for above in top[:at])
                     separator = sign if len(rows[at]) > 1 else _NO_SEPARATOR
                     return cls(
                         path, request, at, separator, rows[at], is_fenced, f"{separator} " in line

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, mse_loss
 
-from fktke_flwr.cache import Entry, cached
+from fktke_flwr.cache import Entry, cached, cached_meanwhile
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
@@ -54,8 +55,13 @@ class EditorTrainer:
         self._trial_texts = shuffled[:held_out] or shuffled
         self._texts = sorted(shuffled[held_out:], key=len)
 
-    def train_shared(self, editor: Editor, untrained: Head) -> None:
-        """Make prompts turn the features towards the labels' codes. Clients share this work."""
+    def train_shared(
+        self, editor: Editor, untrained: Head, meanwhile: Callable[[], None] = lambda: None
+    ) -> None:
+        """Make prompts turn the features towards the labels' codes.
+
+        Clients share this work, and one that has to wait for another does `meanwhile`.
+        """
         untrained = untrained.to(self._device)
 
         def misalignment(features: Tensor, targets: Tensor) -> Tensor:
@@ -66,7 +72,7 @@ class EditorTrainer:
             self._refine(editor, untrained, misalignment, 1.0, _SHARED_LEAD, _MOST_SHARED_CHECKS)
             return dict(editor.state_dict())
 
-        editor.load_state_dict(cached(self._key_for(editor), train))
+        editor.load_state_dict(cached_meanwhile(self._key_for(editor), train, meanwhile))
 
     def fit_to_head(self, editor: Editor, head: Head) -> float:
         """Train on until the editor steers this client's own head. Return its held-out success."""
@@ -118,7 +124,8 @@ class EditorTrainer:
             sources, targets = self._draw_traces(editor, len(texts), generator)
             prompts = editor.prompts(editor.keys(sources, targets))
             tokens = self._backbone.tokenize(texts, prompts.shape[1], editor.text_tokens)
-            features = self._backbone.forward(tokens, prompts)
+            with sdpa_kernel(SDPBackend.MATH):  # For so few tokens, its gradient is the quickest.
+                features = self._backbone.forward(tokens, prompts)
             optimiser.zero_grad()
             (loss_of(features, targets) + self._retrieval_loss(editor, generator)).backward()
             torch.nn.utils.clip_grad_norm_(editor.parameters(), 1.0)
@@ -177,5 +184,7 @@ def _optimiser(editor: Editor, rate: float) -> torch.optim.Adam:
         ([editor.prompt_offsets], 0.1),
     ]
     return torch.optim.Adam(
-        [{"params": weights, "lr": rate * base} for weights, base in groups], betas=(0.8, 0.95)
+        [{"params": weights, "lr": rate * base} for weights, base in groups],
+        betas=(0.8, 0.95),
+        fused=True,
     )

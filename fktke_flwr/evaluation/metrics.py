@@ -94,7 +94,6 @@ def calibration_error(confidences: Sequence[float], hits: Sequence[bool]) -> flo
     """Return the expected gap between confidence and accuracy, over bins of equal width."""
     gaps = [0.0] * _CALIBRATION_BINS
     for confidence, is_right in zip(confidences, hits, strict=True):
-        gaps[min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)] += (
-            confidence - is_right
-        )
+        at = min(int(confidence * _CALIBRATION_BINS), _CALIBRATION_BINS - 1)
+        gaps[at] += confidence - is_right
     return sum(map(abs, gaps)) / len(hits)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -69,6 +68,8 @@ def part_sums(examples: Tensor, parts: Tensor) -> Tensor:
 
 def _nearest_with_quota(cosines: Tensor, quota: int) -> Tensor:
     """Give each row its nearest column, but move those that mind least to fill every quota."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and predicting needs none.
+
     nearest, parts = cosines.max(dim=1)
     if parts.bincount(minlength=cosines.shape[1]).min() < quota:
         regrets = (nearest[:, None] - cosines).repeat_interleave(quota, dim=1)

@@ -84,9 +84,7 @@ class Checkpoint:
                     return loaded
         try:
             return kind.from_pretrained(self.source, **where)
-        except (
-            Exception
-        ) as error:  # The hub, safetensors and each architecture raise their own kinds.
+        except Exception as error:  # The hub and each architecture raise their own kinds.
             raise FktkeError(self._cause_of(error)) from error
 
     def _cause_of(self, error: Exception) -> str:

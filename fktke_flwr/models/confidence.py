@@ -47,17 +47,18 @@ def class_share(
     This is the least-squares estimate of that ratio, scaled to about 1 inside the class. Unlike a
     cosine it heeds the directions that set the class apart, and not the text's topic.
     """
+    shares, large = torch.zeros(len(public)), own_labels.bincount() >= _FEWEST_IN_A_CENTRE
+    if not large.any():
+        return shares
     texts, examples = (pad(one, (0, 1), value=1) for one in (public, own_embeddings))
     spread = texts.T @ texts + _RIDGE * torch.eye(texts.shape[1])
     whitened = torch.linalg.solve(spread, texts.T).T
-    shares = torch.zeros(len(public))
-    for label in own_labels.unique():
+    for label in large.nonzero()[:, 0]:
         alike = examples[own_labels == label]
         blocks = whitened.split(max(1, _CELLS_AT_ONCE // len(alike)))
         # As in `familiarity`, the example that counts most is skipped.
         ratios = whitened @ alike.sum(dim=0) - torch.cat([(b @ alike.T).amax(1) for b in blocks])
-        inside = ratios.clamp(min=0)
-        if len(alike) >= _FEWEST_IN_A_CENTRE and inside.any():
+        if (inside := ratios.clamp(min=0)).any():
             usual = inside.pow(3).sum() / inside.square().sum()
             weight = len(alike) / (len(alike) + _EXAMPLES_FOR_HALF_A_SHARE)
             shares = (weight * ratios / usual).where(predicted == label, shares)

@@ -52,7 +52,6 @@ class Manifest(BaseModel):
 class Export:
     """An exported client."""
 
-    folder: Path
     manifest: Manifest
     labels: list[str]
     _tokenizer: Tokenizer
@@ -69,7 +68,7 @@ class Export:
             tokenizer.no_truncation()
             tokenizer.no_padding()
             graph = (folder / GRAPH_FILE).read_bytes()
-            export = cls(folder, Manifest(**stored), labels, tokenizer, graph)
+            export = cls(Manifest(**stored), labels, tokenizer, graph)
             columns = export.outputs(["a"])["probabilities"].shape[1]
         except Exception as error:  # tokenizers and ONNX Runtime each raise their own kinds.
             raise FktkeError(f"the export in {folder} is damaged: {error!s:.300}") from error

@@ -29,6 +29,7 @@ class OwnNames:
     weight: Tensor
     bias: Tensor
     _counts: list[int] = field(init=False)
+    """How many names each label has. An ONNX graph needs them as constants."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_counts", self.labels.bincount().tolist())

@@ -40,9 +40,9 @@ def probe_texts(encoder: Checkpoint, labels: Mapping[str, str]) -> list[str]:
             " probe_centres=0"
         )
     count = min(_MOST_PROBES, _FEWEST_PROBES + _PROBES_PER_LABEL * len(names))
-    draw = _seeded_draw()
+    draw, commonest, common = _seeded_draw(), words[:_COMMONEST], words[:_COMMON]
     named = [
-        f"{name} {draw(words[:_COMMONEST])} {draw(words[:_COMMON])}"
+        f"{name} {draw(commonest)} {draw(common)}"
         for name in islice(cycle(names), round(_NAMED_SHARE * count))
     ]
     return sorted({*names, *named, *words[: count - len(named)]}, key=digest)

@@ -59,9 +59,8 @@ def prediction_shares(nodes: Sequence[Machine]) -> list[tuple[int, int]]:
 
 def _free_memory() -> int:
     free = int(psutil.virtual_memory().available)
-    with suppress(
-        OSError, ValueError, KeyError
-    ):  # With no limit, the file is missing or says "max".
+    # With no limit, the file is missing or says "max".
+    with suppress(OSError, ValueError, KeyError):
         held = dict(map(str.split, (_CGROUP / "memory.stat").read_text().splitlines()))["anon"]
         free = min(free, int((_CGROUP / "memory.max").read_text()) - int(held))
     return free

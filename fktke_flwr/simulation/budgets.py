@@ -18,8 +18,9 @@ def simulated_ledger(plan: Plan, name: str, run: Path) -> Ledger:
     runs = [run, *filter(None, [plan.continue_from]), *_runs_beside(plan, run, bool(ceiling))]
     for folder in runs:  # The list grows meanwhile.
         before = moved_aside(folder)
-        with suppress(FktkeError):
-            before += filter(None, [read_plan(folder, Plan).continue_from])
+        if folder != run:  # Its plan is at hand, and slow to read if there are many clients.
+            with suppress(FktkeError):
+                before += filter(None, [read_plan(folder, Plan).continue_from])
         runs += [one for one in before if one not in runs]
     own, *inherited = (client_folder(folder, name) for folder in runs)
     return Ledger(own, inherited, ceiling)

@@ -54,9 +54,8 @@ def simulate_in_process(
     server = SequentialServer(list(plans), begin)
     server.client_manager().register(node)
     server.set_max_workers(1)
-    logging.getLogger("flwr").setLevel(
-        logging.WARNING
-    )  # Flower logs several lines for every round.
+    # Flower logs several lines for every round.
+    logging.getLogger("flwr").setLevel(logging.WARNING)
     try:
         server.fit(num_rounds=0, timeout=None)
     except ExchangeError as error:
