@@ -35,7 +35,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The tests start many processes, which would each compile the source if Python may not cache it.
 test: lint
+	$(BIN)/python -m compileall -q fktke_flwr strategies experiments
 	$(BIN)/pytest $(IN_PARALLEL)
 
 soak: install

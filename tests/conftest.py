@@ -28,7 +28,7 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 def pytest_collection_modifyitems(items):
     """Start with the files that wait for real processes, so that the rest fill their time."""
-    first = ["real_processes", "walkthrough", "launcher", "ray_cluster", "flower_app", "failures"]
+    first = ["real_processes", "launcher", "flower_app", "ray_cluster", "walkthrough"]
     rank = {f"test_{name}": at for at, name in enumerate(first)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(first)))
 

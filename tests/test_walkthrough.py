@@ -24,12 +24,15 @@ def save_workbook(path, *columns):
     workbook.save(path)
 
 
-# Training the default model's editor takes most of a minute, and no step here is about prompts.
-WITHOUT_PROMPTS = """
-fktke() {
-  if [ "$1" = run ]; then set -- "$@" --set prompt_tokens=0 --set actors=1; fi
-  command fktke "$@"
-}
+# Starting Flower and training the default model's editor take a minute, and no step is about them.
+QUICKLY = f"""
+fktke() {{
+  if [ "$1" != run ]; then command fktke "$@"; return; fi
+  "{sys.executable}" -c 'from fktke_flwr.cli import main
+from fktke_flwr.simulation import in_process, launcher
+launcher.simulate_in_flower = in_process.simulate_in_process
+main()' "$@" --set prompt_tokens=0
+}}
 """
 
 
@@ -48,7 +51,7 @@ def run_script(script, folder):
 
 
 @pytest.mark.parametrize(
-    "preamble", [WITHOUT_PROMPTS, pytest.param("", marks=pytest.mark.soak)], ids=["quick", "whole"]
+    "preamble", [QUICKLY, pytest.param("", marks=pytest.mark.soak)], ids=["quick", "whole"]
 )
 def test_the_walkthrough_does_what_it_says(tmp_path, preamble):
     for name, labels in [("north", ["cancer", "eye"]), ("south", ["injury", "birth"])]:
@@ -97,15 +100,7 @@ def test_a_desk_goes_from_its_export_to_its_answers(tmp_path):
     new = [f"00{at},{subject},Please help." for at, subject in enumerate(subjects.values())]
     (tmp_path / "new.csv").write_text("\n".join(["Ticket,Subject,Body", *new]))
 
-    # The other page's test has shown that Flower runs, and its start takes longer than all this.
-    without_flower = f"""
-fktke() {{
-  if [ "$1" != run ]; then command fktke "$@"; return; fi
-  "{sys.executable}" -c 'import sys, pathlib, fktke_flwr.simulation.in_process as driver
-driver.run_in_process(*map(pathlib.Path, sys.argv[1:]), {{"prompt_tokens": 0}})' "$2" "$4"
-}}
-"""
-    run_script(without_flower + commands("joining.md"), tmp_path)
+    run_script(QUICKLY + commands("joining.md"), tmp_path)
 
     answers = csv_rows((tmp_path / "answers.csv").read_text())
     assert [(row["Ticket"], row["label"]) for row in answers] == [

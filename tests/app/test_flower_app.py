@@ -104,6 +104,7 @@ def test_flwr_run_in_the_project_runs_the_paper_on_two_nodes(
     assert min(log["confidence"].to_pylist()) >= 1 / 4  # A softmax's largest share.
 
 
+@pytest.mark.soak
 def test_the_example_app_gives_the_classifiers_of_a_run(
     superlink, shared_federation, run, tmp_path
 ):

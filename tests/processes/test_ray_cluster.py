@@ -85,6 +85,7 @@ def test_the_rows_keep_their_order_when_an_actor_is_lost(cluster, asked):
     assert answers(printed) == expected
 
 
+@pytest.mark.soak
 def test_a_lone_batch_gets_one_actor_and_its_error_is_no_lost_actor(cluster, run):
     command = [sys.executable, "-c", ONE_BAD_BATCH, cluster[0], run / "clients" / "east"]
     remarks = subprocess.run(command, capture_output=True, text=True, check=False).stderr

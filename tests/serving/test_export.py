@@ -118,6 +118,7 @@ def test_a_damaged_export_is_named(int8, tmp_path, name):
         fktke_flwr.load(folder)
 
 
+@pytest.mark.soak
 def test_a_brought_model_with_own_names_and_a_query_is_exported_whole(federation, tmp_path):
     support.save_untrained("distilbert", federation / "brought", ["cancer", "eye"])
     table = federation / "clients/east.csv"
