@@ -22,8 +22,7 @@ NO_PROBES: Choices = {"probe_centres": 0, "test_rows": 1000}
 _HEADLINE: dict[str, Choices] = {
     **strategies(["local", "label-names"]),
     "`fktke`, no public set": NO_PUBLIC_SET,
-    "`fktke`": NO_PROMPTS,
-    **strategies(["ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
+    **strategies(["fktke", "ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
 }
 _SIDE_BY_SIDE: dict[str, Choices] = {
     "with a public set": {},

@@ -1,11 +1,11 @@
 """How the result depends on the federation: `make experiments-sweeps`."""
 
 from experiments.harness.tables import Choices, Table, strategies, varying
-from experiments.main_table import NO_PROBES, NO_PROMPTS, NO_PUBLIC_SET, QUICKLY, SEEDS
+from experiments.main_table import NO_PROBES, NO_PUBLIC_SET, SEEDS, THREE_SCORED
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _PUBLIC_SETS: dict[str, Choices] = {
-    "0": {**NO_PUBLIC_SET, "prompt_tokens": 4},
+    "0": NO_PUBLIC_SET,
     **varying("public_rows", [250, 1000]),
     "3,000: all": {},
     "3,000 film reviews from SST-2": {"public_from": "sst2"},
@@ -19,14 +19,35 @@ _RARE: dict[str, Choices] = {
     for note, metric in ((", F1", "rare_f1"), (", accuracy", "accuracy_after"))
 }
 _TWO_SIZES = f"{DEFAULT_MODEL},google/bert_uncased_L-2_H-128_A-2"
+_HARDER: dict[str, Choices] = {
+    "Banking77": {},
+    "Banking77, labels that say nothing": {"coded_labels": True},
+    "Banking77, three rounds": {"rounds": 3},
+    "Banking77, 50 clients of 8 classes": {"clients": 50, "classes_per_client": 8},
+    "TREC": {"data": "trec"},
+    "TREC, two task models": {"data": "trec", "backbone": _TWO_SIZES},
+    "TREC, `language=multilingual`": {"data": "trec", "language": "multilingual"},
+}
 
 TABLES = [
+    Table(
+        "probes-alone",
+        "federation",
+        _HARDER,
+        {
+            "label names": {"show": "accuracy_label_names"},
+            "`fktke`": {},
+            "edit success": {"show": "edit_success"},
+            "calibration error": {"show": "calibration_error"},
+        },
+        {**THREE_SCORED, **NO_PUBLIC_SET},
+    ),
     Table(
         "public-set",
         "public texts",
         _PUBLIC_SETS,
         {"`fktke`": {}, "bytes": {"show": "bytes"}},
-        QUICKLY,
+        THREE_SCORED,
         SEEDS,
     ),
     Table(
@@ -34,8 +55,8 @@ TABLES = [
         "strategy",
         {
             **strategies(["local"]),
-            "`fktke`, no public set": {**NO_PROMPTS, **NO_PUBLIC_SET},
-            "`fktke`": NO_PROMPTS,
+            "`fktke`, no public set": NO_PUBLIC_SET,
+            "`fktke`": {},
         },
         _RARE,
         {

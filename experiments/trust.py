@@ -15,14 +15,15 @@ _INFLATION: dict[str, Choices] = {
     "honest peers": {},
     "two more that are `inflated`": {"faulty_peers": 2, "fault": "inflated"},
 }
+_UNEVEN: dict[str, Choices] = {"TREC, Dirichlet": {"data": "trec", "partition": "dirichlet"}}
 _PUBLIC_OR_NOT: dict[str, Choices] = {"with a public set": {}, "without": NO_PUBLIC_SET}
 _ALL_AND_OWN: dict[str, Choices] = {
     "all classes": {},
     "own classes": {"show": "own_accuracy_after"},
 }
 _EPSILONS: dict[str, Choices] = {
-    "4": {"epsilon": 4},
-    "4, unscreened": {"epsilon": 4, "screening": False},
+    "4": {"epsilon": 4, "prompt_tokens": 4},
+    "4, unscreened and with no prompts": {"epsilon": 4, "screening": False},
 }
 _AUDITED: dict[str, Choices] = {"Banking77": {}, "Banking77, no public set": NO_PUBLIC_SET}
 _ATTACKS: dict[str, Choices] = {
@@ -32,7 +33,7 @@ _ATTACKS: dict[str, Choices] = {
 }
 
 TABLES = [
-    Table("inflation", "peers", _INFLATION, DATA, QUICKLY, SEEDS),
+    Table("inflation", "peers", _INFLATION, DATA | _UNEVEN, QUICKLY, SEEDS),
     Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT, QUICKLY),
     Table(
         "harm",

@@ -26,6 +26,7 @@ from fktke_flwr.memory.activation import Activation
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
+from fktke_flwr.processes.environment import collect_less_often
 from fktke_flwr.serving.answers import AnswerOptions
 
 _RELEASE = "f1d1689"
@@ -54,6 +55,7 @@ def prediction(runs: Runs) -> Iterator[Figure]:
         beside = f"{ours:,.0f} against {theirs:,.0f} texts a second"
         yield Figure(f"throughput with {job}, of bare", ours / theirs, beside, least, digits=2)
 
+    collect_less_often()  # As the command does.
     options, rows = AnswerOptions(), [Row(0, (text,)) for text in runs.test.texts]
 
     def predict_as_csv() -> None:

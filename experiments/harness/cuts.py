@@ -51,6 +51,8 @@ class Cut:
     """Another data set, whose texts stand in for the public set."""
     rare_class: str | None = None
     """This class becomes `flag` and 3% of every table, and all others become `fine`."""
+    coded_labels: bool = False
+    """The labels become `c1`, `c2` and so on."""
 
     def data_version(self, source: Path | None) -> str:
         """Return a digest of the data sets that it is cut from."""
@@ -62,6 +64,9 @@ class Cut:
         test = _sample(_read(self.data, "test", source), self.test_rows, seed=0)
         if self.rare_class:
             train, test = (_with_a_rare_class(one, self.rare_class) for one in (train, test))
+        if self.coded_labels:
+            codes = {name: f"c{at}" for at, name in enumerate(sorted(set(train.labels)), start=1)}
+            train, test = train.renamed(codes), test.renamed(codes)
         split = Split(
             self.partition,
             self.clients,
