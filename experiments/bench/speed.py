@@ -1,5 +1,6 @@
 """The time to predict and to run, beside that of the bare model and of the last release."""
 
+import compileall
 import io
 import subprocess
 import tarfile
@@ -104,6 +105,7 @@ def demo(runs: Runs) -> Iterator[Figure]:
         archive = subprocess.check_output(["git", "archive", _RELEASE], cwd=ROOT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
+        compileall.compile_dir(folder, quiet=1)  # As installing it would.
 
     released = written_once(runs.folder / _RELEASE, check_out)
     then = runs.cost("released-demo", ["demo"], cold=True, source=released).seconds

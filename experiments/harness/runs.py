@@ -42,10 +42,11 @@ class Runs:
     """A folder for the runs of this version of the code."""
 
     def __init__(self, out: Path, federations: Path | None):
-        self.folder, self.federations = out.resolve() / code_version(), federations
+        self.folder = out.resolve() / code_version()
+        self.federations = federations and federations.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.federation = (
-            federations.resolve() / SHORT_TEXTS if federations else demo_federation(self.folder)
+            self.federations / SHORT_TEXTS if self.federations else demo_federation(self.folder)
         )
 
     @cached_property
@@ -83,13 +84,14 @@ class Runs:
                 variables = {CACHE_VARIABLE: f"{scratch}/cache"} if cold else {}
                 variables |= {"PYTHONPATH": str(source)} if source else {}
                 command = [COMMAND, *map(str, arguments), f"--out={scratch}/run"]
-                write_json(kept, _cost(command, os.environ | variables))
+                write_json(kept, _cost(command, os.environ | variables, scratch))
         return Cost(*json.loads(kept.read_bytes()))
 
 
-def _cost(command: Sequence[str], environment: Mapping[str, str]) -> Cost:
+def _cost(command: Sequence[str], environment: Mapping[str, str], folder: str) -> Cost:
+    """Run it outside the checkout, whose source would hide that of an older release."""
     started, peak = time.monotonic(), 0
-    process = psutil.Popen(command, env=environment, stdout=sys.stderr)
+    process = psutil.Popen(command, env=environment, cwd=folder, stdout=sys.stderr)
     while (status := _wait_a_while(process)) is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
