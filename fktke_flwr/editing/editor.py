@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-TEXT_TOKENS = 32
+TEXT_TOKENS = 16
 """The memory has read all of a text, so more of it behind the prompt would only cost time."""
 
 _HIDDEN = 256
@@ -17,7 +17,7 @@ class Editor(nn.Module):
     """The editor maps a trace to a key, a text to a search vector, and a key to a prompt.
 
     Each network is a linear map that already does roughly the right thing, plus a perceptron
-    that starts at zero. That is why a hundred steps of training are enough.
+    that starts at zero. That is why a few dozen steps of training are enough.
     """
 
     codes: Tensor

@@ -20,10 +20,10 @@ from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_TRAINING_VERSION = 4  # Part of the cache's key: raise it when training changes.
-_SHARED_STEPS = 120
+_TRAINING_VERSION = 5  # Part of the cache's key: raise it when training changes.
+_SHARED_STEPS = 60
 _STEPS_PER_CHECK = 40
-_MOST_SHARED_CHECKS = 2
+_MOST_SHARED_CHECKS = 4
 _MOST_OWN_CHECKS = 10
 _TRIALS = 256
 _LONG_TRIAL_EVERY = 20
