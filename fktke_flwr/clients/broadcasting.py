@@ -16,6 +16,7 @@ from fktke_flwr.models.crossval import EncodedClient
 from fktke_flwr.privacy.guards import guarded_centres, guarded_claims, with_withheld_classes
 from fktke_flwr.privacy.ledger import release_inputs
 from fktke_flwr.privacy.private_claims import ReleaseReader
+from fktke_flwr.privacy.release import MECHANISM
 from strategies.base import Config
 from strategies.messages import Broadcast
 
@@ -82,7 +83,8 @@ class Broadcaster:
         context, encoder, secret = self._context, self._model.encoder, self._context.ledger.secret
         if secret:  # No two releases may share their noise, or their difference would have none.
             purpose = f"noise of {self._inputs} under {encoder.backbone.identity}"
-            purpose += f" as {encoder.backbone.reading}"
+            purpose += f" as {encoder.backbone.reading} by mechanism {MECHANISM}"
+            purpose += f" around {(100 * encoder.offset).round().int().tolist()}"
             secret = hmac.digest(secret, purpose.encode(), "sha256")
         known, public = set(self._encoded.public.keys), self._encoded.public.embeddings
         is_private = torch.tensor([key not in known for key in self._encoded.examples.keys])

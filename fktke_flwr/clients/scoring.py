@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from operator import eq
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.labels import spoken_names
@@ -26,7 +27,9 @@ from fktke_flwr.models.head import Head
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
 from fktke_flwr.predictor import Explanation, Predictor, open_predictor
-from strategies.base import Config
+
+if TYPE_CHECKING:  # Training imports this module, and needs no Flower.
+    from strategies.base import Config
 
 _EDITS_PER_VERDICT = 4
 
@@ -72,12 +75,12 @@ def score_locally(
     return scores
 
 
-def is_interim(context: ClientContext, config: Config) -> bool:
+def is_interim(context: ClientContext, config: "Config") -> bool:
     """Tell whether a delivery is only there to be scored. No site can have that setting."""
     return bool(context.settings.score_every and config.get("interim"))
 
 
-def interim_scores(context: ClientContext, folder: Path) -> Config:
+def interim_scores(context: ClientContext, folder: Path) -> "Config":
     """Return how the classifier in `folder` does on the test set."""
     if not len(test := context.test):
         return {}

@@ -14,6 +14,7 @@ from fktke_flwr.memory.screening import is_flat
 
 _MOST_EXCESS, _MOST_EXCESS_IF_NEVER_UNSURE = 0.1, 0.03
 _MOST_TIMES_THE_SHORTFALL = 2
+_MOST_EXCESS_EVER = 0.19  # Or an accomplice that plays unsure could lift the bar at will.
 _UNSURE_SHARE, _MOST_RISE_WHERE_UNSURE = 0.01, 0.11
 _FEWEST_CLAIMS, _FEWEST_SHARED, _FEWEST_CLIENTS = 20, 5, 3
 
@@ -34,10 +35,13 @@ def inflating_clients(claims: Claims) -> set[str]:
     spoken = confidences.masked_fill(labels == SILENT, torch.nan)[:, is_judged]
     excesses = _excesses(labels[:, is_judged], spoken)
     shortfall = -excesses.nan_to_num().min()
-    is_surer = excesses > (_MOST_TIMES_THE_SHORTFALL * shortfall).clamp(min=_MOST_EXCESS)
+    is_surer = excesses > (_MOST_TIMES_THE_SHORTFALL * shortfall).clamp(
+        _MOST_EXCESS, _MOST_EXCESS_EVER
+    )
     lows = spoken.nanquantile(_UNSURE_SHARE, dim=0)
     is_never_unsure = lows > lows.median() + _MOST_RISE_WHERE_UNSURE
-    is_inflating = is_surer | (is_never_unsure & ~(excesses <= _MOST_EXCESS_IF_NEVER_UNSURE))
+    is_unexcused = excesses.isnan() | (excesses > _MOST_EXCESS_IF_NEVER_UNSURE)
+    is_inflating = is_surer | (is_never_unsure & is_unexcused)
     return {claims.clients[at] for at in is_judged.nonzero()[is_inflating, 0]}
 
 

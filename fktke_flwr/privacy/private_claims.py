@@ -1,4 +1,4 @@
-"""From a noisy release to centres and to claims on public texts. Nothing here is private."""
+"""From a noisy release to centres and to claims on public texts. No private data is read here."""
 
 from functools import cached_property
 
@@ -13,7 +13,7 @@ _HALF_TRUSTED_SIGNAL = 15.0  # In deviations of the noise.
 _RIDGE = 20.0
 _EMPTY_CLASSES = 32
 _PEAK_TEXTS = 16
-_DOUBTED, _HALF_TRUSTED = 2.0, 4.0  # In deviations of an empty class's peak.
+_DOUBTED, _HALF_TRUSTED = 2.0, 6.0  # In deviations of an empty class's peak.
 _CONFIDENCE_OUTSIDE, _CONFIDENCE_GAINED_INSIDE = 0.25, 0.35  # About the scale of other claims.
 
 
@@ -41,12 +41,13 @@ class ReleaseReader:
         if not len(self._public):
             return torch.zeros(0, dtype=torch.long), torch.zeros(0)
         densities = self._densities(release.float())
+        # Weighted by its own square, the mean density is that among the class's own texts.
         inside = densities.clamp(min=0)
         usual = inside.pow(3).sum(dim=0) / inside.square().sum(dim=0).clamp(min=1e-12)
         of_noise = self._peaks_of_noise
         clearance = (_peaks(densities) - of_noise.mean()) / of_noise.std()
         beyond = (clearance - _DOUBTED).clamp(min=0)
-        trust = beyond / (beyond + _HALF_TRUSTED)
+        trust = beyond / (beyond + _HALF_TRUSTED - _DOUBTED)
         shares = (trust * densities / usual.clamp(min=1e-12)).masked_fill(trust == 0, -torch.inf)
         best, claimed = shares.max(dim=1)
         confidences = _CONFIDENCE_OUTSIDE + _CONFIDENCE_GAINED_INSIDE * best.clamp(min=0)
@@ -78,4 +79,5 @@ class ReleaseReader:
 
 
 def _peaks(densities: Tensor) -> Tensor:
+    """Return each class's density where it is densest. Noise alone has peaks too."""
     return densities.topk(min(_PEAK_TEXTS, len(densities)), dim=0).values.mean(dim=0)

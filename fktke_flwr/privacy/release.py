@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+MECHANISM = 2
+"""Raise this whenever the same examples would give other sums. It keeps their noises apart."""
 TEXTS_AT_ONCE = 2048
 
 _MOST_LANDMARKS = 3000
@@ -15,6 +17,7 @@ _NEIGHBOURS = 8
 _NEIGHBOURS_SHARE = 0.35  # Of a vector's squared length.
 _ENOUGH_FOR_A_LABEL = 20  # With fewer landmarks, a text's neighbours are of other classes.
 _ISOLATED_SHARE = 0.1
+_COPIES_COSINE = 0.999
 _UNLIKE = 0.7  # Of the cosine that an isolated landmark has to its nearest.
 
 
@@ -32,7 +35,8 @@ class ReleaseSpace:
         self.label_count, self.width = label_count, public.shape[1] + count
         self._most_share = _NEIGHBOURS_SHARE * min(1, count / label_count / _ENOUGH_FOR_A_LABEL)
         if count:
-            nearest = (self.landmarks @ self.landmarks.T).topk(2, dim=1).values[:, 1]
+            cosines = self.landmarks @ self.landmarks.T
+            nearest = cosines.masked_fill_(cosines > _COPIES_COSINE, 0).amax(dim=1)
             self._isolated = nearest.quantile(_ISOLATED_SHARE).clamp(min=1e-3)
 
     def vectors(self, embeddings: Tensor) -> Tensor:
@@ -40,7 +44,7 @@ class ReleaseSpace:
         if not len(self.landmarks):
             return embeddings
         cosines = embeddings @ self.landmarks.to(embeddings).T
-        nearest, which = cosines.topk(_NEIGHBOURS + 1, dim=1)
+        nearest, which = cosines.topk(_NEIGHBOURS + 1, dim=1)  # The last marks a weight of 0.
         weights = normalize((nearest - nearest[:, -1:]).sqrt())
         # A text that is unlike the public set spends nothing on its neighbours there.
         likeness = ((nearest[:, :1] / self._isolated - _UNLIKE) / (1 - _UNLIKE)).clamp(0, 1)
@@ -59,7 +63,7 @@ class ReleaseSpace:
         for some, theirs in zip(
             examples.split(TEXTS_AT_ONCE), labels.split(TEXTS_AT_ONCE), strict=True
         ):
-            sums.index_add_(0, theirs, normalize(self.vectors(some.double())))
+            sums.index_add_(0, theirs, normalize(self.vectors(some.double().nan_to_num(0, 0, 0))))
         return sums + noise * secret_normals(sums.shape, secret)
 
 

@@ -185,6 +185,16 @@ def test_inflated_confidence_on_public_texts_is_scaled_down_to_the_peers():
     assert (deflated(claims, {"e"}).confidences - honest.confidences).abs().mean() < 0.01
 
 
+def test_an_accomplice_that_plays_unsure_does_not_hide_an_inflating_peer():
+    said = [guarded_claims(client(range(12), seed=at + 3)) for at in range(7)]
+    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
+    confidences *= 0.7
+    confidences[20:, 5] += 0.3
+    confidences[:, 6] *= 0.3
+    claims = Claims.from_table(PUBLIC.keys, list("abcdefg"), labels, confidences)
+    assert inflating_clients(claims) == {"f"}
+
+
 def test_an_honest_client_with_far_larger_classes_is_not_scaled_down():
     sizes = {"a": 6, "b": 8, "c": 12, "d": 20, "e": 40, "f": 120}
     untrained = client([0]).untrained

@@ -9,7 +9,7 @@ from scipy.stats import kstest
 from torch.nn.functional import normalize
 
 from fktke_flwr.privacy.private_claims import ReleaseReader
-from fktke_flwr.privacy.release import ReleaseSpace, secret_normals
+from fktke_flwr.privacy.release import MECHANISM, ReleaseSpace, secret_normals
 from tests.clusters import CENTRES, CLASSES, PUBLIC, TRUTH, WIDTH, points
 
 MANY = torch.Size([20_000])
@@ -32,6 +32,21 @@ def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size,
     assert moved.norm() == pytest.approx(1, abs=1e-9)
 
 
+def test_a_record_whose_embedding_is_no_number_moves_nothing():
+    space, (examples, labels) = ReleaseSpace(PUBLIC.embeddings, CLASSES), points([3], 5, 5)
+    broken = examples.embeddings.index_fill(0, torch.tensor(0), torch.nan)
+    assert torch.allclose(
+        space.release(broken, labels, 0), space.release(broken[1:], labels[1:], 0)
+    )
+
+
+def test_other_sums_need_another_number_for_the_mechanism():
+    examples, labels = points([3, 15], 20, seed=5, spread=0.2)
+    sums = ReleaseSpace(PUBLIC.embeddings[:300], CLASSES).release(examples.embeddings, labels, 0)
+    lengths = [float(part.norm()) for part in (sums[:, :WIDTH], sums[:, WIDTH:])]
+    assert (MECHANISM, lengths) == (2, pytest.approx([15.9859, 8.7924], abs=1e-3))
+
+
 def test_every_class_gets_the_noise_and_no_seed_repeats_it():
     def release():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
@@ -50,8 +65,9 @@ def test_a_secret_repeats_its_noise_and_another_does_not():
     assert kstest(one, "norm").pvalue > 0.01
 
 
-def test_only_a_text_that_is_like_the_public_set_spends_on_landmarks():
-    space = ReleaseSpace(PUBLIC.embeddings[TRUTH < 10], label_count=10)
+@pytest.mark.parametrize("copies", [1, 2])
+def test_only_a_text_that_is_like_the_public_set_spends_on_landmarks(copies):
+    space = ReleaseSpace(PUBLIC.embeddings[TRUTH < 10].repeat(copies, 1), label_count=10)
     like, unlike = (space.vectors(points([at], 20, seed=5)[0].embeddings) for at in (3, 15))
     assert like[:, WIDTH:].square().sum(dim=1).mean() == pytest.approx(0.35, abs=0.03)
     assert unlike[:, WIDTH:].square().sum(dim=1).mean() < 0.03
