@@ -56,6 +56,7 @@ test-lowest: install
 # make bench [FEDERATIONS=folder] [PARTS="bytes prediction ..."]; see docs/performance.md.
 bench: install
 	@$(BIN)/python -m experiments.bench runs/bench $(PARTS) $(if $(FEDERATIONS),--federations "$(FEDERATIONS)")
+	@$(BIN)/python -m experiments.publishing
 
 # make bench-gpu [FEDERATION=folder]
 bench-gpu: install

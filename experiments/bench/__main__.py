@@ -1,12 +1,13 @@
 """`make bench`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from experiments.bench import production, scale, speed
-from experiments.bench.figures import print_figures
+from experiments.bench.figures import RESULTS, Figure, KeptFigures, table_lines
 from experiments.harness.runs import SHORT_TEXTS, Runs
 from experiments.harness.versions import provenance
 
@@ -34,7 +35,18 @@ def main(
         raise typer.BadParameter(f"{federations} has no federation {SHORT_TEXTS}")
     runs = Runs(out, federations)
     print("Measured at {commit}, on {machine}.\n".format_map(provenance()))
-    print_figures(figure for part in parts or PARTS for figure in PARTS[part](runs))
+    for line in table_lines(one for part in parts or PARTS for one in _figures(part, runs)):
+        print(line, flush=True)
+
+
+def _figures(part: str, runs: Runs) -> Iterator[Figure]:
+    """Measure a part, unless this code has. Figures of the docs' federations are published."""
+    finished = KeptFigures(runs.folder / f"figures-{runs.federation.name}.json")
+    if part not in finished.parts:
+        finished.add(part, provenance(), PARTS[part](runs))
+    if runs.federations and finished.figures(part):
+        KeptFigures(RESULTS).add(part, finished.parts[part]["origin"], finished.figures(part))
+    yield from finished.figures(part)
 
 
 if __name__ == "__main__":

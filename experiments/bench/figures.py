@@ -1,7 +1,15 @@
-"""A measurement, and the table that shows it."""
+"""A measurement, the table that shows it, and the file that keeps it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from fktke_flwr.files import read_json, write_json
+
+RESULTS = Path(__file__).with_name("results.json")
+
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -26,8 +34,35 @@ class Figure:
         return [self.name, f"{self.value:,.{self.digits}f}", target, verdict, self.beside]
 
 
-def print_figures(figures: Iterable[Figure]) -> None:
-    """Print a Markdown table, each row as soon as it is measured."""
-    print("| figure | measured | target | | beside |\n|" + " --- |" * 5, flush=True)
+def table_lines(figures: Iterable[Figure]) -> Iterator[str]:
+    """Yield a Markdown table, each row as soon as it is measured."""
+    yield "| figure | measured | target | | beside |\n|" + " --- |" * 5
     for figure in figures:
-        print(f"| {' | '.join(figure.cells())} |", flush=True)
+        yield f"| {' | '.join(figure.cells())} |"
+
+
+class KeptFigures:
+    """The figures of each part of the benchmark, with the commit and machine that gave them."""
+
+    def __init__(self, path: Path):
+        self._path = path
+        self.parts: dict[str, Any] = read_json(path, _VERSION)["parts"] if path.exists() else {}
+
+    def figures(self, part: str) -> list[Figure]:
+        """Return a part's figures."""
+        return [Figure(**one) for one in self.parts[part]["figures"]]
+
+    def add(self, part: str, origin: dict[str, str], figures: Iterable[Figure]) -> None:
+        """Keep a part's figures, in place of any earlier ones."""
+        self.parts[part] = {"origin": origin, "figures": list(map(asdict, figures))}
+        write_json(self._path, {"version": _VERSION, "parts": self.parts})
+
+    def render(self, parts: Iterable[str]) -> str:
+        """Return the table of those of the parts that were measured."""
+        if not (measured := [part for part in parts if part in self.parts]):
+            return "This table has not been measured."
+        lines = table_lines(figure for part in measured for figure in self.figures(part))
+        origins = {"{commit}, on {machine}".format_map(self.parts[at]["origin"]) for at in measured}
+        return "\n".join(
+            [*lines, "", f"<sub>Measured at {' and at '.join(sorted(origins))}.</sub>"]
+        )

@@ -165,10 +165,8 @@ def _throughput(port: int, texts: Sequence[str], callers: int, count: int) -> fl
 
 async def _call(port: int, requests: Sequence[Sequence[str]]) -> float:
     """Return the seconds for some requests in turn. An HTTP library would slow the server."""
-    started, (reader, writer) = (
-        time.perf_counter(),
-        await asyncio.open_connection("127.0.0.1", port),
-    )
+    started = time.perf_counter()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
     for texts in requests:
         body = json.dumps({"texts": texts}).encode()
         writer.write(

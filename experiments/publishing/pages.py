@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
+from experiments.bench.figures import RESULTS, KeptFigures
 from experiments.catalogue import EXPERIMENTS, TABLES, measurements
 from experiments.harness.rendering import markdown, render
 from experiments.harness.tables import cells_of
@@ -14,6 +15,10 @@ from fktke_flwr.runs.options import run_config_defaults
 
 PLACE = re.compile(r"<!-- generated: ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
 _RUN_CONFIG = re.compile(r"(?<=# generated: settings\n).*?(?=# end)", re.DOTALL)
+_BENCHMARKS = {
+    "bench-prediction": ["prediction", "export", "serving", "review"],
+    "bench-runs": ["demo", "long", "scale", "thousand"],
+}
 
 
 def pages() -> list[Path]:
@@ -25,6 +30,7 @@ def blocks() -> dict[str, str]:
     """Return what belongs in each place, by its name."""
     kept = measurements()
     tables = {name: render(table, kept) for name, table in TABLES.items()}
+    tables |= {name: KeptFigures(RESULTS).render(parts) for name, parts in _BENCHMARKS.items()}
     return {**tables, **references(), "coverage": _coverage()}
 
 

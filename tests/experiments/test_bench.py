@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from experiments import derived
-from experiments.bench.figures import Figure
+from experiments.bench.figures import Figure, KeptFigures
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.settings import Settings
 from tests.support import ROOT
@@ -24,6 +24,17 @@ from tests.support import ROOT
 )
 def test_rounding_meets_no_target(figure, cells):
     assert figure.cells()[1:4] == cells
+
+
+def test_kept_figures_come_back_with_their_origin_and_a_newer_part_replaces_its_older(tmp_path):
+    for commit, seconds in (("older", 9), ("newer", 7)):
+        origin = {"commit": commit, "machine": "a laptop"}
+        KeptFigures(tmp_path / "kept.json").add("demo", origin, [Figure("time", seconds, most=8)])
+    assert KeptFigures(tmp_path / "kept.json").render(["demo", "scale"]).splitlines()[2:] == [
+        "| time | 7.0 | at most 8 | met |  |",
+        "",
+        "<sub>Measured at newer, on a laptop.</sub>",
+    ]
 
 
 def examples_of(checked):
