@@ -14,6 +14,7 @@ from fktke_flwr.memory.decoding import (
     Centres,
     Decoded,
     decode,
+    named_rate,
     offsets_within_classes,
     spread,
 )
@@ -23,6 +24,7 @@ from fktke_flwr.models.centres import rare_classes, split_into_parts
 
 _FEWEST_IN_A_PART = 8
 _NAME_AS_EXAMPLES = 1.0
+_FEWEST_NAMES_TO_JUDGE, _LEAST_NAMED_RATE = 10, 0.5
 _MOST_IN_SMALL_CLASSES = 0.25
 _PARTS_SPREAD = 0.5
 _LEAST_WEIGHT, _MOST_WEIGHT = 2.0, 100.0
@@ -36,7 +38,10 @@ def decoded_centres(memory: Memory) -> Decoded:
     own = memory.anchors.where(lambda anchor: anchor.origin == "example")
     labels = torch.tensor([index_of[one.label] for one in own.items], dtype=torch.long)
     names, within = memory.name_embeddings, offsets_within_classes(own.embeddings, labels)
-    decoded = decode(memory.credible_probe_claims, names, own.embeddings, within)
+    hints = names
+    if _names_say_nothing(names, own.embeddings, labels):
+        hints = own.embeddings.mean(dim=0).expand_as(names)
+    decoded = decode(memory.credible_probe_claims, hints, own.embeddings, within)
 
     idle = (memory.owner,) if own.items and not memory.has_noisy_centres else None
     pairs = [pair for pair in decoded.centres.pairs() if pair[0].clients != idle]
@@ -45,6 +50,17 @@ def decoded_centres(memory: Memory) -> Decoded:
         taught.update(memory.credible_claims.labels.tolist())
         pairs += [(Centre(at, (), 0, 0), name) for at, name in enumerate(names) if at not in taught]
     return decoded._replace(centres=Centres.of(pairs))
+
+
+def _names_say_nothing(names: Tensor, examples: Tensor, labels: Tensor) -> bool:
+    """Tell whether the owner's classes lie far from their names, as they do from codes like `c17`.
+
+    A few names cannot be judged, and matter little, since each of their classes gets many probes.
+    """
+    if len(names) < _FEWEST_NAMES_TO_JUDGE or not len(examples):
+        return False
+    means = {label: examples[labels == label].mean(dim=0) for label in labels.unique().tolist()}
+    return named_rate(means, names) < _LEAST_NAMED_RATE
 
 
 def _classes_are_small(memory: Memory) -> bool:
@@ -104,8 +120,10 @@ class CentredTraces:
     @cached_property
     def _lone_small_classes(self) -> Tensor:
         """The labels of which only a few own examples tell, so that their names still help."""
-        counts = Counter(self._of_origin("example")[1].tolist())
-        sent = set(self._of_origin("centre")[1].tolist())
+        rows, labels = self._of_origin("example")
+        if _names_say_nothing(self.memory.name_embeddings, self._embeddings[rows], labels):
+            return labels[:0]
+        counts, sent = Counter(labels.tolist()), set(self._of_origin("centre")[1].tolist())
         small = [at for at, n in counts.items() if n < _FEWEST_IN_A_PART and at not in sent]
         return torch.tensor(small, dtype=torch.long)
 

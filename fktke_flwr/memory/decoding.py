@@ -5,7 +5,7 @@ Where they say nothing, a prior from the labels' names and the receiver's exampl
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from fktke_flwr.memory.probe_claims import ProbeClaims
 from fktke_flwr.models.centres import measured_cosines
 
 _NAME_SHARE = 0.6
+_NEAREST_NAMES_SHARE = 0.1
 _CLASS_SPREAD, _PART_SPREAD = 0.15, 0.06
 _EVEN_SHARE = 1 / 3  # Of one source's spread, in directions that no source has.
 _NOISE = 0.005
@@ -108,6 +109,13 @@ def decode(sets: Sequence[ProbeClaims], names: Tensor, nearby: Tensor, within: T
             exact += [pair for one, _ in group for pair in one.parts(pooled, among_parts)]
     centres = exact + _denoised(Centres.of(noisy), guesses, of_classes, even)
     return Decoded(Centres.of(centres), _relative_sizes(readings, means))
+
+
+def named_rate(centres: Mapping[int, Tensor], names: Tensor) -> float:
+    """Return the share of the centres whose label's name is among the names nearest to them."""
+    count = max(1, round(_NEAREST_NAMES_SHARE * len(names)))
+    hits = [label in (names @ centre).topk(count).indices for label, centre in centres.items()]
+    return sum(hits) / max(1, len(hits))
 
 
 def spread(rows: Tensor) -> Tensor:

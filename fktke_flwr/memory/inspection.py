@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fktke_flwr.memory.claims import SILENT
-from fktke_flwr.memory.decoding import Prior, spread
+from fktke_flwr.memory.decoding import Prior, named_rate, spread
 from fktke_flwr.memory.probe_claims import ProbeClaims
 from fktke_flwr.models.centres import measured_cosines
 
@@ -21,7 +21,7 @@ _USUAL_LENGTH, _MOST_LENGTH, _MOST_LENGTH_OF_ONE = 0.97, 1.05, 1.3
 _RISES = torch.linspace(0, 0.6, 61)
 _SAME_CLASS, _ANOTHER_CLASS = 0.88, 0.75
 _FEWEST_MISPLACED, _FEWEST_NAMED = 2, 5
-_NEAREST_NAMES_SHARE, _TELLING_NAMES, _LEAST_OF_OWN_RATE = 0.1, 0.6, 0.4
+_TELLING_NAMES, _LEAST_OF_OWN_RATE = 0.6, 0.4
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _placements(
         for label, centre in centres.items():
             holders[label][client] = centre
 
-    own_rate = _named_rate(means, names)
+    own_rate = named_rate(means, names)
     for peer, centres in places.items():
         # A label that is far from itself at another client is in dispute. Any other may be right.
         disputed = {
@@ -89,7 +89,7 @@ def _placements(
         elif (
             min(len(means), len(disputed)) >= _FEWEST_NAMED
             and own_rate > _TELLING_NAMES
-            and _named_rate(centres, names) < _LEAST_OF_OWN_RATE * own_rate
+            and named_rate(centres, names) < _LEAST_OF_OWN_RATE * own_rate
         ):
             finding.reason = "its centres have little to do with their labels' names"
     return findings
@@ -142,10 +142,3 @@ def _own_classes_at(
         cosine, nearest = (torch.stack(list(means.values())) @ centre).max(dim=0)
         if cosine > _SAME_CLASS:
             yield label, list(means)[nearest]
-
-
-def _named_rate(centres: Mapping[int, Tensor], names: Tensor) -> float:
-    """Return the share of the centres whose label's name is among the names nearest to them."""
-    count = max(1, round(_NEAREST_NAMES_SHARE * len(names)))
-    hits = [label in (names @ centre).topk(count).indices for label, centre in centres.items()]
-    return sum(hits) / max(1, len(hits))

@@ -11,6 +11,7 @@ from fktke_flwr.clients.faulty import faulty_probe_claims
 from fktke_flwr.clients.memory_update import own_anchors
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.evaluation.metrics import f1_by_class
+from fktke_flwr.memory.centres import decoded_centres
 from fktke_flwr.memory.claims import Anchors, Claims
 from fktke_flwr.memory.config import MemoryConfig
 from fktke_flwr.memory.inflation import deflated, inflating_clients
@@ -69,6 +70,18 @@ def test_decoded_centres_are_those_that_the_peers_measured(said):
 
 def test_every_class_is_learnt_with_no_public_text_and_names_that_say_nothing(said):
     assert (evidence(fitted(hearing(said))).argmax(dim=1) == TRUTH).float().mean() > 0.97
+
+
+def test_names_fill_in_for_scarce_probes_only_if_they_say_something():
+    scarce = hearing({name: measured(peer, rows=range(150)) for name, peer in PEERS.items()})
+    codes = normalize(MEANINGLESS_NAMES[0] + 0.3 * MEANINGLESS_NAMES)
+    named, coded, arbitrary = (
+        decoded_centres(replace(scarce, name_embeddings=names)).centres
+        for names in (CENTRES[:CLASSES], codes, MEANINGLESS_NAMES)
+    )
+    assert coded.embeddings.equal(arbitrary.embeddings)
+    true = CENTRES[[one.label for one in named.items]]
+    assert (named.embeddings * true).sum() > 1.1 * (coded.embeddings * true).sum()
 
 
 def test_forgetting_a_peer_in_a_stored_memory_is_as_if_it_had_never_spoken(said, tmp_path):
