@@ -4,7 +4,7 @@ IN_PARALLEL := --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 EXPERIMENTS := $(addprefix experiments-,main ablations sweeps trust cifar quick)
 
 .PHONY: install demo notebook deploy-local deploy-namespaces test soak test-architectures test-lowest lint bench bench-gpu
-.PHONY: experiments $(EXPERIMENTS) docs dist constraints
+.PHONY: pytest experiments $(EXPERIMENTS) docs dist constraints
 
 install: .venv/.installed
 
@@ -35,8 +35,12 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# mypy takes most of a minute on one core, so the linters run beside the tests.
+test: install
+	@$(MAKE) --no-print-directory --jobs=2 lint pytest
+
 # The tests start many processes, which would each compile the source if Python may not cache it.
-test: lint
+pytest: install
 	$(BIN)/python -m compileall -q fktke_flwr strategies experiments
 	$(BIN)/pytest $(IN_PARALLEL)
 
