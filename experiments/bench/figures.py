@@ -1,6 +1,6 @@
 """A measurement, the table that shows it, and the file that keeps it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -57,12 +57,13 @@ class KeptFigures:
         self.parts[part] = {"origin": origin, "figures": list(map(asdict, figures))}
         write_json(self._path, {"version": _VERSION, "parts": self.parts})
 
-    def render(self, parts: Iterable[str]) -> str:
+    def render(self, parts: Sequence[str]) -> str:
         """Return the table of those of the parts that were measured."""
         if not (measured := [part for part in parts if part in self.parts]):
             return "This table has not been measured."
         lines = table_lines(figure for part in measured for figure in self.figures(part))
         origins = {"{commit}, on {machine}".format_map(self.parts[at]["origin"]) for at in measured}
-        return "\n".join(
-            [*lines, "", f"<sub>Measured at {' and at '.join(sorted(origins))}.</sub>"]
-        )
+        note = f"Measured at {' and at '.join(sorted(origins))}."
+        if lacking := [f"`{part}`" for part in parts if part not in measured]:
+            note += f" Not measured: {', '.join(lacking)}."
+        return "\n".join([*lines, "", f"<sub>{note}</sub>"])

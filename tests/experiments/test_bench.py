@@ -33,7 +33,7 @@ def test_kept_figures_come_back_with_their_origin_and_a_newer_part_replaces_its_
     assert KeptFigures(tmp_path / "kept.json").render(["demo", "scale"]).splitlines()[2:] == [
         "| time | 7.0 | at most 8 | met |  |",
         "",
-        "<sub>Measured at newer, on a laptop.</sub>",
+        "<sub>Measured at newer, on a laptop. Not measured: `scale`.</sub>",
     ]
 
 
