@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from experiments.bench import production, scale, speed
-from experiments.bench.figures import RESULTS, Figure, KeptFigures, table_lines
+from experiments.bench.figures import RESULTS, Figure, KeptFigures, print_figures
 from experiments.harness.runs import SHORT_TEXTS, Runs
 from experiments.harness.versions import provenance
 
@@ -35,8 +35,7 @@ def main(
         raise typer.BadParameter(f"{federations} has no federation {SHORT_TEXTS}")
     runs = Runs(out, federations)
     print("Measured at {commit}, on {machine}.\n".format_map(provenance()))
-    for line in table_lines(one for part in parts or PARTS for one in _figures(part, runs)):
-        print(line, flush=True)
+    print_figures(figure for part in parts or PARTS for figure in _figures(part, runs))
 
 
 def _figures(part: str, runs: Runs) -> Iterator[Figure]:

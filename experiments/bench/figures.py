@@ -34,8 +34,13 @@ class Figure:
         return [self.name, f"{self.value:,.{self.digits}f}", target, verdict, self.beside]
 
 
-def table_lines(figures: Iterable[Figure]) -> Iterator[str]:
-    """Yield a Markdown table, each row as soon as it is measured."""
+def print_figures(figures: Iterable[Figure]) -> None:
+    """Print a Markdown table, each row as soon as it is measured."""
+    for line in _table_lines(figures):
+        print(line, flush=True)
+
+
+def _table_lines(figures: Iterable[Figure]) -> Iterator[str]:
     yield "| figure | measured | target | | beside |\n|" + " --- |" * 5
     for figure in figures:
         yield f"| {' | '.join(figure.cells())} |"
@@ -61,7 +66,7 @@ class KeptFigures:
         """Return the table of those of the parts that were measured."""
         if not (measured := [part for part in parts if part in self.parts]):
             return "This table has not been measured."
-        lines = table_lines(figure for part in measured for figure in self.figures(part))
+        lines = _table_lines(figure for part in measured for figure in self.figures(part))
         origins = {"{commit}, on {machine}".format_map(self.parts[at]["origin"]) for at in measured}
         note = f"Measured at {' and at '.join(sorted(origins))}."
         if lacking := [f"`{part}`" for part in parts if part not in measured]:

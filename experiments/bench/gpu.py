@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.bench.figures import Figure, table_lines
+from experiments.bench.figures import Figure, print_figures
 from experiments.bench.timing import BareModel, median_seconds
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import write_demo_federation
@@ -57,8 +57,7 @@ def main(
     with TemporaryDirectory() as scratch:
         if federation is None:
             write_demo_federation(federation := Path(scratch, "demo"))
-        for line in table_lines(figures(federation, Path(scratch, "run"), hardware, texts)):
-            print(line, flush=True)
+        print_figures(figures(federation, Path(scratch, "run"), hardware, texts))
 
 
 if __name__ == "__main__":
