@@ -15,10 +15,12 @@ from fktke_flwr.files import digest, seed_from
 from fktke_flwr.models.baselines.networks import Architecture, Network
 from fktke_flwr.models.baselines.shared_setup import SharedSetup
 from fktke_flwr.models.baselines.training import Loss, Trainer
-from fktke_flwr.models.head import logistic_regression
+from fktke_flwr.models.head import PENALTY, logistic_regression
 from fktke_flwr.tensor_files import tensor_digest
 
+_TRAINING_VERSION = 2  # Part of the cache's key: raise it when training changes.
 _VALIDATION_SHARE = 0.1
+_PENALTY_PER_EXAMPLE = 0.001  # Of a mean class. Under a fixed penalty, a few large classes overfit.
 
 
 class Learner:
@@ -81,7 +83,9 @@ class Learner:
             return {"weights": torch.from_numpy(network.vector())}
 
         setup = asdict(architecture), asdict(trainer), self.setup.hardware.device, torch.__version__
-        key = digest(("local model", tensor_digest(inputs), labels.tolist()), setup)
+        key = digest(
+            "local model", _TRAINING_VERSION, tensor_digest(inputs), labels.tolist(), setup
+        )
         weights = cached(key, train)["weights"].numpy()
         return self.setup.first_network(architecture).with_vector(weights)
 
@@ -125,5 +129,6 @@ def fitted_head(inputs: Tensor, labels: Tensor, label_count: int) -> Network:
     """Fit as FKT-KE's task model is fitted, but from zero: its label codes would spoil a mean."""
     length = inputs.shape[1] ** 0.5
     start = torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)
-    weight, bias = logistic_regression(inputs / length, labels, *start)
+    penalty = max(PENALTY, _PENALTY_PER_EXAMPLE * len(labels) / len(labels.unique()))
+    weight, bias = logistic_regression(inputs / length, labels, *start, penalty)
     return Network.linear(weight / length, bias)

@@ -10,8 +10,10 @@ from torch.nn.functional import cross_entropy, normalize
 
 from fktke_flwr.files import digest
 
+PENALTY = 0.05
+"""On half the squared distance from the prior, against the sum of the examples' losses."""
+
 _CODE_GAIN = 20.0
-_WEIGHT_DECAY = 0.05
 _ITERATIONS = 60
 _STEP_SCALE = 10.0  # Unit-length features need large weights, which L-BFGS is slow to reach.
 
@@ -77,7 +79,11 @@ class Head:
 
 
 def logistic_regression(
-    unit_features: Tensor, labels: Tensor, prior_weight: Tensor, prior_bias: Tensor
+    unit_features: Tensor,
+    labels: Tensor,
+    prior_weight: Tensor,
+    prior_bias: Tensor,
+    penalty: float = PENALTY,
 ) -> tuple[Tensor, Tensor]:
     """Return the weight and bias that fit the labels, and stay near the prior ones."""
     inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
@@ -89,7 +95,7 @@ def logistic_regression(
         optimiser.zero_grad()
         change = _STEP_SCALE * steps
         misfit = cross_entropy(inputs @ (prior + change).T, labels, reduction="sum")
-        total = (misfit + _WEIGHT_DECAY / 2 * change.square().sum()) / len(labels)
+        total = (misfit + penalty / 2 * change.square().sum()) / len(labels)
         total.backward()
         return total
 

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 import fktke_flwr
 from fktke_flwr.baselines.fedprox import proximal
-from fktke_flwr.baselines.learner import supervised
+from fktke_flwr.baselines.learner import fitted_head, supervised
 from fktke_flwr.baselines.moon import contrast
 from fktke_flwr.baselines.perada import distil_on_public_set
 from fktke_flwr.baselines.selective_fd import DensityRatio
@@ -286,3 +286,10 @@ def test_resnet18_trains_and_predicts(make, image_federation, device):
     images, labels = support.pictures(HOLDINGS["east"], 10, seed=99)
     answers = fktke_flwr.load(client.context.folder).predict(images)
     assert np.mean(np.array(answers) == labels) > 0.8
+
+
+def test_a_head_on_large_classes_is_no_surer_for_copies_of_its_examples():
+    inputs = torch.randn(200, 64, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(200) % 2
+    once, fourfold = (fitted_head(inputs.repeat(n, 1), labels.repeat(n), 2) for n in (1, 4))
+    torch.testing.assert_close(once.logits(inputs), fourfold.logits(inputs), atol=0.02, rtol=0)
