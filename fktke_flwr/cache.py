@@ -1,6 +1,7 @@
 """Results that are costly to compute, shared between clients and runs.
 
-An entry's key is a digest of all that went into it, so none can go stale.
+An entry's key is a digest of all that went into it. A trained model's key also has a version of
+the training, which has to rise when that code changes.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import cache_folder
+from fktke_flwr.pace import paced
 from fktke_flwr.tensor_files import TensorFormat
 
 Entry = dict[str, Tensor]
@@ -39,10 +41,10 @@ def cached_meanwhile(
     return cached(key, compute)
 
 
-def cached_together(jobs: Mapping[str, Callable[[], Entry]]) -> dict[str, Entry]:
-    """Return many entries. Processes that want the same ones share out the work."""
+def cached_together(jobs: Mapping[str, Callable[[], Entry]], what: str) -> dict[str, Entry]:
+    """Return many entries, each a `what`. Processes that want the same ones share out the work."""
     entries = {}
-    for key, compute in jobs.items():
+    for key, compute in paced(jobs.items(), len(jobs), what):
         with suppress(Timeout):
             entries[key] = cached(key, compute, wait=False)
     return {key: entries.get(key) or cached(key, compute) for key, compute in jobs.items()}

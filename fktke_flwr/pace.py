@@ -18,6 +18,13 @@ _Item = TypeVar("_Item")
 class _Listener:
     progress: Progress
     last_heard: float = field(default_factory=time.monotonic)
+    position: str = ""
+    """How far the outermost loop has come, while one runs."""
+
+    def tell_if_due(self) -> None:
+        if time.monotonic() - self.last_heard >= _SECONDS_BETWEEN_LINES:
+            self.progress(self.position)
+            self.last_heard = time.monotonic()
 
 
 _LISTENER: ContextVar[_Listener | None] = ContextVar("listener", default=None)
@@ -34,10 +41,20 @@ def reporting(progress: Progress) -> Iterator[None]:
 
 
 def paced(items: Iterable[_Item], total: int, what: str) -> Iterator[_Item]:
-    """Yield the items, and say how far the loop has come if nothing was said for a while."""
-    listener = _LISTENER.get()
-    for number, item in enumerate(items, start=1):
-        if listener and time.monotonic() - listener.last_heard >= _SECONDS_BETWEEN_LINES:
-            listener.progress(f"{what} {number:,} of {total:,}")
-            listener.last_heard = time.monotonic()
-        yield item
+    """Yield the items, and say how far the work has come if nothing was said for a while.
+
+    Of loops within loops the outermost tells, since the others' counts start again and again.
+    """
+    if not (listener := _LISTENER.get()) or total < 2:
+        yield from items
+        return
+    is_outermost = not listener.position
+    try:
+        for number, item in enumerate(items, start=1):
+            if is_outermost:
+                listener.position = f"{what} {number:,} of {total:,}"
+            listener.tell_if_due()
+            yield item
+    finally:
+        if is_outermost:
+            listener.position = ""

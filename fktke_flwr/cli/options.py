@@ -54,7 +54,9 @@ DeviceOption = Annotated[
 PrecisionOption = Annotated[
     Literal["auto", "float32", "bfloat16"],
     typer.Option(
-        "--precision", help="Run the model in this precision. auto takes bfloat16 only on a GPU."
+        "--precision",
+        help="Run the model in this precision. auto takes bfloat16 on a GPU,"
+        " and on a CPU only for a first try behind the prompts.",
     ),
 ]
 Assignments = Annotated[

@@ -195,7 +195,8 @@ class Backbone:
 
         @torch.no_grad()
         def run_batch(rows: Tensor) -> Tensor:
-            chosen = None if prompts is None else prompts[rows.to(device, non_blocking=True)]
+            on_device = rows.to(device, non_blocking=True)
+            chosen = None if prompts is None else prompts.index_select(0, on_device)
             try:
                 return self.forward(tokens[rows], chosen)
             except torch.OutOfMemoryError:
@@ -204,7 +205,7 @@ class Backbone:
             return torch.cat([run_batch(half) for half in rows.chunk(2)])
 
         features = torch.cat(self.hardware.map(run_batch, batches))
-        return features[torch.cat(batches).argsort().to(device, non_blocking=True)]
+        return features.index_select(0, torch.cat(batches).argsort().to(device, non_blocking=True))
 
     def _run(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Return the last hidden states, and the logits: none unless the model was brought."""
@@ -242,7 +243,7 @@ def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
     chunks = [texts[at : at + _TEXTS_PER_ENTRY] for at in range(0, len(texts), _TEXTS_PER_ENTRY)]
     keys = [digest("features", backbone.cache_key, chunk) for chunk in chunks]
     jobs = {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
-    entries = cached_together(jobs)
+    entries = cached_together(jobs, "embedding texts: block")
     return torch.cat([entries[key]["features"] for key in keys])
 
 

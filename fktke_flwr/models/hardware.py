@@ -25,6 +25,8 @@ class Hardware:
     device: str = "cpu"
     bfloat16: bool = False
     threads: int = 1
+    float32_only: bool = False
+    """Whether float32 was asked for by name, so that not even a first guess may be rounded."""
 
     @classmethod
     def detect(cls, precision: Precision, threads: int = 1, wanted: Device = "auto") -> "Hardware":
@@ -37,7 +39,7 @@ class Hardware:
         if wanted not in ("auto", device):
             raise FktkeError("device=cuda, but torch finds no GPU")
         bfloat16 = _has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
-        return cls(device, bfloat16, threads if device == "cpu" else 1)
+        return cls(device, bfloat16, threads if device == "cpu" else 1, precision == "float32")
 
     @classmethod
     def for_training(
@@ -53,7 +55,7 @@ class Hardware:
 
     @classmethod
     def for_predicting(cls, precision: Precision, wanted: Device) -> "Hardware":
-        """Detect. A CPU runs in bfloat16 only if that is asked for by name."""
+        """Detect. A CPU embeds in bfloat16 only if that is asked for by name."""
         hardware = cls.detect(precision, wanted=wanted)
         return hardware.for_answering() if precision == "auto" else hardware
 
@@ -63,10 +65,9 @@ class Hardware:
 
     @property
     def quickest(self) -> "Hardware":
-        """The same, in bfloat16 if the CPU has that."""
-        return (
-            replace(self, bfloat16=True) if self.device == "cpu" and _has_bfloat16("cpu") else self
-        )
+        """The same, in bfloat16 if the CPU has that and may use it."""
+        may_round = self.device == "cpu" and not self.float32_only and _has_bfloat16("cpu")
+        return replace(self, bfloat16=True) if may_round else self
 
     def autocast(self) -> torch.autocast:
         """Return the context in which a transformer runs. Its weights stay in float32."""

@@ -88,7 +88,8 @@ def test_a_cpu_gets_bfloat16_only_where_it_is_native(monkeypatch, native):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert Hardware.detect("auto").bfloat16 is native
-    assert not Hardware.detect("float32").bfloat16
+    assert Hardware.for_predicting("auto", "cpu").quickest.bfloat16 is native
+    assert not Hardware.detect("float32").quickest.bfloat16
 
 
 def test_batches_of_fixed_shapes_give_each_text_its_features(tiny):
@@ -120,3 +121,14 @@ def test_a_long_step_shows_how_far_it_has_come(tiny, monkeypatch):
     with pace.reporting((lines := []).append):
         tiny.features(["eye " * 250] * 5)
     assert lines == [f"running the model: batch {number} of 2" for number in (1, 2)]
+
+
+def test_embedding_a_large_table_counts_through_all_of_it(tiny, monkeypatch):
+    monkeypatch.setattr(pace, "_SECONDS_BETWEEN_LINES", 0)
+    with pace.reporting((lines := []).append):
+        cached_features(tiny, [f"progress {at}" for at in range(2100)])
+        tiny.features(["eye " * 250] * 5)
+    assert list(dict.fromkeys(lines)) == [
+        *(f"embedding texts: block {number} of 3" for number in (1, 2, 3)),
+        *(f"running the model: batch {number} of 2" for number in (1, 2)),
+    ]
