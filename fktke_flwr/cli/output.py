@@ -79,5 +79,6 @@ def _rounded(value: object) -> object:
 
 
 def _cell(value: object) -> object:
-    text = ";".join(value) if isinstance(value, list | tuple) else value
-    return guarded(text) if isinstance(text, str) else _rounded(value)
+    if isinstance(value, str):
+        return guarded(value)
+    return guarded(";".join(value)) if isinstance(value, (list, tuple)) else _rounded(value)

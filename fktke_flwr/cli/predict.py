@@ -50,7 +50,7 @@ def predict(
     ] = False,
     no_prompts: Annotated[
         bool,
-        typer.Option("--no-prompts", help="Answer with the recalled label, twice as fast."),
+        typer.Option("--no-prompts", help="Answer with the recalled label, which is faster."),
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the trace and the peers behind each answer.")
@@ -108,7 +108,15 @@ def predict(
     from fktke_flwr.serving.answers import AnswerOptions
 
     options = AnswerOptions(
-        not no_memory, not no_prompts, abstain, shared_labels, top, kept, device, precision
+        memory=not no_memory,
+        prompts=not no_prompts,
+        abstain=abstain,
+        shared_labels=shared_labels,
+        top=top,
+        explain=explain,
+        kept=kept,
+        device=device,
+        precision=precision,
     )
     predictor = load(
         client,
@@ -128,7 +136,7 @@ def predict(
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
 
     batches = inputs.stream_images(texts, text_column) if has_images else table.batches()
-    columns = options.columns(explain=explain)
+    columns = options.columns()
     if ray is None:
         print_rows(columns, (row for one in batches for row in options.rows(predictor, one)), form)
         return

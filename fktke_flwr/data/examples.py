@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -74,8 +75,14 @@ class Examples:
 def copy_key(text: str) -> str:
     """Return a digest that copies of a text share, whatever their case, spacing or punctuation."""
     plain = unicodedata.normalize("NFKC", text).casefold()
-    kept = "".join(sign for sign in plain if unicodedata.category(sign)[0] not in "PZC")
+    kept = "".join(filter(_is_wording, plain))
     return hashlib.sha256((kept or plain).encode(errors="replace")).hexdigest()[:16]
+
+
+@lru_cache(maxsize=2**14)
+def _is_wording(sign: str) -> bool:
+    """Tell whether a character is neither punctuation, nor space, nor a control code."""
+    return unicodedata.category(sign)[0] not in "PZC"
 
 
 def correction_key(text: str) -> tuple[str, ...]:

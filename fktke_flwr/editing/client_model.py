@@ -41,19 +41,18 @@ class ClientModel:
         """
         prompts, hardware = self.editor.prompts(keys), self.backbone.hardware
 
-        def scores_on(backbone: Backbone, rows: list[int]) -> Tensor:
-            some = [texts[row] for row in rows]
-            features = backbone.run_prompted(some, prompts[rows], self.editor.text_tokens)
+        def scores_on(backbone: Backbone, texts: Sequence[str], prompts: Tensor) -> Tensor:
+            features = backbone.run_prompted(texts, prompts, self.editor.text_tokens)
             return self.head.scores(features, prompted=True)
 
-        every = list(range(len(texts)))
         if hardware.quickest == hardware or (expected >= 0).sum() < _FEWEST_FOR_BFLOAT16:
-            return scores_on(self.backbone, every)
-        scores = scores_on(self.backbone.on(hardware.quickest), every)
+            return scores_on(self.backbone, texts, prompts)
+        scores = scores_on(self.backbone.on(hardware.quickest), texts, prompts)
         best = scores.topk(2, dim=1)
         is_clear = (best.indices[:, 0] == expected) & (-best.values.diff()[:, 0] > _CLEAR_LEAD)
         if doubtful := (~is_clear).nonzero()[:, 0].tolist():
-            scores[doubtful] = scores_on(self.backbone, doubtful)
+            again = [texts[row] for row in doubtful]
+            scores[doubtful] = scores_on(self.backbone, again, prompts[doubtful])
         return scores
 
     def save(self, folder: Path) -> None:

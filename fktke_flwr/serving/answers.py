@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from fktke_flwr.data.columns import Row as TableRow
 from fktke_flwr.data.images import ImageRow
@@ -34,15 +35,16 @@ class AnswerOptions:
     abstain: float = 0
     shared_labels: bool = False
     top: int = 1
+    explain: bool = False
     kept: tuple[str, ...] = ()
     """The columns of the input that are carried through."""
     device: Device = "auto"
     precision: Precision = "auto"
 
-    def columns(self, *, explain: bool) -> list[str]:
+    def columns(self) -> list[str]:
         """Return the columns of the output. A kept one may not take the name of another."""
         ranks = [f"{name}_{rank}" for rank in range(2, self.top + 1) for name in ANSWER_FIELDS]
-        own = ["text", *ANSWER_FIELDS, *ranks, *(EXPLANATION_FIELDS if explain else ())]
+        own = ["text", *ANSWER_FIELDS, *ranks, *(EXPLANATION_FIELDS if self.explain else ())]
         return [*map(self._kept_as, self.kept), *own]
 
     def rows(self, predictor: Predictor, batch: Batch) -> list[Row]:
@@ -58,12 +60,15 @@ class AnswerOptions:
         if isinstance(item, ImageRow):
             name = item.path or f"image {item.number}"
             return {"text": name}, item.file
-        text, *cells = item.cells
-        kept = dict(zip(map(self._kept_as, self.kept), cells, strict=True))
-        return {**kept, "text": text}, text if text.strip() else ""
+        text = item.cells[0]
+        return dict(zip(self._given_as, item.cells, strict=True)), text if text.strip() else ""
+
+    @cached_property
+    def _given_as(self) -> list[str]:
+        return ["text", *map(self._kept_as, self.kept)]
 
     def _fields(self, answer: Explanation, labels: list[str]) -> Row:
-        fields = answer_fields(answer, self.abstain)
+        fields = answer_fields(answer, self.abstain, explain=self.explain)
         if "label" in fields and self.top > 1:
             for rank, (label, confidence) in enumerate(
                 answer.ranking(labels)[1 : self.top], start=2
@@ -81,7 +86,7 @@ class AnswerOptions:
         )
 
 
-def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
+def answer_fields(answer: Explanation, abstain: float = 0, *, explain: bool = True) -> Row:
     """Return the fields that have a value. Those about a trace do only if one was injected.
 
     A text whose typicality is below `abstain` gets no answer.
@@ -89,7 +94,7 @@ def answer_fields(answer: Explanation, abstain: float = 0) -> Row:
     if answer.typicality is not None and answer.typicality < abstain:
         return {"own_label": answer.own_label}
     fields = {"label": answer.label, "confidence": answer.confidence, "own_label": answer.own_label}
-    if answer.trace is None or answer.evidence is None:
+    if not explain or answer.trace is None or answer.evidence is None:
         return fields
     return fields | {
         "recalled_label": answer.trace.label,
