@@ -195,7 +195,7 @@ class Settings(SharedSettings, extra="allow"):
     screening: bool = True
     """Clients [screen their peers](trust.md#screening), and ignore those that seem unreliable."""
     harm_tolerance: float = Field(default=0.1, ge=0, le=1)
-    """A client [gives up](trust.md#do-no-harm) at most this much accuracy on its own classes."""
+    """A client [gives up](trust.md#do-no-harm) at most this much accuracy on held-out examples."""
     faulty_peers: int = Field(default=0, ge=0, le=100)
     """The simulation adds this many [faulty peers](trust.md#faulty-peers)."""
     fault: Fault = "random"
@@ -279,7 +279,7 @@ class ClientSettings(Strict):
     vouch: tuple[str, ...] = ()
     """The client hears these peers whatever screening finds."""
     harm_tolerance: float | None = Field(default=None, ge=0, le=1)
-    """The client gives up at most this much accuracy on its own classes. 0.1 is ten points."""
+    """The client gives up at most this much accuracy on held-out examples. 0.1 is ten points."""
     probe_centres: int | None = Field(default=None, ge=0, le=limits.PROBE_CENTRES)
     """The client sends at most this many centres of a class, whatever the run asks for."""
     max_epsilon: float | None = Field(default=None, gt=0)

@@ -13,7 +13,7 @@ from flwr.serverapp import ServerApp
 from fktke_flwr.data.demo import demo_federation
 from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.results import RESULTS_FILE, read_results, results_table
+from fktke_flwr.evaluation.results import read_results, results_table, whereabouts
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
 from fktke_flwr.runs.options import resolve_settings, run_config_defaults
@@ -42,7 +42,7 @@ def _components(context: Context) -> ServerAppComponents:
 
 def _sum_up(out: Path) -> None:
     rich.print(results_table(read_results(out)))
-    print(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")
+    print(whereabouts(out))
     print(f"Report: {report(out)}", flush=True)
 
 

@@ -55,5 +55,8 @@ def main() -> None:
     try:
         with reporting(remark):
             app(prog_name="fktke")
-    except (FktkeError, OSError) as error:
+    except FktkeError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(f"error: {cause}")

@@ -43,7 +43,7 @@ def run_and_show(
     """Run with progress on standard error, and print the table."""
     import rich
 
-    from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, results_table
+    from fktke_flwr.evaluation.results import REPORT_FILE, results_table, whereabouts
     from fktke_flwr.simulation import launcher
 
     with running() as progress:
@@ -52,7 +52,7 @@ def run_and_show(
         )
     rich.print(results_table(results))
     remark_if_unscored(results)
-    remark(f"The figures are in {out / RESULTS_FILE}, and the classifiers in {out / 'clients'}.")
+    remark(whereabouts(out))
     print(f"Report: {out / REPORT_FILE}")
 
 

@@ -58,6 +58,13 @@ def as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def with_class_names(cells: list[Any], feature: object) -> list[Any]:
+    """Return a column's cells, with the names for the numbers if its feature is a `ClassLabel`."""
+    if not (names := getattr(feature, "names", None)):
+        return cells
+    return [None if cell is None or cell < 0 else names[cell] for cell in cells]
+
+
 def guarded(text: str) -> str:
     """Put an apostrophe before a text that a spreadsheet would run."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

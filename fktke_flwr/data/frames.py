@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fktke_flwr import limits
-from fktke_flwr.data.columns import Row, as_text, names_all, spelt_as_in
+from fktke_flwr.data.columns import Row, as_text, names_all, spelt_as_in, with_class_names
 from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest, private_folder, write_atomically, written_once
@@ -106,5 +106,4 @@ def _cells(table: Table, key: Any) -> Sequence[object]:
     if hasattr(column, "isna"):  # pandas has several kinds of missing value.
         return list(column.astype(object).where(~column.isna(), None))
     cells = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
-    classes = getattr(getattr(table, "features", {}).get(key), "names", None)
-    return [None if one is None or one < 0 else classes[one] for one in cells] if classes else cells
+    return with_class_names(cells, getattr(table, "features", {}).get(key))

@@ -7,6 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from fktke_flwr.data.columns import with_class_names
+
 _ROWS_AT_ONCE = 1024
 _PLAIN_BUILDERS = ("csv", "tsv", "json", "text")
 
@@ -31,11 +33,9 @@ class TypedTable:
         if column.type == "float32":  # Its shortest spelling is what was typed.
             column = column.cast("string").cast("float64")
         cells: list[Any] = column.to_pylist()
-        if classes := getattr(self._features.get(name), "names", None):
-            return [None if cell is None or cell < 0 else classes[cell] for cell in cells]
         if name in self.image_columns:
             return [cell["bytes"] if isinstance(cell, dict) else cell for cell in cells]
-        return cells
+        return with_class_names(cells, self._features.get(name))
 
 
 def open_parquet(path: Path) -> TypedTable:

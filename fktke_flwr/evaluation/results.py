@@ -168,6 +168,12 @@ def results_table(results: Results) -> Table:
     return table
 
 
+def whereabouts(run_folder: Path) -> str:
+    """Return a sentence that says where a finished run has left its figures and classifiers."""
+    figures, classifiers = run_folder / RESULTS_FILE, run_folder / "clients"
+    return f"The figures are in {figures}, and the classifiers in {classifiers}."
+
+
 def _cells(scores: Scores) -> list[str]:
     shares = ["-" if scores[key] is None else f"{scores[key]:.1%}" for key in _COLUMNS]
     traffic = sum(scores[key] or 0 for key in ("bytes_up", "bytes_down"))

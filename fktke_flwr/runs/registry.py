@@ -352,7 +352,7 @@ METHODS = {
         strategy_arguments=_fedpft_arguments,
     ),
     "ridge": Method(
-        summary="The server solves one ridge regression for all clients.",
+        summary="The server solves one ridge regression for all clients, as a linear discriminant.",
         client="fktke_flwr.baselines.ridge:RidgeClient",
         strategy="strategies.ridge:Ridge",
         sends="Gram matrix and class sums",
@@ -361,7 +361,7 @@ METHODS = {
             Option(
                 "ridge_penalty",
                 0.0,
-                "The penalty is added to the Gram matrix's diagonal. With 0, the data choose it.",
+                "The penalty is added to the within-class scatter. With 0, the data choose it.",
                 ge=0,
             ),
         ),

@@ -1,7 +1,7 @@
 """Compare strategies over a grid of settings, on a federation or on fresh splits of a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -16,6 +16,7 @@ from fktke_flwr.data.partitions import Split, split_into_federation
 from fktke_flwr.errors import FktkeError, Progress, name_some
 from fktke_flwr.evaluation.sweep import FEDERATIONS_FOLDER, TABLE_FILE, Grid, Place
 from fktke_flwr.files import digest, written_once
+from fktke_flwr.runs.method import Method
 from fktke_flwr.runs.options import ignored_keys, method_in
 from fktke_flwr.runs.registry import METHODS
 from fktke_flwr.settings import Settings
@@ -88,7 +89,6 @@ class Sweep:
     split: Mapping[str, object]
     public: Table | Iterable[str] | None = None
     test: Table | str | Path | None = None
-    _entries: dict[str, _Entry] = field(default_factory=dict, init=False)
 
     def run(self, progress: Progress) -> comparison.Comparison:
         """Check everything, run what is not done yet, and write results.csv."""
@@ -113,32 +113,47 @@ class Sweep:
     def grid(self) -> Grid:
         """Every strategy at every combination of the varied values."""
         varied = {key: list(dict.fromkeys(map(str, values))) for key, values in self.vary.items()}
-        chosen = {name: _own_settings(name) for name in self.strategies}
-        methods = {name: method_in(own) for name, own in chosen.items()}
-        self._require_sound(varied, chosen)
-        anybodys = {key for method in methods.values() for key in method.keys}
+        self._require_sound(varied, self._chosen)
         places = []
-        for name, values in product(chosen, product(*varied.values())):
-            at, method = dict(zip(varied, values, strict=True)), methods[name]
-            idle = anybodys - method.keys
-            used = {key: one for key, one in at.items() if key not in idle}
-            entry = ":".join([name, *(f"{key}={one}" for key, one in used.items())])
-            # A built-in option is passed on, so that a wrong value is refused and its disuse named.
-            common = {
-                k: one
-                for k, one in self.settings.items()
-                if k not in idle or ignored_keys(method, [k])
-            }
-            settings = (
-                common | chosen[name] | {k: one for k, one in used.items() if k not in SPLIT_KEYS}
-            )
-            split = {**self.split, **{key: used[key] for key in used.keys() & SPLIT_KEYS}}
-            if split:  # The federations that are written have the plain layout.
-                settings = {key: one for key, one in settings.items() if key not in vars(Layout())}
-            self._entries[entry] = _Entry(settings, split)
-            places.append(Place(strategy=name, values=at, entry=entry))
-        redraws = any(one.split for one in self._entries.values())
+        for name, values in product(self._chosen, product(*varied.values())):
+            at = dict(zip(varied, values, strict=True))
+            pairs = [f"{key}={one}" for key, one in self._used_by(name, at).items()]
+            places.append(Place(strategy=name, values=at, entry=":".join([name, *pairs])))
+        redraws = bool(self.split or varied.keys() & SPLIT_KEYS)
         return Grid(varied=varied, places=places, redraws_split=redraws)
+
+    @cached_property
+    def _chosen(self) -> dict[str, dict[str, object]]:
+        """The settings that stand in each strategy's own entry."""
+        return {name: _own_settings(name) for name in self.strategies}
+
+    @cached_property
+    def _methods(self) -> dict[str, Method]:
+        return {name: method_in(own) for name, own in self._chosen.items()}
+
+    def _used_by(self, strategy: str, values: Mapping[str, object]) -> dict[str, object]:
+        """Leave out the options that only the comparison's other strategies have."""
+        anybodys = {key for method in self._methods.values() for key in method.keys}
+        idle = anybodys - self._methods[strategy].keys
+        return {key: one for key, one in values.items() if key not in idle}
+
+    @cached_property
+    def _entries(self) -> dict[str, _Entry]:
+        return {place.entry: self._entry(place) for place in self.grid.places}
+
+    def _entry(self, place: Place) -> _Entry:
+        name, varied = place.strategy, self._used_by(place.strategy, place.values)
+        # A built-in option is passed on, so that a wrong value is refused and its disuse named.
+        passed_on = {
+            *self._used_by(name, self.settings),
+            *ignored_keys(self._methods[name], self.settings),
+        }
+        settings = {key: one for key, one in self.settings.items() if key in passed_on}
+        settings |= self._chosen[name] | {k: v for k, v in varied.items() if k not in SPLIT_KEYS}
+        split = {**self.split, **{key: varied[key] for key in varied.keys() & SPLIT_KEYS}}
+        if split:  # The federations that are written have the plain layout.
+            settings = {key: one for key, one in settings.items() if key not in vars(Layout())}
+        return _Entry(settings, split)
 
     def _require_sound(
         self, varied: Mapping[str, list[str]], chosen: Mapping[str, Mapping[str, object]]
