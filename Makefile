@@ -57,7 +57,7 @@ test-lowest: install
 		--resolution lowest-direct -e '.[dev]'
 	build/lowest/bin/pytest $(IN_PARALLEL)
 
-# make bench [FEDERATIONS=folder] [PARTS="bytes prediction ..."]; see docs/performance.md.
+# make bench [FEDERATIONS=folder] [PARTS="prediction export ..."]; see docs/performance.md.
 bench: install
 	@$(BIN)/python -m experiments.bench runs/bench $(PARTS) $(if $(FEDERATIONS),--federations "$(FEDERATIONS)")
 	@$(BIN)/python -m experiments.publishing

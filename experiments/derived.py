@@ -1,6 +1,8 @@
 """Federations derived from a plain one, to measure what other sizes cost."""
 
+import math
 from collections.abc import Collection, Mapping
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -26,22 +28,22 @@ def without_test(source: Path, target: Path) -> None:
 
 
 def with_finer_classes(source: Path, target: Path, times: int) -> None:
-    """Cut each class into so many at random. No test set."""
-    checked, rng = check_tables(source, Settings()), np.random.default_rng(0)
-    clients = {
-        name: Examples(table.texts, [f"{label} {rng.integers(times)}" for label in table.labels])
-        for name, table in checked.clients.items()
-    }
-    labels = [f"{label} {part}" for label in checked.labels for part in range(times)]
-    write_federation(target, checked.public, clients, None, labels)
+    """Cut each class into so many, and deal each of those to one client. No test set."""
+    checked = check_tables(source, Settings())
+    pooled, parts = (
+        _joined(checked.clients.values()),
+        {one: cycle(range(times)) for one in checked.labels},
+    )
+    finer = Examples(pooled.texts, [f"{label} {next(parts[label])}" for label in pooled.labels])
+    labels, clients = sorted(set(finer.labels)), len(checked.clients)
+    dealt = _dealt(finer, clients, math.ceil(len(labels) / clients))
+    write_federation(target, checked.public, dealt, None, labels)
 
 
 def dealt_anew(source: Path, target: Path, clients: int, classes_each: int | None = None) -> None:
     """Deal a federation's examples to so many clients, pathologically. No test set."""
     checked = check_tables(source, Settings())
-    pooled = _joined(checked.clients.values())
-    hands = deal_pathological(pooled.labels, clients, classes_each, np.random.default_rng(0))
-    dealt = {f"client-{number:03}": pooled.take(rows) for number, rows in enumerate(hands)}
+    dealt = _dealt(_joined(checked.clients.values()), clients, classes_each)
     write_federation(target, checked.public, dealt, None, list(checked.labels))
 
 
@@ -53,6 +55,11 @@ def with_spliced_public_texts(source: Path, target: Path, times: int) -> None:
         start, end = (real[row] for row in rng.integers(len(real), size=2))
         texts[" ".join(start[: len(start) // 2] + end[len(end) // 2 :])] = None
     write_federation(target, Examples(list(texts)), checked.clients, None, list(checked.labels))
+
+
+def _dealt(examples: Examples, clients: int, classes_each: int | None) -> dict[str, Examples]:
+    hands = deal_pathological(examples.labels, clients, classes_each, np.random.default_rng(0))
+    return {f"client-{number:03}": examples.take(rows) for number, rows in enumerate(hands)}
 
 
 def _holding_out(

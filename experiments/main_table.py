@@ -12,7 +12,7 @@ DATA: dict[str, Choices] = {
     "AG News": {"data": "ag_news", "train_rows": 4000, "test_rows": 1500},
 }
 THREE_SCORED: Choices = {"scored_clients": 3}
-"""After an exchange the clients score nearly alike, and scoring is most of a run's time."""
+"""Scoring is most of a run's time, and every method is scored on the same clients."""
 NO_PUBLIC_SET: Choices = {"public_rows": 0}
 NO_PROMPTS: Choices = {"prompt_tokens": 0}
 """The memory's label is the answer. The table `prompts` shows what that changes."""
@@ -31,28 +31,13 @@ _SIDE_BY_SIDE: dict[str, Choices] = {
     "time": {"show": "seconds"},
     "what leaves a client": {"show": "sends"},
 }
-_OTHERS = [
-    "fktke-paper",
-    "kd",
-    "ensemble",
-    "fedavg-once",
-    "fedavg-finetune",
-    "fedavg",
-    "fedprox",
-    "moon",
-    "pfnm",
-    "clue-style",
-    "perada",
-    "fedboost",
-    "fedmd",
-    "fedct",
-    "selective-fd",
-    "prototypes",
-]
-_CASES: dict[str, Choices] = {
-    f"{name}{note}": {**DATA[name], "partition": partition, "test_rows": 1000}
-    for partition, note in (("pathological", ""), ("dirichlet", ", Dirichlet"))
-    for name in ("Banking77", "CLINC150", "TREC")
+_EVERY_METHOD = strategies(METHODS, **ROUNDS)
+_OTHER_CASES: dict[str, Choices] = {
+    "TREC": DATA["TREC"],
+    **{
+        f"{name}, Dirichlet": {**DATA[name], "partition": "dirichlet"}
+        for name in ("TREC", "Banking77")
+    },
 }
 _SMALL: dict[str, Choices] = {
     **strategies(["local"]),
@@ -69,15 +54,8 @@ TABLES = [
         THREE_SCORED,
         SEEDS,
     ),
-    Table(
-        "every-method",
-        "strategy",
-        strategies(METHODS, **ROUNDS),
-        _SIDE_BY_SIDE,
-        THREE_SCORED,
-        SEEDS,
-    ),
-    Table("other-baselines", "strategy", strategies(_OTHERS, **ROUNDS), _CASES),
+    Table("every-method", "strategy", _EVERY_METHOD, _SIDE_BY_SIDE, THREE_SCORED, SEEDS),
+    Table("other-cases", "strategy", _EVERY_METHOD, _OTHER_CASES, THREE_SCORED),
     Table(
         "small",
         "strategy",

@@ -34,13 +34,13 @@ def main(
     if federations and not (federations / SHORT_TEXTS).is_dir():
         raise typer.BadParameter(f"{federations} has no federation {SHORT_TEXTS}")
     runs = Runs(out, federations)
-    print("Measured at {commit}, on {machine}.\n".format_map(provenance()))
-    print_figures(figure for part in parts or PARTS for figure in _figures(part, runs))
+    finished, wanted = KeptFigures(runs.folder / "figures.json"), parts or list(PARTS)
+    print_figures(figure for part in wanted for figure in _figures(part, runs, finished))
+    print(f"\n{finished.note(wanted)}")
 
 
-def _figures(part: str, runs: Runs) -> Iterator[Figure]:
+def _figures(part: str, runs: Runs, finished: KeptFigures) -> Iterator[Figure]:
     """Measure a part, unless this code has. Figures of the docs' federations are published."""
-    finished = KeptFigures(runs.folder / f"figures-{runs.federation.name}.json")
     if part not in finished.parts:
         finished.add(part, provenance(), PARTS[part](runs))
     if runs.federations and finished.figures(part):

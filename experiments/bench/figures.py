@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from experiments.harness.rendering import UNMEASURED, origin_note, with_note
 from fktke_flwr.files import read_json, write_json
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -64,11 +65,12 @@ class KeptFigures:
 
     def render(self, parts: Sequence[str]) -> str:
         """Return the table of those of the parts that were measured."""
-        if not (measured := [part for part in parts if part in self.parts]):
-            return "This table has not been measured."
-        lines = _table_lines(figure for part in measured for figure in self.figures(part))
-        origins = {"{commit}, on {machine}".format_map(self.parts[at]["origin"]) for at in measured}
-        note = f"Measured at {' and at '.join(sorted(origins))}."
-        if lacking := [f"`{part}`" for part in parts if part not in measured]:
-            note += f" Not measured: {', '.join(lacking)}."
-        return "\n".join([*lines, "", f"<sub>{note}</sub>"])
+        figures = [one for part in parts if part in self.parts for one in self.figures(part)]
+        return (
+            with_note("\n".join(_table_lines(figures)), self.note(parts)) if figures else UNMEASURED
+        )
+
+    def note(self, parts: Sequence[str]) -> str:
+        """Say where the parts were measured, and which were not."""
+        origins = [self.parts[part]["origin"] for part in parts if part in self.parts]
+        return origin_note(origins, [f"`{part}`" for part in parts if part not in self.parts])

@@ -7,8 +7,9 @@ from experiments import derived
 from experiments.bench.figures import Figure
 from experiments.harness.runs import Cost, Runs
 
+# A client holds fewer classes than usual, or they would be too small for it to send any.
 _LARGER = {
-    "clients": partial(derived.dealt_anew, clients=100),
+    "clients": partial(derived.dealt_anew, clients=100, classes_each=3),
     "public texts": partial(derived.with_spliced_public_texts, times=10),
     "classes": partial(derived.with_finer_classes, times=10),
 }
@@ -16,10 +17,10 @@ _LARGER = {
 
 def ten_times(runs: Runs) -> Iterator[Figure]:
     """Yield the time of each larger federation from cold caches, as a multiple of the usual."""
-    usual = runs.cost("usual", ["run", runs.derived("untested", derived.without_test)], cold=True)
+    usual = runs.cost("usual", ["run", runs.derived("untested", derived.without_test)])
     yield Figure("a run of the usual size, seconds", usual.seconds, _memory(usual), digits=0)
     for what, derive in _LARGER.items():
-        cost = runs.cost(what, ["run", runs.derived(f"more {what}", derive)], cold=True)
+        cost = runs.cost(what, ["run", runs.derived(f"more {what}", derive)])
         yield Figure(
             f"time with ten times the {what}, times the usual",
             cost.seconds / usual.seconds,

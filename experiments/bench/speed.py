@@ -60,9 +60,7 @@ def prediction(runs: Runs) -> Iterator[Figure]:
     options, rows = AnswerOptions(), [Row(0, (text,)) for text in runs.test.texts]
 
     def predict_as_csv() -> None:
-        print_rows(
-            options.columns(explain=False), options.rows(prompted, rows), Format.CSV, io.StringIO()
-        )
+        print_rows(options.columns(), options.rows(prompted, rows), Format.CSV, io.StringIO())
 
     with _without_the_devices_work(predict_as_csv):
         host = median_seconds({"host": predict_as_csv}, times=9)["host"]
@@ -108,8 +106,8 @@ def demo(runs: Runs) -> Iterator[Figure]:
         compileall.compile_dir(folder, quiet=1)  # As installing it would.
 
     released = written_once(runs.folder / _RELEASE, check_out)
-    then = runs.cost("released-demo", ["demo"], cold=True, source=released).seconds
-    now = runs.cost("demo", ["demo"], cold=True).seconds
+    then = runs.cost("released-demo", ["demo"], source=released).seconds
+    now = runs.cost("demo", ["demo"]).seconds
     beside = f"{now:.0f} against {then:.0f} seconds"
     yield Figure(f"the demo's time, of that at {_RELEASE}", now / then, beside, most=0.7, digits=2)
 
@@ -118,9 +116,7 @@ def long_texts(runs: Runs) -> Iterator[Figure]:
     """Yield what prompts cost a run on long texts, from cold caches. It needs such a federation."""
     if runs.federations and (federation := runs.federations / LONG_TEXTS).is_dir():
         prompted, plain = (
-            runs.cost(
-                f"long-{count}", ["run", federation, f"--set=prompt_tokens={count}"], cold=True
-            ).seconds
+            runs.cost(f"long-{count}", ["run", federation, f"--set=prompt_tokens={count}"]).seconds
             for count in (4, 0)
         )
         beside = f"{prompted:.0f} against {plain:.0f} seconds"

@@ -1,6 +1,6 @@
 """A table's measurements as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 
 from rich.filesize import decimal
@@ -10,30 +10,43 @@ from experiments.harness.tables import Table, cells_of
 from fktke_flwr.runs.options import method_in
 
 NOT_RUN = "·"
+UNMEASURED = "This table has not been measured."
 
 
 def render(table: Table, kept: Measurements) -> str:
     """Return the table. A place of which any run is missing is left empty."""
     rows = [[row, *(_place(table, row, at, kept) for at in table.columns)] for row in table.rows]
     if not (measured := [row for row in rows if any(cell[0].isdigit() for cell in row[1:])]):
-        return "This table has not been measured."
-    shown = markdown([table.corner, *table.columns], measured, align="---:")
-    lacking = f" Not measured: {', '.join(row[0] for row in rows if row not in measured)}."
-    return f"{shown}\n\n<sub>{_origin(table, kept)}{lacking if measured != rows else ''}</sub>"
-
-
-def _origin(table: Table, kept: Measurements) -> str:
+        return UNMEASURED
     origins = [kept.lines[key]["origin"] for key in cells_of([table]) if key in kept.lines]
+    origin = origin_note(origins, [row[0] for row in rows if row not in measured])
+    shown = markdown([table.corner, *table.columns], measured, align="---:")
+    return with_note(shown, f"{_method_note(table)} {origin}")
+
+
+def with_note(table: str, note: str) -> str:
+    """Put a note in small print below a table."""
+    return f"{table}\n\n<sub>{note}</sub>"
+
+
+def origin_note(origins: Sequence[Mapping[str, str]], lacking: Sequence[str]) -> str:
+    """Name the commits and machines behind some figures, and what has none."""
     commits, machines = (
         " and ".join(sorted({one[key] for one in origins})) for key in ("commit", "machine")
     )
+    note = f"Measured at {commits}, on {machines}."
+    return f"{note} Not measured: {', '.join(lacking)}." if lacking else note
+
+
+def _method_note(table: Table) -> str:
     seeds = ", ".join(map(str, table.seeds))
-    spread = (
-        f"± is the standard deviation over the seeds {seeds}"
+    note = (
+        f"± is the standard deviation over the seeds {seeds}."
         if len(table.seeds) > 1
-        else f"The seed is {seeds}"
+        else f"The seed is {seeds}."
     )
-    return f"{spread}. Measured at {commits}, on {machines}."
+    scored = table.common.get("scored_clients")
+    return f"{note} The first {scored} clients are scored." if scored else note
 
 
 def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str = "---") -> str:

@@ -43,6 +43,8 @@ def run_cells(
     outcomes, failures = joblib.Parallel(processes, return_as="generator")(jobs), []
     for (cell, origin), outcome in zip(wanted, outcomes, strict=True):
         what = f"{cell.cut.data} {cell.cut.partition} {dict(cell.settings)} seed {cell.seed}"
+        if code_version() != code:  # Workers import the source as they go.
+            raise FktkeError("the source has changed during the measurement; start it again")
         if isinstance(outcome, FktkeError):
             failures.append(f"{what}: {outcome}")
         else:

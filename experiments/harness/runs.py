@@ -15,12 +15,12 @@ from typing import NamedTuple
 import psutil
 
 from experiments.derived import without_test
-from experiments.harness.versions import code_version
+from experiments.harness.versions import benchmark_version
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import demo_federation
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.files import CACHE_VARIABLE, write_json, written_once
+from fktke_flwr.files import CACHE_VARIABLE, digest, write_json, written_once
 from fktke_flwr.settings import Settings
 from fktke_flwr.simulation.comparison import compare
 from fktke_flwr.simulation.in_process import simulate_in_process
@@ -39,11 +39,12 @@ class Cost(NamedTuple):
 
 
 class Runs:
-    """A folder for the runs of this version of the code."""
+    """A folder for the runs of this version of the code, on these federations."""
 
     def __init__(self, out: Path, federations: Path | None):
-        self.folder = out.resolve() / code_version()
         self.federations = federations and federations.resolve()
+        data = digest(str(self.federations))[:8] if federations else "demo"
+        self.folder = out.resolve() / f"{benchmark_version()}-{data}"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.federation = (
             self.federations / SHORT_TEXTS if self.federations else demo_federation(self.folder)
@@ -74,14 +75,13 @@ class Runs:
         name: str,
         arguments: Sequence[object],
         *,
-        cold: bool = False,
         source: Path | None = None,
     ) -> Cost:
-        """Time a real command, which is given an `--out`. `source` holds other code to run."""
+        """Time a real command from an empty cache. `source` holds other code to run."""
         kept = self.folder / f"cost-{name}.json"
         if not kept.exists():
             with TemporaryDirectory() as scratch:
-                variables = {CACHE_VARIABLE: f"{scratch}/cache"} if cold else {}
+                variables = {CACHE_VARIABLE: f"{scratch}/cache"}
                 variables |= {"PYTHONPATH": str(source)} if source else {}
                 command = [COMMAND, *map(str, arguments), f"--out={scratch}/run"]
                 write_json(kept, _cost(command, os.environ | variables, scratch))

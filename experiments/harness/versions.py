@@ -1,6 +1,7 @@
 """The version of the code that decides a result, and where that ran."""
 
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -14,16 +15,28 @@ _DECIDING = (
     "fktke_flwr/**/*.py",
     "strategies/*.py",
     "experiments/harness/cuts.py",
+    "experiments/harness/running.py",
     "constraints.txt",
 )
 _ONLY_SHOWING = {"cli", "serving", "report", "deployment"}
+_TIMING = ("experiments/bench/*.py", "experiments/derived.py", "experiments/harness/runs.py")
 
 
 def code_version(root: Path = ROOT) -> str:
-    """Return a digest of the source and the pins, without what no figure depends on."""
-    sources = sorted(path for pattern in _DECIDING for path in root.glob(pattern))
-    deciding = [path for path in sources if not _ONLY_SHOWING & {*path.relative_to(root).parts}]
-    return digest([path.read_text() for path in deciding])[:8]
+    """Return a digest of the source and the pins, without what no experiment depends on."""
+    return _digest_of(root, _DECIDING, but=_ONLY_SHOWING)
+
+
+def benchmark_version(root: Path = ROOT) -> str:
+    """Return a digest of all the source, since any of it can take time."""
+    return _digest_of(root, _DECIDING + _TIMING, but=set())
+
+
+def _digest_of(root: Path, patterns: Iterable[str], but: set[str]) -> str:
+    paths = sorted(path for pattern in patterns for path in root.glob(pattern))
+    return digest([one.read_text() for one in paths if not but & {*one.relative_to(root).parts}])[
+        :8
+    ]
 
 
 def provenance() -> dict[str, str]:

@@ -7,6 +7,7 @@ import pytest
 
 from experiments import derived
 from experiments.bench.figures import Figure, KeptFigures
+from experiments.harness.runs import Runs
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.settings import Settings
 from tests.support import ROOT
@@ -50,6 +51,19 @@ def test_more_clients_share_the_same_examples(shared_federation, tmp_path):
     before, after = (check_tables(f, Settings()) for f in (shared_federation, tmp_path / "more"))
     assert len(after.clients) == 7
     assert examples_of(after) == examples_of(before)
+
+
+def test_each_finer_class_stays_whole_at_one_client(shared_federation, tmp_path):
+    derived.with_finer_classes(shared_federation, tmp_path / "more", times=3)
+    before, after = (check_tables(f, Settings()) for f in (shared_federation, tmp_path / "more"))
+    held = [label for table in after.clients.values() for label in set(table.labels)]
+    assert len(held) == len(set(held)) == 3 * len(before.labels)
+    assert sorted((text, label[:-2]) for text, label in examples_of(after)) == examples_of(before)
+
+
+def test_runs_on_other_federations_share_no_figure(tmp_path):
+    one, other = (Runs(tmp_path, tmp_path / name).folder for name in ("one", "other"))
+    assert one != other
 
 
 def test_a_larger_public_set_has_no_copies(shared_federation, tmp_path):

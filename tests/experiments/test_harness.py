@@ -12,7 +12,7 @@ from experiments.harness.quick import shrunk
 from experiments.harness.rendering import render
 from experiments.harness.running import run_cells
 from experiments.harness.tables import Cell, Table, cells_of
-from experiments.harness.versions import code_version
+from experiments.harness.versions import benchmark_version, code_version
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
@@ -73,12 +73,14 @@ def test_a_cell_is_keyed_by_its_data_settings_and_seed_and_not_by_what_is_shown(
 
 
 def test_only_code_that_decides_a_result_changes_the_version(tmp_path):
-    versions = []
+    versions, timed = [], set()
     for name in ("memory/traces.py", "cli/run.py", "memory/store.py"):
         (tmp_path / "fktke_flwr" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "fktke_flwr" / name).write_text("pass")
         versions.append(code_version(tmp_path))
+        timed.add(benchmark_version(tmp_path))
     assert versions[0] == versions[1] != versions[2]
+    assert len(timed) == 3
 
 
 def test_a_smaller_or_foreign_public_set_leaves_the_clients_as_they_were(source, tmp_path):
@@ -128,6 +130,11 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
     assert "Not measured" not in render(SMALL, Measurements(path))
     monkeypatch.setattr(running, "code_version", lambda: "changed")
     assert measure() == 9
+
+    monkeypatch.setattr(running, "code_version", iter(["before", "after"]).__next__)
+    with pytest.raises(FktkeError, match="has changed during"):
+        measure()
+    assert {line["origin"]["code"] for line in Measurements(path).lines.values()} == {"changed"}
 
 
 def test_a_cell_is_a_real_run_or_a_real_audit(source, tmp_path):
