@@ -72,6 +72,8 @@ def score_locally(
     if outcomes:
         before, after = scores["accuracy_before"], scores["accuracy_after"]
         context.progress(f"accuracy {before:.1%} -> {after:.1%}")
+    else:  # Among many clients, the last step would otherwise be silent for minutes.
+        context.progress("has its classifier")
     return scores
 
 

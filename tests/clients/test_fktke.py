@@ -51,6 +51,12 @@ def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_pat
     assert used.backbone.identity == tiny.identity
 
 
+def test_a_client_with_nothing_to_score_says_when_it_is_done(federation, tmp_path):
+    (federation / "test.csv").unlink()
+    teach(make_context(tmp_path / "east", federation, "east", progress=(lines := []).append))
+    assert lines[-1] == "has its classifier"
+
+
 def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_federation, tmp_path):
     client = FktkeClient(make_context(tmp_path, shared_federation, "east", rounds=2))
     store = MemoryStore(tmp_path)
