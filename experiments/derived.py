@@ -30,10 +30,8 @@ def without_test(source: Path, target: Path) -> None:
 def with_finer_classes(source: Path, target: Path, times: int) -> None:
     """Cut each class into so many, and deal each of those to one client. No test set."""
     checked = check_tables(source, Settings())
-    pooled, parts = (
-        _joined(checked.clients.values()),
-        {one: cycle(range(times)) for one in checked.labels},
-    )
+    pooled = _joined(checked.clients.values())
+    parts = {label: cycle(range(times)) for label in checked.labels}
     finer = Examples(pooled.texts, [f"{label} {next(parts[label])}" for label in pooled.labels])
     labels, clients = sorted(set(finer.labels)), len(checked.clients)
     dealt = _dealt(finer, clients, math.ceil(len(labels) / clients))

@@ -34,9 +34,8 @@ def benchmark_version(root: Path = ROOT) -> str:
 
 def _digest_of(root: Path, patterns: Iterable[str], but: set[str]) -> str:
     paths = sorted(path for pattern in patterns for path in root.glob(pattern))
-    return digest([one.read_text() for one in paths if not but & {*one.relative_to(root).parts}])[
-        :8
-    ]
+    counted = [path for path in paths if not but & {*path.relative_to(root).parts}]
+    return digest([path.read_text() for path in counted])[:8]
 
 
 def provenance() -> dict[str, str]:

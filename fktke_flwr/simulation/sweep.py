@@ -113,7 +113,7 @@ class Sweep:
     def grid(self) -> Grid:
         """Every strategy at every combination of the varied values."""
         varied = {key: list(dict.fromkeys(map(str, values))) for key, values in self.vary.items()}
-        self._require_sound(varied, self._chosen)
+        self._require_sound(varied)
         places = []
         for name, values in product(self._chosen, product(*varied.values())):
             at = dict(zip(varied, values, strict=True))
@@ -155,9 +155,8 @@ class Sweep:
             settings = {key: one for key, one in settings.items() if key not in vars(Layout())}
         return _Entry(settings, split)
 
-    def _require_sound(
-        self, varied: Mapping[str, list[str]], chosen: Mapping[str, Mapping[str, object]]
-    ) -> None:
+    def _require_sound(self, varied: Mapping[str, list[str]]) -> None:
+        chosen, methods = self._chosen, self._methods.values()
         given = {*self.settings, *varied}
         if "strategy" in given or "seed" in given:
             raise FktkeError("name the strategies with --strategies, and the seeds with --seeds")
@@ -170,7 +169,6 @@ class Sweep:
                     f"{key} can be varied only on a table, with --partition {partition}"
                 )
         fixed = {*self.settings, *self.split, *(key for own in chosen.values() for key in own)}
-        methods = list(map(method_in, chosen.values()))
         for key, values in varied.items():
             if key in fixed or not values:
                 raise FktkeError(f"give {key} some values to vary over, and no fixed one")
