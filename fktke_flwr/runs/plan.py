@@ -30,7 +30,7 @@ from strategies.messages import Exchange
 PLAN_FILE = "run.json"
 
 _VERSION = 3
-
+_METHODS_VERSION = 1  # Raise it when a method's figures change, so that `compare` runs it again.
 
 _BESIDE_THE_WORK = (
     *("version", "sent_public_set", "comparison", "method_home"),
@@ -99,7 +99,7 @@ class Plan(AnyPlan):
     seen_test_rows: list[str] = []
     """The `copy_key` of each test row that is left out, as a client or the public set has it."""
     models_digest: str = ""
-    """A digest of the models' files and an outside method's. A plan before version 3 has none."""
+    """A digest of the models and the method's code. A plan before version 3 has none."""
     comparison: Path | None = None
     """The folder of the comparison that the run is a part of."""
     method_home: Path | None = None
@@ -122,9 +122,9 @@ class Plan(AnyPlan):
         return super().is_screened and any(spec.screening for spec in self.clients.values())
 
     def scores_as(self, newer: "Plan") -> bool:
-        """Tell whether the same work would be scored alike: on these rows, with these models."""
+        """Tell whether the same work would score alike: same test rows, models and code."""
         is_same_test = self.test_digest == newer.test_digest
-        is_same_model = self.models_digest in ("", newer.models_digest)
+        is_same_model = self.models_digest == newer.models_digest
         return is_same_test and is_same_model and self.seen_test_rows == newer.seen_test_rows
 
     def read_public(self) -> Examples:
@@ -226,7 +226,7 @@ def _digest_of_models(specs: Iterable[ClientSpec], settings: Settings) -> str:
     encoders = [settings.encoder] if find_method(settings.strategy).is_fktke else []
     sources = sorted({*encoders, *(spec.model for spec in specs)} - set(IMAGE_MODELS))
     code = [] if settings.strategy in METHODS else sources_of(settings.strategy)
-    return digest([find_checkpoint(source).version for source in sources], *code)
+    return digest([find_checkpoint(source).version for source in sources], _METHODS_VERSION, *code)
 
 
 def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:

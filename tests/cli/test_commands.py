@@ -148,3 +148,9 @@ def test_report_prints_the_path_or_names_what_is_missing(run, tmp_path):
     assert "is no folder" in call("report", run / "results.json")[0]
     (tmp_path / "results.json").write_bytes((run / "results.json").read_bytes())
     assert call("report", tmp_path)[:2] == (0, f"{tmp_path / 'report.html'}\n")
+
+
+def test_a_missing_file_is_named_in_plain_words(client, tmp_path):
+    missing = tmp_path / "invitation.json"
+    code, _, _ = call("withdraw", client, "--all-but", missing)
+    assert code == f"error: {missing}: No such file or directory"

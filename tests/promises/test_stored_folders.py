@@ -166,17 +166,15 @@ def test_a_report_is_written_from_stored_results(folder):
 
 
 @since_f1d1689
-def test_a_comparison_takes_its_stored_runs_as_done(fktke):
-    untouched = contents("comparison")
-    options = ["--out", "comparison", "--strategies", "ridge,qkt", *MICRO_OPTIONS]
-    options += ["--set=ridge_penalty=0.01", "--set=qkt_extra_inputs=0"]  # The old defaults.
-    printed = fktke("compare", "federation", *options).out
-    for name in ("ridge", "qkt"):
-        accuracy = read(f"comparison/{name}/results.json")["summary"]["accuracy_after"]
-        assert any(name in row and f"{100 * accuracy:.1f}" in row for row in printed.splitlines())
-    for name in ("report.html", "results.csv", "comparison.json"):
-        Path("comparison", name).unlink()
-    assert contents("comparison") == untouched
+def test_a_comparison_repeats_the_runs_of_older_methods_and_keeps_them_whole(fktke):
+    stored = contents("comparison/ridge")
+    options = ["--out", "comparison", "--strategies", "ridge", *MICRO_OPTIONS]
+    fktke("compare", "federation", *options, "--set=ridge_penalty=0.01")  # The stored setting.
+    assert contents("comparison/ridge/earlier/1") == {
+        "comparison/ridge/earlier/1" / path.relative_to("comparison/ridge"): content
+        for path, content in stored.items()
+    }
+    assert read("comparison/ridge/results.json")["summary"]["macro_f1_after"] > 0
 
 
 def seat():

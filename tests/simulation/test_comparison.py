@@ -188,6 +188,14 @@ def test_a_model_folder_that_was_retrained_in_place_is_run_again(shared_federati
     assert (code, "done already" in remarks) == (0, False)
 
 
+def test_a_run_is_repeated_once_the_methods_have_changed(shared_federation, tmp_path, monkeypatch):
+    command = ["compare", shared_federation, "--out", tmp_path, "--strategies=local", *TINY_OPTIONS]
+    call(*command)
+    monkeypatch.setattr("fktke_flwr.runs.plan._METHODS_VERSION", -1)
+    assert call(*command)[0] == 0
+    assert read_results(tmp_path / "local/earlier/1")["strategy"] == "local"
+
+
 def test_somebody_elses_report_is_not_overwritten(shared_federation, run, tmp_path):
     shutil.copytree(run, tmp_path / "a run")
     (tmp_path / "report.html").write_text("<title>Annual report</title>")
