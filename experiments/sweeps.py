@@ -1,7 +1,7 @@
 """How the result depends on the federation: `make experiments-sweeps`."""
 
 from experiments.harness.tables import Choices, Table, strategies, varying
-from experiments.main_table import NO_PROBES, NO_PUBLIC_SET, SEEDS, THREE_SCORED
+from experiments.main_table import NO_PROBES, NO_PUBLIC_SET, ROUNDS, SEEDS, THREE_SCORED
 from fktke_flwr.settings import DEFAULT_MODEL
 
 _PUBLIC_SETS: dict[str, Choices] = {
@@ -56,7 +56,7 @@ TABLES = [
         {
             **strategies(["local"]),
             "`fktke`, no public set": NO_PUBLIC_SET,
-            "`fktke`": {},
+            **strategies(["fktke", "ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
         },
         _RARE,
         {

@@ -22,8 +22,9 @@ _ALL_AND_OWN: dict[str, Choices] = {
     "own classes": {"show": "own_accuracy_after"},
 }
 _EPSILONS: dict[str, Choices] = {
-    "4": {"epsilon": 4, "prompt_tokens": 4},
-    "4, unscreened and with no prompts": {"epsilon": 4, "screening": False},
+    **varying("epsilon", [1, 2, 4, 8]),
+    "4, unscreened": {"epsilon": 4, "screening": False},
+    "4, with prompts": {"epsilon": 4, "prompt_tokens": 4},
 }
 _AUDITED: dict[str, Choices] = {"Banking77": {}, "Banking77, no public set": NO_PUBLIC_SET}
 _ATTACKS: dict[str, Choices] = {
