@@ -99,7 +99,10 @@ class Plan(AnyPlan):
     seen_test_rows: list[str] = []
     """The `copy_key` of each test row that is left out, as a client or the public set has it."""
     models_digest: str = ""
-    """A digest of the models and the method's code. A plan before version 3 has none."""
+    """A digest of the models' files, `_METHODS_VERSION` and an outside method's source.
+
+    A plan before version 3 has none, so a comparison repeats its run.
+    """
     comparison: Path | None = None
     """The folder of the comparison that the run is a part of."""
     method_home: Path | None = None
