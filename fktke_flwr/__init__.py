@@ -12,9 +12,11 @@ from fktke_flwr.lazy import on_first_use
 
 if TYPE_CHECKING:
     from fktke_flwr.evaluation.results import Results
+    from fktke_flwr.memory.explanations import Explanation
     from fktke_flwr.memory.screening import Standing
     from fktke_flwr.memory.traces import Trace
-    from fktke_flwr.predictor import Explanation, Predictor, load
+    from fktke_flwr.predictors.base import Predictor
+    from fktke_flwr.predictors.loading import load
     from fktke_flwr.simulation.launcher import report, run
     from fktke_flwr.simulation.sweep import compare
 
@@ -40,11 +42,13 @@ if not TYPE_CHECKING:
     __getattr__ = on_first_use(
         __name__,
         {
-            **dict.fromkeys(["Explanation", "Predictor", "load"], ".predictor"),
             **dict.fromkeys(["report", "run"], ".simulation.launcher"),
+            "Explanation": ".memory.explanations",
+            "Predictor": ".predictors.base",
             "Results": ".evaluation.results",
             "Standing": ".memory.screening",
             "Trace": ".memory.traces",
             "compare": ".simulation.sweep",
+            "load": ".predictors.loading",
         },
     )

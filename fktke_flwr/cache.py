@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import cache_folder
-from fktke_flwr.pace import paced
+from fktke_flwr.progress import paced
 from fktke_flwr.tensor_files import TensorFormat
 
 Entry = dict[str, Tensor]

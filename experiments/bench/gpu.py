@@ -16,7 +16,7 @@ from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.predictor import open_predictor
+from fktke_flwr.predictors.loading import open_predictor
 from fktke_flwr.runs.run_folder import client_folder
 from fktke_flwr.settings import Settings
 from fktke_flwr.simulation.in_process import run_in_process

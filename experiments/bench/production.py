@@ -24,9 +24,9 @@ from experiments.bench.timing import BareModel, median_seconds
 from experiments.harness.runs import COMMAND, Runs
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.evaluation.review import worth_a_look
+from fktke_flwr.export import writing as exporting
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.predictor import open_predictor
-from fktke_flwr.serving import export as exporting
+from fktke_flwr.predictors.loading import open_predictor
 
 _ALONE, _CALLERS, _MANY_REQUESTS = 200, 64, 100_000
 _POOL, _CORRECTED, _DRAWS = 1000, 100, 3

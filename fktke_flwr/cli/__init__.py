@@ -10,8 +10,8 @@ import typer
 from fktke_flwr.cli import coordinator, predict, site
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.pace import reporting
 from fktke_flwr.processes.environment import collect_less_often, import_own_strategies
+from fktke_flwr.progress import reporting
 
 app = typer.Typer(
     no_args_is_help=True,

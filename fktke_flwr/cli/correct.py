@@ -35,7 +35,7 @@ def correct(
 
     from fktke_flwr.data.examples import Layout
     from fktke_flwr.evaluation.review import read_reviewed
-    from fktke_flwr.predictor import load
+    from fktke_flwr.predictors.loading import load
 
     if table is None:
         print(f"Stored the correction as trace {load(client).correct(text or '', label or '').id}.")

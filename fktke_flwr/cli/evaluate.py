@@ -33,7 +33,7 @@ def evaluate(
     from fktke_flwr.data.examples import Layout
     from fktke_flwr.evaluation.assessment import assess, assessment_tables
     from fktke_flwr.evaluation.review import read_reviewed
-    from fktke_flwr.predictor import load
+    from fktke_flwr.predictors.loading import load
 
     layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
     examples, _ = read_reviewed(table, layout)

@@ -28,7 +28,7 @@ def export(
     layout = Layout(text_column, None, encoding=known_encoding(encoding))
     texts = layout.read(check_on).texts if check_on else []
 
-    from fktke_flwr.serving import export as exporting
+    from fktke_flwr.export import writing as exporting
 
     found = exporting.export(
         client, out, stopwatch(), int8=int8, shared_labels=shared_labels, texts=texts

@@ -104,7 +104,7 @@ def predict(
 
         require_listening(cluster)  # Before the models load.
 
-    from fktke_flwr.predictor import load
+    from fktke_flwr.predictors.loading import load
     from fktke_flwr.serving.answers import AnswerOptions
 
     options = AnswerOptions(

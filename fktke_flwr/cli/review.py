@@ -26,7 +26,7 @@ def review(
     given = TextTable(texts, text_column, encoding=known_encoding(encoding)).texts()
 
     from fktke_flwr.evaluation.review import COLUMNS, worth_a_look
-    from fktke_flwr.predictor import load
+    from fktke_flwr.predictors.loading import load
 
     chosen = worth_a_look(load(client), given, top)
     print_rows(

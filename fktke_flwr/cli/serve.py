@@ -34,7 +34,7 @@ def serve(
     precision: PrecisionOption = "auto",
 ) -> None:
     """Serve a client's classifier over HTTP."""
-    from fktke_flwr.predictor import load
+    from fktke_flwr.predictors.loading import load
     from fktke_flwr.serving import http
 
     predictor = load(client, shared_labels=shared_labels, device=device, precision=precision)

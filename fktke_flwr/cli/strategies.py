@@ -8,7 +8,7 @@ def strategies() -> None:
     from rich import box
     from rich.table import Column, Table
 
-    from fktke_flwr.runs.outside import installed_methods
+    from fktke_flwr.runs.plugins import installed_methods
     from fktke_flwr.runs.registry import METHODS, find_method
 
     name = Column("strategy", no_wrap=True)

@@ -11,15 +11,15 @@ from torch import Tensor
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.data.examples import Examples, Layout, copy_key
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
-from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import FktkeError, Progress, name_some
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.models.tokens import Reading
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.settings import Options, Settings
+from fktke_flwr.texts.passages import find_boilerplate
+from fktke_flwr.texts.windows import Reading
 from strategies.messages import Exchange
 
 

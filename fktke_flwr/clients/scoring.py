@@ -21,12 +21,14 @@ from fktke_flwr.evaluation.metrics import (
     score,
 )
 from fktke_flwr.evaluation.results import read_teachers, write_scores
+from fktke_flwr.memory.explanations import Explanation
 from fktke_flwr.models.backbone import cached_features, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.head import Head
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
-from fktke_flwr.predictor import Explanation, Predictor, open_predictor
+from fktke_flwr.predictors.base import Predictor
+from fktke_flwr.predictors.loading import open_predictor
 
 if TYPE_CHECKING:  # Training imports this module, and needs no Flower.
     from strategies.base import Config

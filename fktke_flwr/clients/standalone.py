@@ -19,9 +19,9 @@ from fktke_flwr.data.frames import Table, examples_of
 from fktke_flwr.data.labels import canonical, class_count_errors
 from fktke_flwr.errors import FktkeError, name_some
 from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.checks.language import language_errors
+from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.models.languages import language_errors
-from fktke_flwr.models.vetting import Role, require_working
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.settings import DEFAULT_MODEL, ClientSettings, Settings, default_models, parse

@@ -26,8 +26,8 @@ from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head, label_codes
 from fktke_flwr.models.recipes import Recipe
 from fktke_flwr.models.vocabulary import reference_texts
-from fktke_flwr.pace import paced
 from fktke_flwr.privacy.guards import FEWEST_IN_A_CENTRE
+from fktke_flwr.progress import paced
 from fktke_flwr.tensor_files import tensor_digest
 
 _BACKBONE_FOLDER = "backbone"

@@ -12,9 +12,9 @@ from fktke_flwr import limits
 from fktke_flwr.data.columns import Request, Row
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.images import ImageRow, decode, encode, open_images
-from fktke_flwr.data.passages import in_groups
 from fktke_flwr.data.tables import read_texts
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.texts.passages import in_groups
 
 Input = str | bytes | Image | NDArray[np.uint8]
 """A text, or an image as a file's bytes, as Pillow's, or as an array."""

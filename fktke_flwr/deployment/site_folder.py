@@ -17,7 +17,7 @@ from fktke_flwr.deployment.protocol import Invitation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import new_folder, private_folder, write_atomically
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
-from fktke_flwr.models.languages import language_errors
+from fktke_flwr.models.checks.language import language_errors
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.preflight import PREDICTIONS_VOID_EPSILON, check_models
 from fktke_flwr.runs.registry import require_deployable

@@ -15,7 +15,7 @@ from fktke_flwr.editing.editor import Editor
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.head import Head
-from fktke_flwr.pace import paced
+from fktke_flwr.progress import paced
 from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99

@@ -13,7 +13,7 @@ from rich.text import Text
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, name_some
 from fktke_flwr.evaluation.metrics import calibration_error, f1_by_class
-from fktke_flwr.predictor import Predictor
+from fktke_flwr.predictors.base import Predictor
 
 _CONFUSIONS = 10
 _BANDS = (0.9, 0.7, 0.5, 0.0)

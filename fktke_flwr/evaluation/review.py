@@ -11,7 +11,8 @@ from fktke_flwr.data.columns import Request, unguarded
 from fktke_flwr.data.examples import SPREADSHEET_ERRORS, Examples, Layout, correction_key
 from fktke_flwr.data.tables import has_columns
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.predictor import Explanation, Predictor
+from fktke_flwr.memory.explanations import Explanation
+from fktke_flwr.predictors.base import Predictor
 
 COLUMNS = ("text", "label", "confidence", "correct_label")
 

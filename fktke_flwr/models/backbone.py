@@ -14,14 +14,15 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from fktke_flwr.cache import Entry, cached_together
-from fktke_flwr.data.passages import in_groups, without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, is_empty_tokenizer
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.recipes import pool
-from fktke_flwr.models.tokens import Reading, Tokens, Windows, fixed_shapes, mean_over_windows
+from fktke_flwr.models.tokens import Tokens, fixed_shapes, mean_over_windows
 from fktke_flwr.tensor_files import tensor_digest
+from fktke_flwr.texts.passages import in_groups, without_boilerplate
+from fktke_flwr.texts.windows import Reading, Windows
 
 _MOST_TOKENS = 256
 _MOST_TOKENS_OF_ANY = 8192  # For a model that states no limit.

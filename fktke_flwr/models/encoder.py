@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fktke_flwr.cache import Entry, cached
-from fktke_flwr.data.passages import LONG_TEXT, sentences
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.recipes import Layers, Recipe
+from fktke_flwr.texts.passages import LONG_TEXT, sentences
 
 _MOST_MEAN_COSINE = 0.35
 _UNLIKE_THE_MEMORY = 0.1  # A typicality.

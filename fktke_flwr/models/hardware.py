@@ -11,7 +11,7 @@ from typing import TypeVar, get_args
 import torch
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.pace import paced
+from fktke_flwr.progress import paced
 from fktke_flwr.settings import Device, Precision
 
 _Job = TypeVar("_Job")

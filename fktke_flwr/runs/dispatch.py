@@ -9,7 +9,7 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.pace import reporting
+from fktke_flwr.progress import reporting
 from fktke_flwr.runs.method import class_of
 from fktke_flwr.runs.registry import find_method
 from strategies.base import Config

@@ -21,7 +21,7 @@ from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.method import Method
 from fktke_flwr.runs.options import ignored_keys
-from fktke_flwr.runs.outside import home_of, search_in, sources_of
+from fktke_flwr.runs.plugins import home_of, search_in, sources_of
 from fktke_flwr.runs.preflight import check_federation
 from fktke_flwr.runs.registry import METHODS, find_method
 from fktke_flwr.settings import IMAGE_MODELS, Settings, SharedSettings, without_probes_unless_named

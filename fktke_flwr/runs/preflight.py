@@ -8,8 +8,8 @@ from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.data.listing import Listing
 from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
-from fktke_flwr.models.languages import language_errors
-from fktke_flwr.models.vetting import Role, require_working
+from fktke_flwr.models.checks.language import language_errors
+from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import excess
 from fktke_flwr.runs.options import ignored_settings, resolve_settings, validated

@@ -9,7 +9,7 @@ from functools import partial
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.screening import screen
 from fktke_flwr.runs.method import Method, Option, StrategyInputs
-from fktke_flwr.runs.outside import import_method, installed_methods, is_outside_method
+from fktke_flwr.runs.plugins import import_method, installed_methods, is_outside_method
 
 _OPTIMISER = Option(
     "optimiser", "adam", "A client trains with this optimiser after a message.", ("adam", "sgd")

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from fktke_flwr.data.columns import Row as TableRow
 from fktke_flwr.data.images import ImageRow
-from fktke_flwr.predictor import Explanation, Predictor
+from fktke_flwr.memory.explanations import Explanation
+from fktke_flwr.predictors.base import Predictor
 from fktke_flwr.settings import Device, Precision
 
 Row = dict[str, object]

@@ -17,8 +17,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import ClientDisconnect
 
 from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.memory.explanations import Explanation
 from fktke_flwr.memory.traces import Trace
-from fktke_flwr.predictor import Explanation, Predictor
+from fktke_flwr.predictors.base import Predictor
 from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Row, answer_fields
 from fktke_flwr.serving.batching import Batcher, BusyError
 from fktke_flwr.serving.monitoring import Metrics

@@ -11,7 +11,7 @@ import torch
 
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.predictor import open_predictor
+from fktke_flwr.predictors.loading import open_predictor
 from fktke_flwr.processes.actors import Machine, prediction_shares
 from fktke_flwr.serving.answers import AnswerOptions, Batch, Row
 

@@ -11,7 +11,7 @@ from fktke_flwr.clients.scoring import embed_test_set
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.memory.store import MEMORY_FILE
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.pace import reporting
+from fktke_flwr.progress import reporting
 from fktke_flwr.runs.dispatch import DispatchingClient, client_for
 from fktke_flwr.runs.plan import Plan, read_plan
 from fktke_flwr.runs.run_folder import client_folder, moved_aside

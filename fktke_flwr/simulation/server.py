@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from flwr.server import History, Server, SimpleClientManager
 
-from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import Progress
 from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_scores
@@ -16,6 +15,7 @@ from fktke_flwr.runs.method import StrategyInputs, class_of
 from fktke_flwr.runs.plan import Plan, read_plan
 from fktke_flwr.runs.recorder import RunRecorder
 from fktke_flwr.runs.run_folder import client_folder
+from fktke_flwr.texts.passages import find_boilerplate
 from strategies.base import BaseStrategy
 from strategies.roster import ExchangeError, SimulatedRoster
 
@@ -78,7 +78,7 @@ class SequentialServer(Server):
 def _shared_setup(plan: Plan) -> "SharedSetup":
     from fktke_flwr.models.baselines.shared_setup import SharedSetup
     from fktke_flwr.models.hardware import Hardware
-    from fktke_flwr.models.tokens import Reading
+    from fktke_flwr.texts.windows import Reading
 
     [model] = {spec.model for spec in plan.clients.values()}
     settings, options = plan.settings, plan.method.options_in(plan.settings)

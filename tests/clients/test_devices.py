@@ -13,7 +13,7 @@ from fktke_flwr.memory.fitting import refit
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.predictor import open_predictor
+from fktke_flwr.predictors.loading import open_predictor
 from tests.support import LABELS, diagnoses, held_out, make_context
 
 

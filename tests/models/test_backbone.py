@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from fktke_flwr import pace
+from fktke_flwr import progress
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint, map_outputs
@@ -117,15 +117,15 @@ def test_a_batch_that_runs_out_of_memory_is_halved(tiny, monkeypatch):
 
 
 def test_a_long_step_shows_how_far_it_has_come(tiny, monkeypatch):
-    monkeypatch.setattr(pace, "_SECONDS_BETWEEN_LINES", 0)
-    with pace.reporting((lines := []).append):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    with progress.reporting((lines := []).append):
         tiny.features(["eye " * 250] * 5)
     assert lines == [f"running the model: batch {number} of 2" for number in (1, 2)]
 
 
 def test_embedding_a_large_table_counts_through_all_of_it(tiny, monkeypatch):
-    monkeypatch.setattr(pace, "_SECONDS_BETWEEN_LINES", 0)
-    with pace.reporting((lines := []).append):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    with progress.reporting((lines := []).append):
         cached_features(tiny, [f"progress {at}" for at in range(2100)])
         tiny.features(["eye " * 250] * 5)
     assert list(dict.fromkeys(lines)) == [

@@ -82,7 +82,7 @@ def test_a_method_in_one_file_is_compared_with_a_setting_of_its_own_varied(
 
 def test_an_installed_method_goes_by_its_entry_point(home, shared_federation, monkeypatch):
     declared = [EntryPoint("trimmed-mean", "trimmed:MEAN", "fktke.methods")]
-    monkeypatch.setattr("fktke_flwr.runs.outside.entry_points", lambda group: declared)
+    monkeypatch.setattr("fktke_flwr.runs.plugins.entry_points", lambda group: declared)
     assert "trimmed-mean" in call("strategies")[1]
     call(
         "run",

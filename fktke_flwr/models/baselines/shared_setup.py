@@ -16,8 +16,8 @@ from fktke_flwr.models.baselines.featurizers import Featurizer, ImageFeaturizer,
 from fktke_flwr.models.baselines.networks import Architecture, Network, in_batches
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.models.tokens import Reading
 from fktke_flwr.settings import IMAGE_MODELS
+from fktke_flwr.texts.windows import Reading
 
 
 @dataclass(frozen=True)

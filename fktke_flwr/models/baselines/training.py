@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.pace import paced
+from fktke_flwr.progress import paced
 
 Optimiser = Literal["adam", "sgd"]
 

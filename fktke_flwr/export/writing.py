@@ -12,16 +12,16 @@ from tokenizers import Tokenizer
 from fktke_flwr.data.labels import spoken_names
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError, Progress
+from fktke_flwr.export.graph import ClientGraph
+from fktke_flwr.export.int8 import quantise
 from fktke_flwr.files import new_folder, write_atomically, write_json
 from fktke_flwr.memory.activation import Activation
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.exported import GRAPH_FILE, LABELS_FILE, TOKENIZER_FILE, Manifest
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.own_names import OwnNames
-from fktke_flwr.predictor import open_predictor
-from fktke_flwr.serving.graph import ClientGraph
-from fktke_flwr.serving.int8 import quantise
+from fktke_flwr.predictors.loading import open_predictor
+from fktke_flwr.predictors.onnx_reader import GRAPH_FILE, LABELS_FILE, TOKENIZER_FILE, Manifest
 from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE
 
 _TEXTS_CHECKED = 500

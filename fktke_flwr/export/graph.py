@@ -15,9 +15,9 @@ from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.answering import calibrated
 from fktke_flwr.memory.memory import SAME_TEXT_COSINE, Memory
 from fktke_flwr.models.backbone import Backbone
-from fktke_flwr.models.exported import INPUTS, OUTPUTS
 from fktke_flwr.models.own_names import NO_NAME, OwnNames
 from fktke_flwr.models.tokens import Tokens
+from fktke_flwr.predictors.onnx_reader import INPUTS, OUTPUTS
 
 FINGERPRINT_WIDTH = 4
 

@@ -6,10 +6,10 @@ from torch import Tensor
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import Checkpoint
+from fktke_flwr.models.checks.verdicts import Role
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.recipes import Recipe
-from fktke_flwr.models.vetting import Role
 
 _TEXTS = ["yes", "my card was lost", "the parcel that I ordered last week has still not come " * 3]
 _LONG_TEXT = "one word after the other " * 60

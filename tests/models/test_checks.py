@@ -15,10 +15,10 @@ import fktke_flwr
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
+from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.recipes import Recipe
-from fktke_flwr.models.vetting import Role, require_working
 from fktke_flwr.simulation.in_process import run_in_process
 from tests.support import TINY, TINY_SETTINGS, call, held_out
 

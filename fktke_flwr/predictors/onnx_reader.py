@@ -12,12 +12,13 @@ from pydantic import BaseModel, TypeAdapter
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from fktke_flwr.data.passages import without_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json
 from fktke_flwr.models.encoder import telling_parts
-from fktke_flwr.models.tokens import Reading, Tokens, Windows, mean_over_windows
+from fktke_flwr.models.tokens import Tokens, mean_over_windows
 from fktke_flwr.tensor_files import EXPORT_FILE
+from fktke_flwr.texts.passages import without_boilerplate
+from fktke_flwr.texts.windows import Reading, Windows
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

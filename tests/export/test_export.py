@@ -11,9 +11,9 @@ import pytest
 from tokenizers import Tokenizer
 
 import fktke_flwr
-from fktke_flwr.data.passages import find_boilerplate
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.simulation.in_process import run_in_process
+from fktke_flwr.texts.passages import find_boilerplate
 from tests import support
 from tests.support import ROOT, TINY, TINY_SETTINGS, call, copy_client, csv_rows, held_out
 

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import subprocess
 import sys
@@ -152,3 +153,10 @@ def test_the_quick_pass_behind_prompts_changes_no_answer(client, monkeypatch):
         monkeypatch.setattr("fktke_flwr.models.hardware._has_bfloat16", lambda _, n=native: n)
         found.append(fktke_flwr.load(client).predict_proba(texts))
     np.testing.assert_array_equal(*found)
+
+
+def test_a_pickle_names_the_public_load_and_an_earlier_one_still_opens(predictor):
+    pickled = pickle.dumps(predictor, protocol=0)
+    assert b"cfktke_flwr\nload\n" in pickled
+    earlier = pickled.replace(b"cfktke_flwr\nload\n", b"cfktke_flwr.predictor\nload\n")
+    assert pickle.loads(earlier).name == predictor.name

@@ -9,7 +9,9 @@ from fktke_flwr.models.checkpoints import Checkpoint
 from fktke_flwr.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 
 _VERSION = 1
-_TRIAL = "fktke_flwr.models.trials:try_model"  # Named, since it takes seconds to import.
+_TRIAL = (
+    "fktke_flwr.models.checks.forward_passes:try_model"  # Named, since it takes seconds to import.
+)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A client as one ONNX graph, in float32 or int8."""

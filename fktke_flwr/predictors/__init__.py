@@ -1,0 +1,1 @@
+"""A client, a baseline or an export as one object that answers."""

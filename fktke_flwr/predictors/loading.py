@@ -1,0 +1,66 @@
+"""Open a folder as a predictor, whichever method made it."""
+
+from functools import partial
+from pathlib import Path
+
+from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.predictors.base import Predictor
+from fktke_flwr.predictors.baseline import BaselinePredictor
+from fktke_flwr.predictors.client import ClientPredictor
+from fktke_flwr.predictors.export import ExportPredictor
+from fktke_flwr.settings import Device, Precision
+from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE
+
+
+def load(
+    folder: str | Path,
+    *,
+    prompts: bool = True,
+    shared_labels: bool = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> Predictor:
+    """Load the classifier in `RUN/clients/NAME`, or an export of it.
+
+    With `prompts=False` the label that the memory recalls is the answer, which saves a pass.
+    With `shared_labels` the client answers in the federation's labels, and not in its own names.
+    By default it runs on the GPU in bfloat16 if there is one, and otherwise in float32.
+    """
+    folder, hardware = Path(folder).absolute(), Hardware.for_predicting(precision, device)
+    predictor = open_predictor(folder, hardware, prompts=prompts, shared_labels=shared_labels)
+    predictor._reopen = partial(
+        predictor._reopen, prompts=prompts, device=device, precision=precision
+    )
+    return predictor
+
+
+load.__module__ = "fktke_flwr"  # A pickle names this function, and only the public name will stay.
+
+
+def open_predictor(
+    folder: Path,
+    hardware: Hardware,
+    *,
+    cache: bool = False,
+    prompts: bool = True,
+    watch: bool = True,
+    shared_labels: bool = False,
+) -> Predictor:
+    """Load a client's folder, whichever method made it.
+
+    With `cache`, features are kept. Without `watch`, the folder is never looked at again.
+    """
+    predictor: Predictor
+    if (folder / EXPORT_FILE).exists():
+        predictor = ExportPredictor(folder, shared_labels=shared_labels)
+    elif not (folder / CLASSIFIER_FILE).exists():
+        predictor = ClientPredictor(
+            folder, hardware, cache=cache, prompts=prompts, watch=watch, shared_labels=shared_labels
+        )
+    elif prompts:
+        predictor = BaselinePredictor(folder, hardware, cache=cache, shared_labels=shared_labels)
+    else:
+        raise MemoryStore(folder).absence()
+    predictor._reopen = partial(load, folder, shared_labels=shared_labels)
+    return predictor

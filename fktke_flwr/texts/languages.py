@@ -1,0 +1,27 @@
+"""Whether texts are in another language than English, and in which."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+_MOST_SAMPLED, _CHARACTERS_READ = 200, 300
+_MOST_FOREIGN_SHARE = 0.15
+_BY_CHANCE = 2  # Short texts are often misjudged, and a small table must not stop a run for that.
+_READABLE = {"en", "pcm", "zxx"}  # Terse English passes for Nigerian Pidgin, or for no language.
+
+
+def foreign_language(texts: Sequence[str]) -> Iterable[tuple[str, float]]:
+    """Yield the commonest other language and the share of all others, if that is large."""
+    sample = texts[:: 1 + len(texts) // _MOST_SAMPLED]
+    guesses = [_identifier().classify(text[:_CHARACTERS_READ].lower()) for text in sample]
+    foreign = Counter(code for code, odds in guesses if odds > 0.5 and code not in _READABLE)
+    if foreign.total() > _BY_CHANCE + _MOST_FOREIGN_SHARE * len(sample):
+        yield foreign.most_common(1)[0][0], foreign.total() / len(sample)
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
