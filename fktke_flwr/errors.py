@@ -14,6 +14,12 @@ class RefusalError(FktkeError):
     """A client will not take part in a run. The cause quotes no private data, so it may travel."""
 
 
+def refuse(problems: Sequence[str]) -> None:
+    """Raise one error that lists all the problems, if there are any."""
+    if problems:
+        raise FktkeError("\n".join(problems))
+
+
 def counted(number: int, noun: str) -> str:
     """Count things in a message: `1 class`, `1,200 classes`."""
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
 from fktke_flwr.data.federation import ClientSpec
-from fktke_flwr.errors import FktkeError, name_rows
+from fktke_flwr.errors import name_rows, refuse
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class ClientTables:
     @classmethod
     def read(cls, spec: ClientSpec, public: Sequence[str]) -> "ClientTables":
         """Return the tables, or raise one error that lists all their faults."""
-        if (tables := cls.scan(spec, public)).faults:
-            raise FktkeError("\n".join(tables.faults))
+        tables = cls.scan(spec, public)
+        refuse(tables.faults)
         return tables
 
     @property

@@ -18,7 +18,7 @@ from fktke_flwr.data.columns import Request, Row
 from fktke_flwr.data.images import decode, open_images
 from fktke_flwr.data.labels import as_listed, canonical
 from fktke_flwr.data.tables import read_texts
-from fktke_flwr.errors import FktkeError, name_rows
+from fktke_flwr.errors import FktkeError, name_rows, refuse
 from fktke_flwr.files import write_atomically
 
 _END_OF_A_TEXT = re.compile(r" \S+ +\S")
@@ -110,8 +110,7 @@ class Layout:
     ) -> Examples:
         """Read a table, or raise one error that lists all of its faulty cells."""
         examples, faults = self.scan(source, most_rows=most_rows, part=part)
-        if faults:
-            raise FktkeError("\n".join(faults))
+        refuse(faults)
         return examples
 
     def scan(

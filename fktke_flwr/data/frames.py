@@ -12,7 +12,7 @@ from typing import Any
 from fktke_flwr import limits
 from fktke_flwr.data.columns import Row, as_text, names_all, spelt_as_in, with_class_names
 from fktke_flwr.data.examples import Examples, Layout
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.files import digest, private_folder, write_atomically, written_once
 
 Table = Any
@@ -65,8 +65,7 @@ def examples_of(
     texts = ["\n".join(filter(str.strip, cells)) for cells in zip(*columns, strict=True)]
     rows = list(starmap(Row, enumerate(zip(texts, *labels, strict=True), start=1)))
     examples, faults = layout.sort_out(what, rows, {}, most_rows)
-    if faults:
-        raise FktkeError("\n".join(faults))
+    refuse(faults)
     return examples
 
 

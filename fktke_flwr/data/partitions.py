@@ -13,7 +13,7 @@ from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples, copy_key
 from fktke_flwr.data.federation import write_federation
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, refuse
 
 _CLASS_SHARE = 0.3
 
@@ -37,10 +37,8 @@ def split_into_federation(
 ) -> dict[str, Examples]:
     """Write the federation to `folder`, and return each client's examples."""
     labels = sorted(set(train.labels))
-    if errors := class_count_errors(labels) + look_alike_errors(
-        [*labels, *(test.labels if test else [])]
-    ):
-        raise FktkeError("\n".join(errors))
+    tested = test.labels if test else []
+    refuse(class_count_errors(labels) + look_alike_errors([*labels, *tested]))
     if not (0 <= split.public_share < 1 and 0 <= split.test_share < 1):
         raise FktkeError("a share must be between 0 and 1, such as 0.3")
     if not 2 <= split.clients <= limits.CLIENTS:

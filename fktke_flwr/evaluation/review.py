@@ -10,7 +10,7 @@ import torch
 from fktke_flwr.data.columns import Request, unguarded
 from fktke_flwr.data.examples import SPREADSHEET_ERRORS, Examples, Layout, correction_key
 from fktke_flwr.data.tables import has_columns
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.memory.explanations import Explanation
 from fktke_flwr.predictors.base import Predictor
 
@@ -69,8 +69,7 @@ def read_reviewed(table: str | Path, layout: Layout) -> tuple[Examples, str]:
     examples, faults = layout.scan(table, part="test", skip_unlabelled=bool(reviewed))
     if reviewed and faults and faults[0].endswith("no rows"):
         raise FktkeError(f"{table}: every {column} is empty; fill some in")
-    if faults:
-        raise FktkeError("\n".join(faults))
+    refuse(faults)
     texts, labels = ([*map(unguarded, cells)] for cells in (examples.texts, examples.labels))
     return replace(examples, texts=texts, labels=labels), column
 

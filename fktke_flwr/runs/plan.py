@@ -14,7 +14,7 @@ from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
 from fktke_flwr.data.labels import class_count_errors
 from fktke_flwr.data.listing import find_table
 from fktke_flwr.data.queries import draw_query
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest, read_json, seed_from
 from fktke_flwr.models.checkpoints import find_checkpoint
@@ -81,9 +81,7 @@ class AnyPlan(BaseModel):
         method = METHODS.get(self.settings.strategy)  # A stored plan imports no module.
         ignored = set(ignored_keys(method, dict(self.settings))) if method else set()
         parts: dict[str, Any] = {"settings": cures | ignored, "clients": {"__all__": ignored}}
-        work = self.model_dump(exclude=parts | beside)
-        # An option that is 0 adds nothing, just as in a plan from before that option.
-        return work | {"settings": {key: one for key, one in work["settings"].items() if one != 0}}
+        return self.model_dump(exclude=parts | beside)
 
 
 class Plan(AnyPlan):
@@ -157,8 +155,7 @@ def make_plan(
 ) -> tuple[Plan, list[str]]:
     """Return the plan and the warnings, or raise with all that makes the run impossible."""
     checked, settings = check_federation(federation, given, sending=sending)
-    if checked.errors:
-        raise FktkeError("\n".join(checked.errors))
+    refuse(checked.errors)
     labels = checked.labels
     if continue_from:
         labels = _continued_labels(labels, settings, continue_from)
@@ -220,8 +217,7 @@ def _continued_labels(
                 f"{earlier_run} ran with {key.removeprefix('sent_')}={value}; keep that, or its"
                 " confidences cannot be weighed against the new ones"
             )
-    if errors := class_count_errors(earlier.labels | labels):
-        raise FktkeError(errors[0])
+    refuse(class_count_errors(earlier.labels | labels))
     return earlier.labels | labels
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from fktke_flwr.errors import FktkeError, Progress, name_some
+from fktke_flwr.errors import FktkeError, Progress, name_some, refuse
 from fktke_flwr.evaluation.report.page import require_no_foreign_report
 from fktke_flwr.evaluation.results import Results, read_results
 from fktke_flwr.runs import run_folder
@@ -104,9 +104,7 @@ def _plans(
         except FktkeError as error:
             for line in str(error).splitlines():
                 entries_by_error[line].append(name)
-    if entries_by_error:
-        lines = [f"{line} (in {name_some(names, 3)})" for line, names in entries_by_error.items()]
-        raise FktkeError("\n".join(lines))
+    refuse([f"{line} (in {name_some(names, 3)})" for line, names in entries_by_error.items()])
     warnings += [
         f"the setting {key} is ignored by {name_some(names)}"
         for key, names in entries_by_ignored_key.items()
