@@ -147,18 +147,16 @@ class Coordinator:
         """Write the invitation anew."""
         public_set = self.public_set()
         require_something_to_label(len(public_set.texts), self.config.settings)
-        terms = protocol.terms_of(self.config.settings, public_set.fingerprint)
         invitation = Invitation(
-            version=protocol.VERSION_WITH_PROBES if self.config.fixed_encoder else terms.version,
             address=self.config.address,
             authority=self.authority.read_text() if self.authority else None,
             authentication=self.config.authentication,
-            terms=terms,
+            terms=protocol.terms_of(self.config.settings, public_set.fingerprint),
             fixed_encoder=self.config.fixed_encoder,
             public_set=public_set,
         )
         invitation.write(self.folder / INVITATION_FILE)
-        return invitation
+        return Invitation.read(self.folder / INVITATION_FILE)
 
     @property
     def has_register(self) -> bool:

@@ -2,25 +2,20 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    SerializerFunctionWrapHandler,
-    ValidationError,
-    field_serializer,
-    field_validator,
-    model_serializer,
-)
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
+from pydantic.main import IncEx
+from pydantic_core import from_json, to_json
 
 from fktke_flwr import limits
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.errors import FktkeError, RefusalError
 from fktke_flwr.evaluation.metrics import Scores, score
-from fktke_flwr.files import digest, write_json
+from fktke_flwr.files import digest, write_atomically, write_json
 from fktke_flwr.runs.plan import AnyPlan, Plan, read_plan
 from fktke_flwr.runs.registry import METHODS
 from fktke_flwr.settings import (
@@ -32,7 +27,6 @@ from fktke_flwr.settings import (
 
 VERSION = 1
 VERSION_WITH_PROBES = 2
-"""Terms without probes keep version 1, so that their invitation keeps its checksum."""
 
 
 FAILED = "the site failed; the cause is in the site's own log"
@@ -101,7 +95,7 @@ class PublicSet(Document):
 class Terms(Document):
     """What a run asks of a site. No part of the terms is used as a path or to load a model."""
 
-    version: VersionWithProbes = VERSION
+    version: VersionWithProbes = VERSION_WITH_PROBES
     settings: SharedSettings
     fingerprint: str
 
@@ -115,18 +109,14 @@ class Terms(Document):
         return settings
 
     def in_a_run(self) -> Self:
-        """Return the terms with the version of today's messages, which an older site refuses."""
+        """Return stored terms with the version of today's messages, which older sites refuse."""
         return self.model_copy(update={"version": VERSION_WITH_PROBES})
-
-    @field_serializer("settings")
-    def _silent_on_no_probes(self, settings: SharedSettings) -> dict[str, Any]:
-        return settings.model_dump(exclude=set() if settings.probe_centres else {"probe_centres"})
 
 
 class Invitation(Document):
     """The one file that a site gets from the coordinator. An invitation holds no secret."""
 
-    version: VersionWithProbes = VERSION
+    version: VersionWithProbes = VERSION_WITH_PROBES
     address: Address | None
     """The address that sites dial, or `None` in a federation that exchanges files."""
     authority: str | None
@@ -136,15 +126,15 @@ class Invitation(Document):
     public_set: PublicSet
     fixed_encoder: str | None = None
     """The encoder as `NAME@commit`, so that every site embeds with the same weights."""
-
-    @model_serializer(mode="wrap")
-    def _silent_if_not_fixed(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {k: v for k, v in serialize(self).items() if v or k != "fixed_encoder"}
+    _stored: bytes = PrivateAttr()
 
     @property
     def checksum(self) -> str:
-        """A digest for the two sides to compare, over another channel than the file came by."""
-        return digest(self.model_dump_json())
+        """A digest for the two sides to compare, over another channel than the file came by.
+
+        It covers what the file says, whatever its spacing, so no new field changes an old one's.
+        """
+        return digest(to_json(from_json(self._stored)).decode())
 
     @property
     def privacy(self) -> str:
@@ -180,14 +170,23 @@ class Invitation(Document):
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read an invitation, and refuse one whose public set is not the one that it names."""
-        invitation = cls.from_json(path.read_bytes(), path)
+        invitation = cls.from_json(stored := path.read_bytes(), path)
+        invitation._stored = stored
         if invitation.public_set.fingerprint != invitation.terms.fingerprint:
             raise FktkeError(f"{path} is damaged: its public set does not match its hash")
         return invitation
 
     def write(self, path: Path) -> None:
-        """Replace `path` atomically."""
+        """Replace `path`, unless it says the same in an older format, whose checksum must stay."""
+        versions: IncEx = {"version": True, "terms": {"version"}}
+        with suppress(FktkeError, OSError):
+            if self.read(path).model_dump(exclude=versions) == self.model_dump(exclude=versions):
+                return
         write_json(path, self.model_dump())
+
+    def copy_to(self, path: Path) -> None:
+        """Copy the file that the invitation was read from."""
+        write_atomically(path, self._stored)
 
 
 class DeployedPlan(AnyPlan):
@@ -206,7 +205,7 @@ class DeployedPlan(AnyPlan):
     @property
     def terms(self) -> Terms:
         """What goes to the sites with each instruction."""
-        return terms_of(self.settings, self.fingerprint).in_a_run()
+        return terms_of(self.settings, self.fingerprint)
 
 
 def read_any_plan(run_folder: Path) -> AnyPlan:
@@ -222,8 +221,7 @@ def terms_of(settings: DeployedSettings, fingerprint: str) -> Terms:
     shared = settings.model_dump(include=set(SharedSettings.model_fields))
     if not settings.has_probes:
         shared["probe_centres"] = 0
-    version = VERSION_WITH_PROBES if settings.has_probes else VERSION
-    return Terms(version=version, settings=SharedSettings(**shared), fingerprint=fingerprint)
+    return Terms(settings=SharedSettings(**shared), fingerprint=fingerprint)
 
 
 def shared_scores(metrics: Mapping[str, object]) -> Scores:

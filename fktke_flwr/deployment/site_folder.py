@@ -14,7 +14,7 @@ from fktke_flwr.data.federation import ClientSpec, beside, client_spec
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.coordinator import INVITATION_FILE
 from fktke_flwr.deployment.protocol import Invitation
-from fktke_flwr.errors import FktkeError
+from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.files import new_folder, private_folder, write_atomically
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.checks.language import language_errors
@@ -92,17 +92,8 @@ class SiteFolder:
         at_commit = fixed(encoder, invitation.fixed_encoder)
         paths = {key: beside(Path(), str(values[key])) for key in _PATH_KEYS if key in values}
         model = {} if "model" in values else {"backbone": paths.get("encoder_folder", at_commit)}
-        config = parse(
-            SiteConfig,
-            {
-                "encoder": encoder,
-                "fixed_encoder": invitation.fixed_encoder,
-                **model,
-                **values,
-                **paths,
-            },
-        )
-        site = cls(folder.resolve(), config)
+        invited_to = {"encoder": encoder, "fixed_encoder": invitation.fixed_encoder}
+        site = cls(folder.resolve(), parse(SiteConfig, {**invited_to, **model, **values, **paths}))
         warnings = site.check(invitation)
         invited = invitation.terms.settings
         if invited.is_as_printed and invited.strategy not in site.strategies(invitation):
@@ -111,7 +102,7 @@ class SiteFolder:
                 f" screens peers; to agree to that, add --set strategies={invited.strategy}"
             )
         with new_folder(folder) as draft:
-            invitation.write(draft / INVITATION_FILE)
+            invitation.copy_to(draft / INVITATION_FILE)
             keys.create_site_key(draft / KEY_FILE, draft / PUBLIC_KEY_FILE)
             site.write_config(draft / CONFIG_FILE)
         return site, warnings
@@ -177,13 +168,11 @@ class SiteFolder:
         """Accept a peer's files from now on, and return its key's fingerprint."""
         protocol.check_site_name(name)
         fingerprint = keys.fingerprint(public_key)
-        for other in [
-            self.config.name,
-            *(path.stem for path in self.folder.glob(f"{_PEERS}/*.pub")),
-        ]:
+        if name == self.config.name:
+            raise FktkeError(f"{name} is this site's own name")
+        trusted = [path.stem for path in self.folder.glob(f"{_PEERS}/*.pub")]
+        for other in [self.config.name, *trusted]:
             held = self.key_of(other)
-            if other == name == self.config.name:
-                raise FktkeError(f"{name} is this site's own name")
             if held and other == name and keys.fingerprint(held) != fingerprint:
                 raise FktkeError(f"another key is trusted for {name}; to replace it, delete {held}")
             if held and other != name and keys.fingerprint(held) == fingerprint:
@@ -218,8 +207,7 @@ class SiteFolder:
         for strategy in self.config.strategies:
             with checked.noting_errors("setting strategies"):
                 require_deployable(strategy)
-        if checked.errors:
-            raise FktkeError("\n".join(checked.errors))
+        refuse(checked.errors)
         return checked.warnings
 
     @property

@@ -21,9 +21,7 @@ def message(public_set=INVITED, peers=(), client="east", **settings):
         "client": client,
         "round": 1,
         "ticket": "t",
-        "terms": Terms(settings=shared, fingerprint=public_set.fingerprint)
-        .in_a_run()
-        .model_dump_json(),
+        "terms": Terms(settings=shared, fingerprint=public_set.fingerprint).model_dump_json(),
         "deliveries": manifest,
     }
     return arrays, config

@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -5,8 +6,9 @@ import pytest
 from fktke_flwr.deployment import control, keys
 from fktke_flwr.deployment.coordinator import Coordinator
 from fktke_flwr.deployment.coordinator_service import serve_link
-from fktke_flwr.deployment.protocol import shared_scores
+from fktke_flwr.deployment.protocol import Invitation, shared_scores
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import digest
 from fktke_flwr.processes.environment import free_port
 from fktke_flwr.runs import run_folder
 
@@ -115,3 +117,27 @@ def test_only_shares_count_as_a_sites_scores():
     said = {"accuracy_after": 0.5, "forgetting": float("nan"), "edit_rate": "[b]", "other": 0.1}
     kept = {key: value for key, value in shared_scores(said).items() if value is not None}
     assert kept == {"accuracy_after": 0.5}
+
+
+def test_a_checksum_covers_what_an_invitation_says_and_not_its_spacing(create, federation):
+    (federation / "labels.txt").write_text('eye\tZo\xeb\'s "eye" \U0001f441\nbirth\n')
+    coordinator = create()
+    invitation, path = coordinator.invite(), coordinator.folder / "invitation.json"
+    assert invitation.checksum == digest(invitation.model_dump_json())  # As releases computed it.
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=4, ensure_ascii=False))
+    assert Invitation.read(path).checksum == invitation.checksum
+
+
+def test_inviting_again_keeps_an_older_invitation_until_its_terms_change(create, tmp_path):
+    coordinator = create()
+    path, newer = coordinator.folder / "invitation.json", coordinator.invite()
+    stored = json.loads(path.read_text())
+    del stored["fixed_encoder"], stored["terms"]["settings"]["probe_centres"]
+    stored["version"] = stored["terms"]["version"] = 1
+    path.write_text(json.dumps(stored))
+    older = Invitation.read(path)
+    assert coordinator.invite().checksum == older.checksum != newer.checksum
+    older.copy_to(tmp_path / "copy.json")
+    assert Invitation.read(tmp_path / "copy.json").checksum == older.checksum
+    (coordinator.folder / "labels.txt").write_text("eye\nbirth\n")
+    assert coordinator.invite().checksum not in (older.checksum, newer.checksum)
