@@ -1,32 +1,14 @@
 """How each client of a federation is set up, and how a federation's folder is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from fktke_flwr import limits
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.data.labels import canonical, label_lines
 from fktke_flwr.files import digest, new_folder, private_folder, write_atomically
-from fktke_flwr.settings import (
-    ClientSettings,
-    Fault,
-    RelayKind,
-    Settings,
-    SharedSettings,
-)
-
-_OVERRIDABLE = {
-    "relay",
-    "text_column",
-    "label_column",
-    "label_separator",
-    "encoding",
-    "max_tokens",
-    "finetune_epochs",
-    "screening",
-    "harm_tolerance",
-}
+from fktke_flwr.settings import ClientSettings, Fault, RelayKind, Settings, SharedSettings
 
 
 @dataclass(frozen=True)
@@ -70,33 +52,24 @@ def client_spec(
     name: str, data: str | None, own: ClientSettings, folder: Path, settings: Settings
 ) -> ClientSpec:
     """Lay a client's own settings, whose paths start from `folder`, over the run's."""
+    # A client's `probe_centres` is a ceiling on the run's, and only an added peer has a `fault`.
+    of_run = settings.model_dump(include=set(Settings.model_fields) - {"probe_centres", "fault"})
+    given = of_run | own.model_dump(exclude_none=True)
+    spec = {one.name: given[one.name] for one in fields(ClientSpec) if one.name in given}
     own_model = own.model or own.backbone
-    settings = settings.model_copy(update=own.model_dump(include=_OVERRIDABLE, exclude_none=True))
     labels = {canonical(name): canonical(label) for name, label in own.labels.items()}
-    return ClientSpec(
-        name=name,
-        data=data,
-        text_column=settings.text_column,
-        label_column=settings.label_column,
-        model=beside(folder, own_model) if own_model else settings.backbone,
-        brought=own.model is not None,
-        model_labels=own.model_labels,
-        finetune_epochs=0 if own.model else settings.finetune_epochs,
-        label_separator=settings.label_separator,
-        encoding=settings.encoding,
-        max_tokens=settings.max_tokens,
-        predictions=own.predictions and beside(folder, own.predictions),
-        test=own.test and beside(folder, own.test),
-        labels=labels,
-        query=tuple(dict.fromkeys(labels.get(name, name) for name in map(canonical, own.query))),
-        relay=settings.relay,
-        screening=settings.screening,
-        block=own.block,
-        vouch=own.vouch,
-        harm_tolerance=settings.harm_tolerance,
-        probe_centres=limits.PROBE_CENTRES if own.probe_centres is None else own.probe_centres,
-        max_epsilon=own.max_epsilon,
-    )
+    spec |= {
+        "name": name,
+        "data": data,
+        "model": beside(folder, own_model) if own_model else settings.backbone,
+        "brought": own.model is not None,
+        "finetune_epochs": 0 if own.model else given["finetune_epochs"],
+        "predictions": own.predictions and beside(folder, own.predictions),
+        "test": own.test and beside(folder, own.test),
+        "labels": labels,
+        "query": tuple(dict.fromkeys(labels.get(one, one) for one in map(canonical, own.query))),
+    }
+    return ClientSpec(**spec)
 
 
 def exchange_fingerprint(public: Sequence[str], labels: Mapping[str, str]) -> str:
