@@ -1,7 +1,9 @@
 """What every reader of tables shares: the rows that it gives, and how it finds their columns."""
 
 import bz2
+import csv
 import gzip
+import io
 import lzma
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +19,11 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _OTHER_NAMES = "Name your columns with --text-column or --set text_column=NAME, and likewise labels"
 
 
-class MissingColumnsError(ValueError):
+class ContentError(ValueError):
+    """A fault in what a table holds, and not in its file."""
+
+
+class MissingColumnsError(ContentError):
     """A table lacks a column that was asked for."""
 
 
@@ -65,6 +71,12 @@ def with_class_names(cells: list[Any], feature: object) -> list[Any]:
     return [None if cell is None or cell < 0 else names[cell] for cell in cells]
 
 
+def as_csv(rows: Iterable[Iterable[object]], **dialect: Any) -> str:
+    """Return the content of a CSV file."""
+    csv.writer(content := io.StringIO(), **dialect).writerows(rows)
+    return content.getvalue()
+
+
 def guarded(text: str) -> str:
     """Put an apostrophe before a text that a spreadsheet would run."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
@@ -97,7 +109,7 @@ def positions(header: Sequence[str], columns: Sequence[str]) -> list[int]:
     names = folded(header)
     for column in folded(columns):
         if names.count(column) > 1:
-            raise ValueError(f"two columns are named {column!r}; rename one")
+            raise ContentError(f"two columns are named {column!r}; rename one")
     return [names.index(column) for column in folded(columns)]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from fktke_flwr.data.columns import (
     HEADER_WITHIN_ROWS,
+    ContentError,
     Request,
     Row,
     as_text,
@@ -34,10 +35,10 @@ def read_workbook(path: Path, request: Request) -> Iterator[Row]:
             wanted = [row[at] for at in places if at < len(row)]
             for cell in wanted:
                 if cell.data_type == "e":
-                    raise _CellError(f"row {number} shows the error {cell.value}; mend that cell")
+                    raise ContentError(f"row {number} shows the error {cell.value}; mend that cell")
                 is_unset = cell.value is None and cell.data_type == "n"
                 if is_unset and hasattr(cell, "column") and cell.coordinate in formulas():
-                    raise _CellError(
+                    raise ContentError(
                         f"row {number} has a formula that was never calculated; open the workbook"
                         " in a spreadsheet, and save it again"
                     )
@@ -55,10 +56,6 @@ def read_workbook(path: Path, request: Request) -> Iterator[Row]:
             yield Row(last := number, cells)
 
 
-class _CellError(ValueError):
-    """A fault in what a sound workbook holds."""
-
-
 @contextmanager
 def _opened(path: Path, *, values: bool) -> Iterator[Any]:
     import openpyxl
@@ -70,7 +67,7 @@ def _opened(path: Path, *, values: bool) -> Iterator[Any]:
             for sheet in workbook.worksheets:
                 sheet.reset_dimensions()  # Writers misstate them.
             yield workbook
-    except (OSError, _CellError):
+    except (OSError, ContentError):
         raise
     except Exception as error:  # The archive, its XML and each of its parts raise their own kinds.
         raise ValueError(
@@ -87,15 +84,10 @@ def _find_header(workbook: Any, request: Request) -> tuple[Any, int, list[str]]:
         if at := [at for at, row in enumerate(top) if is_header(row, top[:at], request.columns)]:
             found[sheet.title] = sheet, at[0] + 1, top[at[0]]
     if len(found) > 1:
-        raise _CellError(f"the sheets {', '.join(found)} all have these columns; keep one")
-    try:
-        if not found:
-            raise missing_columns(next(iter(first_filled), []), request.columns)
-        [(sheet, number, header)] = found.values()
-        positions(header, request.columns)
-    except ValueError as error:
-        raise _CellError(error) from error
-    return sheet, number, header
+        raise ContentError(f"the sheets {', '.join(found)} all have these columns; keep one")
+    if not found:
+        raise missing_columns(next(iter(first_filled), []), request.columns)
+    return found.popitem()[1]
 
 
 def _formula_cells(path: Path, title: str, places: list[int]) -> set[str]:

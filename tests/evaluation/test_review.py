@@ -3,6 +3,7 @@
 import csv
 import json
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,8 @@ from sklearn import metrics
 
 import fktke_flwr
 from fktke_flwr.data.columns import guarded, unguarded
+from fktke_flwr.data.examples import Layout
+from fktke_flwr.evaluation.review import read_reviewed
 from tests.support import call, csv_rows, held_out
 
 TEXTS, TRUTHS = held_out().texts, held_out().labels
@@ -19,6 +22,12 @@ def write(path, rows, **dialect):
     with path.open("w", newline="") as file:
         csv.writer(file, **dialect).writerows(rows)
     return path
+
+
+def test_a_workbook_without_correct_label_is_read_by_its_label(tmp_path):
+    pandas.DataFrame({"text": ["Cataract"], "label": ["eye"]}).to_excel(tmp_path / "t.xlsx")
+    examples, column = read_reviewed(tmp_path / "t.xlsx", Layout(label_column=None))
+    assert (examples.labels, column) == (["eye"], "label")
 
 
 def test_evaluate_gives_scikit_learns_figures(client, tmp_path):
