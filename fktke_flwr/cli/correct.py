@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client, Encoding, ReviewedColumn, TextColumn, known_encoding
+from fktke_flwr.cli.options import Client, Encoding, ReviewedColumn, TextColumn
 from fktke_flwr.errors import FktkeError, counted, name_rows, name_some
 
 
@@ -40,9 +40,7 @@ def correct(
     if table is None:
         print(f"Stored the correction as trace {load(client).correct(text or '', label or '').id}.")
         return
-    given, column = read_reviewed(
-        table, Layout(text_column, label_column, encoding=known_encoding(encoding))
-    )
+    given, column = read_reviewed(table, Layout(text_column, label_column, encoding=encoding))
     predictor = load(client)
     if strays := predictor.unknown(given.labels):
         rows = [row for row, one in zip(given.rows, given.labels, strict=True) if one in strays]

@@ -12,7 +12,6 @@ from fktke_flwr.cli.options import (
     ReviewedColumn,
     SharedLabels,
     TextColumn,
-    known_encoding,
 )
 from fktke_flwr.cli.output import print_table
 
@@ -35,7 +34,7 @@ def evaluate(
     from fktke_flwr.evaluation.review import read_reviewed
     from fktke_flwr.predictors.loading import load
 
-    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
+    layout = Layout(text_column, label_column, label_separator, encoding)
     examples, _ = read_reviewed(table, layout)
     found = assess(load(client, shared_labels=shared_labels), examples)
     if form == "json":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import Client, Encoding, SharedLabels, TextColumn, known_encoding
+from fktke_flwr.cli.options import Client, Encoding, SharedLabels, TextColumn
 from fktke_flwr.cli.progress import remark, stopwatch
 from fktke_flwr.errors import counted
 
@@ -25,7 +25,7 @@ def export(
     """Write a client, with its memory and corrections, as one ONNX graph."""
     from fktke_flwr.data.examples import Layout
 
-    layout = Layout(text_column, None, encoding=known_encoding(encoding))
+    layout = Layout(text_column, None, encoding=encoding)
     texts = layout.read(check_on).texts if check_on else []
 
     from fktke_flwr.export import writing as exporting

@@ -5,6 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
+
+def _known_encoding(name: str) -> str:
+    from fktke_flwr.settings import Settings, parse
+
+    return parse(Settings, {"encoding": name}).encoding
+
+
 Federation = Annotated[Path, typer.Argument(metavar="FED", help="Name a federation's folder.")]
 Client = Annotated[Path, typer.Argument(metavar="CLIENT", help="Name a folder RUN/clients/NAME.")]
 ClientOrExport = Annotated[
@@ -41,7 +48,12 @@ LabelSeparator = Annotated[
     str, typer.Option(metavar="SIGN", help="Read a cell with this sign in it as several labels.")
 ]
 Encoding = Annotated[
-    str, typer.Option(metavar="NAME", help="Read a table of plain text in this encoding.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        callback=_known_encoding,
+        help="Read a table of plain text in this encoding.",
+    ),
 ]
 SharedLabels = Annotated[
     bool,
@@ -63,10 +75,3 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; see docs/settings.md."),
 ]
-
-
-def known_encoding(name: str) -> str:
-    """Refuse a name that is no text encoding."""
-    from fktke_flwr.settings import Settings, parse
-
-    return parse(Settings, {"encoding": name}).encoding

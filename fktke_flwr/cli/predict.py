@@ -16,7 +16,6 @@ from fktke_flwr.cli.options import (
     PrecisionOption,
     SharedLabels,
     TextColumn,
-    known_encoding,
 )
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
@@ -90,7 +89,7 @@ def predict(
     if math.isnan(abstain):
         raise FktkeError("--abstain needs a share from 0 to 1")
     kept = tuple(dict.fromkeys(filter(None, map(str.strip, keep.split(",")))))
-    table = inputs.TextTable(texts, text_column, kept, known_encoding(encoding))
+    table = inputs.TextTable(texts, text_column, kept, encoding)
     if has_images := open_images(texts, [text_column]) is not None:
         if kept:
             raise FktkeError("--keep needs a table of texts; an image is named by its path or row")

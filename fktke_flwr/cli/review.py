@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fktke_flwr.cli.options import ClientOrExport, Encoding, TextColumn, known_encoding
+from fktke_flwr.cli.options import ClientOrExport, Encoding, TextColumn
 from fktke_flwr.cli.output import Format, FormatOption, print_rows
 from fktke_flwr.cli.progress import remark
 
@@ -23,7 +23,7 @@ def review(
     """List the texts most worth a person's look, as a table for `fktke correct --from`."""
     from fktke_flwr.data.inputs import TextTable
 
-    given = TextTable(texts, text_column, encoding=known_encoding(encoding)).texts()
+    given = TextTable(texts, text_column, encoding=encoding).texts()
 
     from fktke_flwr.evaluation.review import COLUMNS, worth_a_look
     from fktke_flwr.predictors.loading import load

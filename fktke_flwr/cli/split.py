@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from fktke_flwr import limits
-from fktke_flwr.cli.options import Encoding, LabelColumn, LabelSeparator, TextColumn, known_encoding
+from fktke_flwr.cli.options import Encoding, LabelColumn, LabelSeparator, TextColumn
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.errors import counted
 
@@ -60,7 +60,7 @@ def split(
     from fktke_flwr.data.images import test_part_beside
     from fktke_flwr.data.partitions import Split, split_into_federation
 
-    layout = Layout(text_column, label_column, label_separator, known_encoding(encoding))
+    layout = Layout(text_column, label_column, label_separator, encoding)
     examples = layout.read(train)
     if not (test or test_share):
         test = test_part_beside(train)
