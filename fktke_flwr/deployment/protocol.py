@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
-from pydantic.main import IncEx
 from pydantic_core import from_json, to_json
 
 from fktke_flwr import limits
@@ -178,7 +177,7 @@ class Invitation(Document):
 
     def write(self, path: Path) -> None:
         """Replace `path`, unless it says the same in an older format, whose checksum must stay."""
-        versions: IncEx = {"version": True, "terms": {"version"}}
+        versions: dict[str, Any] = {"version": True, "terms": {"version"}}
         with suppress(FktkeError, OSError):
             if self.read(path).model_dump(exclude=versions) == self.model_dump(exclude=versions):
                 return
