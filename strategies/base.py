@@ -82,7 +82,7 @@ class BaseStrategy(Strategy):
 
     def __post_init__(self) -> None:
         self._heard_from: set[str] = set()
-        self._scoring_since = 0.0
+        self._scoring_since, self._delivering = 0.0, self.roster
 
     @property
     def steps(self) -> int:
@@ -125,14 +125,13 @@ class BaseStrategy(Strategy):
         if server_round > self.steps or (is_interim and not self._is_scored(server_round)):
             return []
         self._scoring_since, instructions = time.monotonic(), {}
-        for name in self.roster.receivers:
+        self._delivering = roster = self.roster.aside() if is_interim else self.roster
+        mark = {"interim": True} if is_interim else {}
+        for name in roster.receivers:
             parameters, config = self._packed(name, server_round, self.delivery(name))
-            instructions[name] = EvaluateIns(
-                parameters, config | {"interim": True} if is_interim else config
-            )
-        self.roster.set_aside_bytes()
-        sent = self.roster.send(instructions, client_manager)
-        self.roster.require_quorum(len(sent))
+            instructions[name] = EvaluateIns(parameters, config | mark)
+        sent = roster.send(instructions, client_manager)
+        roster.require_quorum(len(sent))
         return sent
 
     def aggregate_evaluate(
@@ -142,14 +141,13 @@ class BaseStrategy(Strategy):
         failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
     ) -> tuple[float | None, Config]:
         """Make sure that enough clients took their delivery. Return the means of shared scores."""
-        replies = self.roster.collect(results, failures)
-        self.roster.require_quorum(len(replies))
+        replies = self._delivering.collect(results, failures)
+        self._delivering.require_quorum(len(replies))
         metrics = {name: one.metrics for name, one in replies.items()}
         if server_round < self.steps:
-            scores = {name: metrics[name] | self.roster.traffic(name) for name in metrics}
+            scores = {name: metrics[name] | self._delivering.traffic(name) for name in metrics}
             seconds = time.monotonic() - self._scoring_since
             self.recorder.scored(self._round_of(server_round), scores, seconds)
-            self.roster.restore_bytes()
             return None, {}
         self.recorder.left_out("the delivery", self.roster.left_out)
         self._finish(metrics)
@@ -161,9 +159,7 @@ class BaseStrategy(Strategy):
             name: FitIns(*self._packed(name, 0, ([], {"warm_up": True})))
             for name in self.roster.names
         }
-        self.roster.set_aside_bytes()
-        fit_clients(self.roster.send(cues, client_manager), None, None, group_id=0)
-        self.roster.restore_bytes()
+        fit_clients(self.roster.aside().send(cues, client_manager), None, None, group_id=0)
         self.recorder.warmed_up()
 
     def evaluate(self, server_round: int, parameters: Parameters) -> None:

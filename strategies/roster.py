@@ -1,5 +1,6 @@
 """Rosters address clients by name, account for every reply, and count the bytes both ways."""
 
+import copy
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import cycle
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from flwr.app import ConfigRecord
@@ -38,15 +39,12 @@ class Roster(ABC):
         self.left_out: dict[str, str] = {}
         """The clients that have no part in the current step, each with the cause."""
         self._asked: list[str] = []
-        self.set_aside_bytes()
 
-    def set_aside_bytes(self) -> None:
-        """Note the counts, so that messages which are no part of the method can be taken off."""
-        self._counts = self.bytes_up.copy(), self.bytes_down.copy()
-
-    def restore_bytes(self) -> None:
-        """Go back to the counts that were set aside."""
-        self.bytes_up, self.bytes_down = self._counts
+    def aside(self) -> Self:
+        """Return a copy for messages that are no part of the method. Only the copy counts them."""
+        other = copy.copy(self)
+        other.bytes_up, other.bytes_down = self.bytes_up.copy(), self.bytes_down.copy()
+        return other
 
     def traffic(self, name: str) -> dict[str, int]:
         """Return a client's bytes so far, under their names in the results."""
