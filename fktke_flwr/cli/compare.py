@@ -72,7 +72,6 @@ def compare(
     """
     from fktke_flwr.evaluation.comparison import comparison_table
     from fktke_flwr.evaluation.sweep import TABLE_FILE
-    from fktke_flwr.runs.registry import what_leaves
     from fktke_flwr.simulation import launcher
     from fktke_flwr.simulation.sweep import Sweep
 
@@ -92,7 +91,7 @@ def compare(
     with running() as progress:
         results, failure = sweep.run(progress)
     if results:
-        print_table(comparison_table(results, what_leaves()))
+        print_table(comparison_table(results))
         remark_if_unscored(next(iter(results.values()))[0])
         remark(f"{sweep.grid.spread} The bytes are what one client sent and received.")
         remark(

@@ -1,8 +1,6 @@
 """Whole tables of texts or images, with or without labels, checked cell by cell."""
 
-import csv
 import hashlib
-import io
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -14,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fktke_flwr import limits
-from fktke_flwr.data.columns import Request, Row
+from fktke_flwr.data.columns import Request, Row, as_csv
 from fktke_flwr.data.images import decode, open_images
 from fktke_flwr.data.labels import as_listed, canonical
 from fktke_flwr.data.tables import read_texts
@@ -204,25 +202,17 @@ def image_faults(source: str | Path, examples: Examples) -> list[str]:
 
 def write_examples(path: Path, examples: Examples) -> None:
     """Write a table that reads back as the same examples: CSV, or for images Parquet."""
-    if examples.images:
-        _write_images(path.with_suffix(".parquet"), examples)
+    labels = {"label": examples.labels} if examples.labels else {}
+    if not examples.images:
+        columns = {"text": examples.texts, **labels}
+        write_atomically(path, as_csv([columns, *zip(*columns.values(), strict=True)]).encode())
         return
-    content = io.StringIO()
-    writer = csv.writer(content)
-    if examples.labels:
-        writer.writerows([("text", "label"), *zip(examples.texts, examples.labels, strict=True)])
-    else:
-        writer.writerows([text] for text in ["text", *examples.texts])
-    write_atomically(path, content.getvalue().encode())
 
-
-def _write_images(path: Path, examples: Examples) -> None:
     import pyarrow.parquet
 
-    labels = {"label": examples.labels} if examples.labels else {}
     content = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(pyarrow.table({"image": examples.images, **labels}), content)
-    write_atomically(path, content.getvalue().to_pybytes())
+    write_atomically(path.with_suffix(".parquet"), content.getvalue().to_pybytes())
 
 
 def _read_up_to(

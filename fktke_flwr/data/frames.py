@@ -1,7 +1,6 @@
 """Tables that a caller holds in memory, as examples or as a federation's folder."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fktke_flwr import limits
-from fktke_flwr.data.columns import Row, as_text, names_all, spelt_as_in, with_class_names
+from fktke_flwr.data.columns import Row, as_csv, as_text, names_all, spelt_as_in, with_class_names
 from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.files import digest, private_folder, write_atomically, written_once
@@ -47,11 +46,8 @@ def federation_of_tables(
     def write(folder: Path) -> None:
         private_folder(folder / "clients")
         for name, columns in tables.items():
-            writer = csv.writer(content := io.StringIO(), quoting=csv.QUOTE_ALL)
-            writer.writerows([columns, *zip(*columns.values(), strict=True)])
-            write_atomically(
-                folder / f"{name}.csv", content.getvalue().encode(layout.encoding, "replace")
-            )
+            content = as_csv([columns, *zip(*columns.values(), strict=True)], quoting=csv.QUOTE_ALL)
+            write_atomically(folder / f"{name}.csv", content.encode(layout.encoding, "replace"))
 
     return written_once(run_folder / f"{FOLDER_PREFIX}{digest(tables, layout.encoding)[:8]}", write)
 

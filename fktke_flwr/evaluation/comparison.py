@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fktke_flwr.evaluation.results import Results, what_left
+from fktke_flwr.evaluation.results import Results
 
 _SHARES = {
     "accuracy_after": "accuracy",
@@ -29,7 +29,7 @@ HEADINGS = [
 ]
 
 
-def comparison_row(name: str, runs: Sequence[Results], sends: Mapping[str, str]) -> list[str]:
+def comparison_row(name: str, runs: Sequence[Results]) -> list[str]:
     """Return the cells under `HEADINGS`: means over the seeds, and for shares their spread."""
 
     def values(key: str) -> list[float]:
@@ -42,18 +42,18 @@ def comparison_row(name: str, runs: Sequence[Results], sends: Mapping[str, str])
         f"{fmean(values('seconds')):.0f} s",
         f"{fmean(values('setup_seconds') or [0]):.0f} s",
     ]
-    return [name, *(_percent(values(key)) for key in _SHARES), *costs, what_left(runs[0], sends)]
+    return [name, *(_percent(values(key)) for key in _SHARES), *costs, runs[0]["sends"]]
 
 
-def comparison_table(rows: Mapping[str, Sequence[Results]], sends: Mapping[str, str]) -> Table:
-    """Return one row for each name. `sends` says, by strategy, what leaves a client."""
+def comparison_table(rows: Mapping[str, Sequence[Results]]) -> Table:
+    """Return one row for each name."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(HEADINGS[0], overflow="fold")
     for heading in HEADINGS[1:-1]:
         table.add_column(heading.replace(" ", "\n"), justify="right", no_wrap=True)
     table.add_column(HEADINGS[-1], overflow="fold")
     for name, runs in rows.items():
-        table.add_row(*map(Text, comparison_row(name, runs, sends)))
+        table.add_row(*map(Text, comparison_row(name, runs)))
     return table
 
 

@@ -1,7 +1,7 @@
 """details.json: what the report shows beyond each client's scores."""
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,8 @@ VERDICTS = ("made right", "made wrong", "still wrong", "kept right")
 
 _VERSION = 1
 _LEAST_FALL = 0.01
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Change(NamedTuple):
@@ -87,16 +89,17 @@ class Details(BaseModel):
     def read(cls, run_folder: Path) -> Self | None:
         """Return what the folder holds. A deployment's has none, since the sites keep theirs."""
         path = run_folder / DETAILS_FILE
-        try:
-            return cls.model_validate(read_json(path, _VERSION)) if path.exists() else None
-        except ValidationError as error:
-            raise damaged(path, error) from error
+        return validated(cls, read_json(path, _VERSION), path) if path.exists() else None
 
 
-def damaged(path: Path, error: ValidationError) -> FktkeError:
-    """Return the error that names a file's first wrong value."""
-    problem = error.errors()[0]
-    return FktkeError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+def validated(kind: type[_Model], stored: object, path: Path) -> _Model:
+    """Return what a file holds as a `kind`, or name its first wrong value."""
+    try:
+        return kind.model_validate(stored)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise FktkeError(f"{path} is damaged: {where}: {problem['msg']}") from error
 
 
 def verdict(truth: str, before: str, after: str) -> str:

@@ -143,11 +143,6 @@ def every_round(results: Results) -> dict[int, dict[str, Scores]]:
     return interim | {round(results["summary"]["rounds"] or 0): results["clients"]}
 
 
-def what_left(results: Results, by_strategy: Mapping[str, str]) -> str:
-    """Say what left a client. Older results do not record that, so the registry has to."""
-    return results["sends"] or by_strategy.get(results["strategy"], "unknown")
-
-
 def results_table(results: Results) -> Table:
     """Return each client's accuracy before and after, and their mean."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

@@ -1,14 +1,12 @@
 """A comparison's grid: comparison.json, which says what was run, and results.csv."""
 
-import csv
-import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from fktke_flwr.data.columns import guarded
-from fktke_flwr.evaluation.details import damaged
+from fktke_flwr.data.columns import as_csv, guarded
+from fktke_flwr.evaluation.details import validated
 from fktke_flwr.evaluation.results import Results, every_round
 from fktke_flwr.files import read_json, write_atomically, write_json
 
@@ -39,12 +37,8 @@ class Grid(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Grid":
         """Return the folder's grid, or an empty one."""
-        if not (path := folder / _GRID_FILE).exists():
-            return cls()
-        try:
-            return cls(**read_json(path, _VERSION))
-        except ValidationError as error:
-            raise damaged(path, error) from error
+        path = folder / _GRID_FILE
+        return validated(cls, read_json(path, _VERSION), path) if path.exists() else cls()
 
     @property
     def spread(self) -> str:
@@ -64,13 +58,13 @@ class Grid(BaseModel):
     def write(self, folder: Path, results: dict[str, list[Results]]) -> None:
         """Write the grid, and every value of the entries that have finished."""
         write_json(folder / _GRID_FILE, self.model_dump())
-        writer = csv.writer(content := io.StringIO())
-        writer.writerow(self.columns)
-        for place in self.places:
-            for run in results.get(place.entry, []):
-                first = [place.strategy, *place.values.values(), run["settings"]["seed"]]
-                writer.writerows([*first, *row] for row in _rows(run))
-        write_atomically(folder / TABLE_FILE, content.getvalue().encode())
+        rows = [
+            [place.strategy, *place.values.values(), run["settings"]["seed"], *row]
+            for place in self.places
+            for run in results.get(place.entry, [])
+            for row in _rows(run)
+        ]
+        write_atomically(folder / TABLE_FILE, as_csv([self.columns, *rows]).encode())
 
 
 def _rows(run: Results) -> Iterator[tuple[str, int, str, float]]:

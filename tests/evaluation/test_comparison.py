@@ -9,7 +9,7 @@ def test_a_row_gives_the_mean_and_spread_over_seeds():
         {"summary": {"accuracy_after": share, **rest}, "sends": "weights"}
         for share in (0.7, 0.8, 0.9)
     ]
-    assert comparison_row("name", runs, {}) == [
+    assert comparison_row("name", runs) == [
         *("name", "80.0% ±10.0", "60.0% ±0.0", "-", "50.0% ±0.0", "25.0% ±0.0", "0.0% ±0.0"),
         *("2.5 kB", "3", "2 s", "0 s", "weights"),
     ]

@@ -16,7 +16,7 @@ from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
 from fktke_flwr.evaluation.report.curves import curve_charts
 from fktke_flwr.evaluation.report.runs import Entry, find_entries
-from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE, what_left
+from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE
 from fktke_flwr.evaluation.sweep import Grid
 from fktke_flwr.evaluation.trial import Trial
 from fktke_flwr.files import write_atomically
@@ -39,10 +39,14 @@ def require_no_foreign_report(folder: Path) -> None:
 def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     """Write the page into `folder`. `sends` says, by strategy, what leaves a client."""
     entries, skipped = find_entries(folder)
+    for run in chain.from_iterable(one.seeds for one in entries):  # Older results do not say.
+        run["sends"] = run["sends"] or sends.get(run["strategy"], "unknown")
     require_no_foreign_report(folder)
     first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
     points, grid = _points(entries, first), Grid.read(folder)
-    page = _template("page.html").render(
+    return _write(
+        folder,
+        "page.html",
         title=folder.resolve().name,
         is_comparison=not (folder / RESULTS_FILE).exists(),
         entries=entries,
@@ -53,18 +57,12 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
         chart=points and accuracy_against_bytes(points),
         curves=list(curve_charts(entries, grid)),
         spread=grid.spread,
-        sends=sends,
-        what_left=what_left,
     )
-    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
-    return folder / REPORT_FILE
 
 
 def write_trial_report(folder: Path, title: str, trial: Trial) -> Path:
     """Write a trial's page into `folder`."""
-    page = _template("trial.html").render(title=title, trial=trial)
-    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
-    return folder / REPORT_FILE
+    return _write(folder, "trial.html", title=title, trial=trial)
 
 
 class EditExamples(NamedTuple):
@@ -107,7 +105,7 @@ def _source(name: str) -> str:
     return (Path(__file__).with_name("templates") / f"{name}.md").read_text(encoding="utf-8")
 
 
-def _template(name: str) -> jinja2.Template:
+def _write(folder: Path, template: str, **values: object) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_source),
         autoescape=True,
@@ -123,4 +121,6 @@ def _template(name: str) -> jinja2.Template:
     environment.globals.update(
         comparison=comparison, maps=maps, edit_examples=edit_examples, version=version("fktke-flwr")
     )
-    return environment.get_template(name)
+    page = environment.get_template(template).render(values)
+    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
+    return folder / REPORT_FILE

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.evaluation.details import Details, damaged
+from fktke_flwr.evaluation.details import Details, validated
 from fktke_flwr.evaluation.metrics import mean
 from fktke_flwr.evaluation.results import RESULTS_FILE, Results, read_results
 from fktke_flwr.evaluation.sweep import FEDERATIONS_FOLDER, Grid
@@ -107,8 +107,5 @@ class _Shown(BaseModel):
 
 def _read(run_folder: Path) -> Results:
     results = read_results(run_folder)
-    try:
-        _Shown.model_validate(results)
-    except ValidationError as error:
-        raise damaged(run_folder / RESULTS_FILE, error) from error
+    validated(_Shown, results, run_folder / RESULTS_FILE)
     return results
