@@ -1,4 +1,4 @@
-"""A script that follows the README, docs/cli.md and the reference of f1d1689 keeps working.
+"""A script that follows the README, docs/cli.md and the reference of a release keeps working.
 
 The flags are written out, so that they do not follow the code. Add to them, and change none.
 test_stored_folders.py runs `fktke run`, and test_python_and_http.py `fktke serve`.
@@ -26,7 +26,19 @@ FORMULA = "=my parcel"
 SET = {"--set": (None, "seed=1")}
 FORMAT = {"--format": ("csv", "jsonl")}
 COLUMN = {"--text-column": ("text", "Body"), "--image-column": ("text", "Scan")}
+ENCODING = {"--encoding": ("utf-8", "cp1252")}
+SEPARATOR = {"--label-separator": (None, ";")}
+SHARED_LABELS = {"--shared-labels": (False, True)}
+HARDWARE = {"--device": ("auto", "cpu"), "--precision": ("auto", "float32")}
 COMMANDS = {
+    "trial TABLE --out DIR": {
+        "--public": (None, "FILE"),
+        "--clients": (5, 3),
+        "--seed": (None, 1),
+        "--label-column": ("label", "Queue"),
+        **COLUMN,
+        **SET,
+    },
     "demo": {"--out": ("runs/demo", "RUN"), **SET},
     "split TRAIN --out FED --partition iid": {
         "--test": (None, "TEST"),
@@ -38,6 +50,8 @@ COMMANDS = {
         "--alpha": (0.1, 0.5),
         "--label-column": ("label", "Queue"),
         **COLUMN,
+        **SEPARATOR,
+        **ENCODING,
     },
     "check FED": {"--strategy": (None, "qkt"), **SET},
     "audit FED": {"--client": (None, "north"), "--strategy": (None, "fktke-paper"), **SET},
@@ -49,11 +63,20 @@ COMMANDS = {
         **SET,
     },
     "compare FED --out DIR --strategies local,qkt": {
+        "--vary": (None, "alpha=0.1,1"),
+        "--partition": (None, "dirichlet"),
+        "--test": (None, "TEST"),
+        "--test-share": (None, 0.5),
+        "--clients": (None, 3),
+        "--public-share": (None, 0.5),
+        "--classes-per-client": (None, 3),
+        "--alpha": (None, 0.5),
         "--seeds": (None, "0,1,2"),
         "--seed": (None, 1),
         **SET,
     },
     "report RUN": {},
+    "align RUN": {"--write": (None, "FOLDER"), **FORMAT},
     "strategies": {},
     "predict CLIENT TEXTS": {
         "--no-memory": (False, True),
@@ -61,10 +84,38 @@ COMMANDS = {
         "--explain": (False, True),
         "--abstain": (0.0, 0.05),
         "--ray": (None, "127.0.0.1:6379"),
+        "--keep": (None, "id,date"),
+        "--top": (1, 2),
         **COLUMN,
         **FORMAT,
+        **SHARED_LABELS,
+        **ENCODING,
+        **HARDWARE,
     },
-    "serve CLIENT": {"--port": (8000, 0), "--host": ("127.0.0.1", "::1"), "--token": (None, "s3")},
+    "evaluate CLIENT TABLE": {
+        "--format": ("text", "json"),
+        "--label-column": (None, "Queue"),
+        **COLUMN,
+        **SEPARATOR,
+        **SHARED_LABELS,
+        **ENCODING,
+    },
+    "serve CLIENT": {
+        "--port": (8000, 0),
+        "--host": ("127.0.0.1", "::1"),
+        "--token": (None, "s3"),
+        "--behind-proxy": (False, True),
+        **SHARED_LABELS,
+        **HARDWARE,
+    },
+    "export CLIENT --out DIR": {
+        "--int8": (False, True),
+        "--check-on": (None, "TEXTS"),
+        **SHARED_LABELS,
+        **COLUMN,
+        **ENCODING,
+    },
+    "review CLIENT TEXTS": {"--top": (100, 5), **COLUMN, **ENCODING, **FORMAT},
     "traces CLIENT": {
         "--search": (None, "WORDS"),
         "--label": (None, "card"),
@@ -76,6 +127,11 @@ COMMANDS = {
     "forget CLIENT --peer NAME": {"--no-block": (False, True)},
     "delete CLIENT --trace ID": {},
     "correct CLIENT --text TEXT --label LABEL": {},
+    "correct CLIENT --from TABLE": {"--label-column": (None, "Queue"), **COLUMN, **ENCODING},
+    "withdraw FOLDER --text TEXT": {},
+    "withdraw FOLDER --from TABLE": COLUMN,
+    "withdraw FOLDER --all-but TABLE": COLUMN,
+    "coordinator init COORD --labels FILE": {"--no-epsilon": (False, True)},
     "coordinator init COORD --address HOST:8443 --public TABLE --labels FILE": {
         "--control-port": (9092, 9093),
         "--no-authentication": (False, True),
@@ -91,8 +147,13 @@ COMMANDS = {
     "coordinator status COORD": {},
     "coordinator run COORD --out RUN": {"--send-public-set": (False, True), **SET},
     "site init SITE --invitation FILE --name NAME --data TABLE": {"--test": (None, "TEST"), **SET},
+    "site init SITE --invitation FILE --name NAME": {"--settings": (None, "OWN")},
     "site prepare SITE": {},
     "site start SITE": {},
+    "site broadcast SITE --out FILE": {},
+    "site show SITE FILE": FORMAT,
+    "site trust SITE NAME KEY": {},
+    "site receive SITE FILE": {},
 }
 
 
@@ -113,7 +174,7 @@ def parse():
 
 def plain(value):
     """Return a value as it is typed. Not giving a flag has several spellings in Python."""
-    value = ",".join(value) if isinstance(value, list | tuple) else value
+    value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
     return "" if value is None else str(value)
 
 
@@ -200,6 +261,8 @@ def test_compare_gives_each_entry_and_seed_its_folder(fktke, stored):
             assert results["strategy"] == name.partition(":")[0]
             assert results["settings"].items() >= {"seed": seed, "ridge_penalty": penalty}.items()
     assert Path("all/report.html").is_file()
+    columns = {"strategy", "seed", "client", "round", "metric", "value"}
+    assert set(rows(Path("all/results.csv").read_text())[0]) >= columns
 
 
 @pytest.mark.parametrize("folder", ["run", "comparison"])
@@ -224,10 +287,12 @@ def test_predict_prints_a_row_for_each_row(fktke, stored):
     assert (careful[0], careful[4]["label"], careful[4]["confidence"]) == (answers[0], "", "")
 
     explained = rows(predict("--explain"))[1]
-    assert list(explained)[:10] == [
+    assert list(explained)[:12] == [
         *("text", "label", "confidence", "own_label", "recalled_label", "source_text", "peers"),
-        *("similarity", "strength", "resonance"),
+        *("similarity", "strength", "resonance", "evidence_text", "evidence_peers"),
     ]
+    ranked = rows(predict("--keep", "id", "--top", 2))[0]
+    assert list(ranked) == ["id", "text", "label", "confidence", "label_2", "confidence_2"]
     assert explained["own_label"] == rows(predict("--no-memory"))[1]["label"] != "refund"
     assert (explained["recalled_label"], explained["peers"]) == ("refund", "west")
     Path("new.txt").write_text(f"{OWN}\n{BORROWED}\n")
@@ -266,3 +331,43 @@ def test_the_commands_that_change_a_memory_do(fktke, stored):
     fktke("delete", EAST, "--trace", trace["id"])
     assert rows(fktke("traces", EAST, "--search", "zebra").out) == []
     assert not fktke("forget", EAST, "--peer", "nobody", fails=True).out
+
+
+def test_evaluate_prints_the_documented_keys(fktke, stored):
+    scores = json.loads(fktke("evaluate", EAST, "federation/test.csv", "--format", "json").out)
+    assert set(scores) >= {
+        *("rows", "accuracy", "macro_f1", "without_memory"),
+        *("calibration_error", "calibration", "classes", "confusions"),
+    }
+
+
+def test_a_filled_review_becomes_corrections(fktke, stored):
+    Path("new.txt").write_text(f"{STRANGE}\n")
+    [row] = rows(fktke("review", EAST, "new.txt").out)
+    assert list(row) == ["text", "label", "confidence", "correct_label"]
+    write_table("review.csv", row, [(row | {"correct_label": "parcel"}).values()])
+    fktke("correct", EAST, "--from", "review.csv")
+    assert fktke_flwr.load(EAST).predict([STRANGE]) == ["parcel"]
+
+
+@pytest.mark.parametrize("release", ["d3fb1c0"])
+def test_align_prints_the_documented_columns(fktke, stored):
+    header = fktke("align", "centres").out.splitlines()[0]
+    assert header == "client,label,peer,peer_label,similarity"
+
+
+@pytest.mark.parametrize("release", ["d3fb1c0"])
+def test_an_export_has_the_documented_files_and_graph(fktke, stored):
+    fktke("export", "centres/clients/north", "--out", "new")
+    import onnxruntime  # Only once fktke has switched its telemetry off.
+
+    assert json.loads(Path("new/labels.json").read_text()) == fktke_flwr.load("new").labels
+    manifest = json.loads(Path("new/export.json").read_text())
+    assert "version" in manifest
+    assert "boilerplate" in manifest["reading"]
+    assert Path("new/tokenizer.json").is_file()
+    graph = onnxruntime.InferenceSession("new/model.onnx")
+    assert {one.name for one in graph.get_inputs()} == {"input_ids", "attention_mask"}
+    first, *others = [one.name for one in graph.get_outputs()]
+    assert first == "probabilities"
+    assert set(others) >= {"features", "nearness", "typicality", "without_memory"}

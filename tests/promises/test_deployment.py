@@ -1,4 +1,4 @@
-"""An operator who follows docs/deployment.md of f1d1689 can go on doing so.
+"""An operator who follows docs/deployment.md of a release can go on doing so.
 
 The keys are written out, so that they do not follow the code. Change one only with an upgrade step
 in CHANGELOG.md.
@@ -192,3 +192,19 @@ def test_a_site_takes_a_model_of_its_own(init_site, fktke):
         Path("north/site.toml").write_text(tomli_w.dumps(config))
         fktke("site", "prepare", "north", fails=fails)
     assert list(Path("north/store").glob("*/model.safetensors"))
+
+
+def test_a_site_starts_from_a_clients_settings(init_site):
+    own = {"labels": {"Login": "password"}, "label_separator": ";", "encoding": "cp1252"}
+    own |= {"max_tokens": 256, "probe_centres": 0}
+    Path("desk.toml").write_text(tomli_w.dumps(own))
+    init_site("--settings", "desk.toml", "--set", "language=english")
+    assert read_toml("north/site.toml").items() >= (own | {"language": "english"}).items()
+
+
+def test_a_coordinator_needs_no_address_no_public_set_and_no_epsilon(fktke):
+    options = ["--labels", "federation/labels.txt", "--set", "encoder=micro", "--no-epsilon"]
+    fktke("coordinator", "init", "coord", *options)
+    settings = read_toml("coord/coordinator.toml")["settings"]
+    assert (settings.get("epsilon"), settings["probe_centres"]) == (None, 3)
+    assert invitation()["public_set"]["texts"] == []

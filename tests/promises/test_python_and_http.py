@@ -1,11 +1,14 @@
-"""A program that follows docs/api.md of f1d1689 keeps working.
+"""A program that follows docs/api.md or docs/research.md of a release keeps working.
 
 The names are written out, so that they do not follow the code. Add to them, and change none.
 """
 
+import inspect
 import json
+import pickle
 from contextlib import ExitStack
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -22,6 +25,32 @@ EXPLAINED = [
     *("own_label", "recalled_label", "source_text", "peers"),
     *("similarity", "strength", "resonance"),
 ]
+# The parameters that may be given by position, in order, and those that are given by name.
+SIGNATURES = {
+    "fktke_flwr:run": ("federation out", "public test settings continue_from progress"),
+    "fktke_flwr:compare": (
+        "federation out strategies",
+        "seeds settings vary split public test progress",
+    ),
+    "fktke_flwr:load": ("folder", "prompts shared_labels device precision"),
+    "fktke_flwr.flower:FktkeClient.from_examples": (
+        "examples labels folder",
+        "public test settings",
+    ),
+    "fktke_flwr.flower:Relay": ("", "min_available_clients"),
+    "fktke_flwr.flower:probes_for": ("labels", ""),
+    "fktke_flwr.methods:Method": (
+        "",
+        "summary client strategy sends exchanges options defaults strategy_arguments",
+    ),
+    "fktke_flwr.methods:Option": ("key default description", "choices gt ge le"),
+}
+PARTS_OF_A_METHOD = [
+    *("TRAINING_OPTIONS", "Network", "AllToAll", "by_position", "CentralStrategy.combine"),
+    *("BaselineClient.local_update", "BaselineClient.finalize", "BaselineClient.peer_models"),
+    *("BaselineClient.task_model", "FedAvgClient.sends_its_size", "BaseStrategy.select_clients"),
+    *("BaseStrategy.instruction", "BaseStrategy.aggregate", "BaseStrategy.delivery"),
+]
 
 pytestmark = pytest.mark.usefixtures("stored")
 
@@ -29,6 +58,26 @@ pytestmark = pytest.mark.usefixtures("stored")
 @pytest.fixture
 def east(stored):
     return fktke_flwr.load(EAST)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_a_function_takes_its_documented_parameters(name):
+    by_position, by_name = map(str.split, SIGNATURES[name])
+    signature = inspect.signature(resolve_name(name))
+    assert list(signature.parameters)[: len(by_position)] == by_position
+    signature.bind(*by_position, **dict.fromkeys(by_name))
+
+
+def test_the_parts_of_a_method_keep_their_names():
+    for name in PARTS_OF_A_METHOD:
+        resolve_name(f"fktke_flwr.methods:{name}")
+
+
+def test_a_predictor_is_scored_pickled_and_corrected_in_bulk(east):
+    assert east.classes_.tolist() == LABELS
+    assert pickle.loads(pickle.dumps(east)).score(texts=[OWN], labels=["card"]) == 1
+    ids = east.correct_all(texts=[OWN, STRANGE], labels=["refund", "parcel"])
+    assert {*ids} == {one.id for one in east.traces() if one.origin == "correction"}
 
 
 def test_a_predictor_says_what_it_is(east):
@@ -56,6 +105,8 @@ def test_an_explanation_names_the_trace_and_the_peer_behind_a_borrowed_answer(ea
     assert [answer.own_label] == east.predict([BORROWED], memory=False)
     assert 0 < answer.similarity <= 1.001
     assert 0 <= answer.typicality <= 1
+    assert len(answer.probabilities) == len(LABELS)
+    assert isinstance(answer.evidence, fktke_flwr.Trace)
 
     trace = answer.trace
     assert isinstance(trace, fktke_flwr.Trace)
@@ -187,6 +238,20 @@ def test_the_routes_answer_as_the_predictor_does(serve, east):
     assert (ordinary["label"], strange["label"], strange["confidence"]) == ("card", None, None)
     east.correct(OWN, "refund")
     assert ask(OWN)[0]["label"] == "refund"
+
+
+def test_the_server_lists_its_labels_and_its_metrics(serve):
+    http = serve()
+    http.post("/predict", json={"texts": [OWN]})
+    assert http.get("/labels").json()["labels"] == LABELS
+    metrics = http.get("/metrics").text
+    for name in ("requests_total", "answers_total", "request_seconds", "waiting_requests"):
+        assert f"fktke_{name}" in metrics
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 400), (["--behind-proxy"], 200)])
+def test_another_host_header_needs_a_proxy(serve, options, status):
+    assert serve(*options).get("/labels", headers={"Host": "fed.example"}).status_code == status
 
 
 @pytest.mark.parametrize("by_variable", [False, True])

@@ -1,4 +1,4 @@
-"""The settings, strategies and results that the docs of f1d1689 name keep working.
+"""The settings, strategies and results that the docs of a release name keep working.
 
 They are written out, so that they do not follow the code. Add to them, and change none.
 """
@@ -21,11 +21,11 @@ STRATEGIES = [
     *("fktke", "fktke-paper", "local", "label-names", "pooled", "qkt", "qkt-light"),
     *("qkt-probe-first", "kd", "ensemble", "fedavg", "fedavg-once", "fedavg-finetune", "fedprox"),
     *("moon", "pfnm", "clue-style", "perada", "perada-global", "fedboost", "fedboost-weighted"),
-    *("fedmd", "fedct", "selective-fd", "prototypes", "ridge"),
+    *("fedmd", "fedct", "selective-fd", "prototypes", "ridge", "fedpft"),
 ]
 FAULTS = [
     *("random", "permuted", "max-confidence", "inflated"),
-    *("trained-on-public", "single-class", "colluding"),
+    *("trained-on-public", "single-class", "colluding", "colluding-quietly", "wrong-centre"),
 ]
 # Under a strategy that uses it, each key's default, and then its other choices or its bounds.
 SETTINGS = {
@@ -34,6 +34,7 @@ SETTINGS = {
         "seed": [0, 4_294_967_295],
         "rounds": ["auto", 1, 2],
         "encoder": [MINILM],
+        "probe_centres": [3, 0],
         "prompt_tokens": [4, 0, 24],
         "lambda_similarity": [1.0, 0],
         "lambda_strength": [1.0, 0],
@@ -42,17 +43,22 @@ SETTINGS = {
         "delta": [1e-5, 1e-12, 0.01],
         "backbone": [MINILM, "micro,micro"],
         "finetune_epochs": [0, 100],
+        "language": ["english", "multilingual"],
+        "max_tokens": [0, 256],
         "text_column": ["text"],
         "label_column": ["label"],
+        "label_separator": ["", ";"],
+        "encoding": ["utf-8", "cp1252"],
         "precision": ["auto", "float32", "bfloat16"],
         "actors": [0, 2],
         "ray_address": [None, "127.0.0.1:6379"],
         "queries": ["all", "single", "multi"],
         "participation": [1.0, 0.5],
+        "scored_clients": [0, 2],
+        "score_every": [0, 1],
         "relay": ["full", "sparse"],
         "confidence": ["full", "softmax", "familiarity"],
         "anchors": [True, False],
-        "pooling": [True, False],
         "screening": [True, False],
         "harm_tolerance": [0.1, 0, 1],
         "faulty_peers": [0, 100],
@@ -75,12 +81,14 @@ SETTINGS = {
         "qkt_mask": [True, False],
         "qkt_second_phase": [True, False],
         "qkt_noise": ["public", "white"],
+        "qkt_extra_inputs": ["auto", 0, 20_000],
         "qkt_probes": [20, 1, 1000],
         "qkt_threshold": [0.1, 0],
     },
     "clue-style": {"clue_share": [0.2, 0, 1]},
     "fedboost": {"fedboost_budget": [5, 1]},
     "fedct": {"fedct_agreement": [0.0, 1]},
+    "fedpft": {"fedpft_components": [10, 1, 100]},
     "pfnm": {"pfnm_variance": [0.01, 2]},
     "ridge": {"ridge_penalty": [0, 0.01, 2]},
     "selective-fd": {"selective_ambiguity": [2.0, 0]},
@@ -89,6 +97,7 @@ DEFAULTS = {key: values[0] for group in SETTINGS.values() for key, values in gro
 METRICS = {
     *("accuracy_before", "accuracy_after", "own_accuracy_before", "own_accuracy_after"),
     *("average_accuracy_before", "average_accuracy_after"),
+    *("accuracy_label_names", "macro_f1_before", "macro_f1_after"),
     *("uniform_accuracy_before", "uniform_accuracy_after"),
     *("query_gain", "forgetting", "edit_rate", "edit_success", "calibration_error"),
     *("margin", "held_out_loss", "epsilon_spent", "bytes_up", "bytes_down", "rounds", "seconds"),
@@ -145,7 +154,7 @@ def test_a_run_has_the_documented_defaults_results_and_files(stored):
     )
     assert lines
     assert results == json.loads(Path("first/results.json").read_text())
-    keys = {"strategy", "settings", "summary", "clients", "peers", "left_out"}
+    keys = {"strategy", "settings", "summary", "clients", "peers", "left_out", "sends", "versions"}
     assert keys <= set(results) & set(fktke_flwr.Results.__annotations__)
 
     fixed = {key: default for key, default in DEFAULTS.items() if default != "auto"}
@@ -164,6 +173,8 @@ def test_a_run_has_the_documented_defaults_results_and_files(stored):
     assert set(said) >= {"round", "client", "row", "label", "confidence"}
     assert (set(said["round"]), set(said["row"])) == ({1}, set(range(48)))
     assert 0 <= min(said["confidence"]) < max(said["confidence"]) <= 1
+    on_probes = pyarrow.parquet.read_schema("first/probes.parquet").names
+    assert set(on_probes) >= {"round", "client", "text", "centre", "label", "confidence"}
 
 
 @pytest.mark.parametrize(
@@ -174,7 +185,14 @@ def test_a_run_has_the_documented_defaults_results_and_files(stored):
         ("backbone", "../../micro", "../clients"),
         ("finetune_epochs", 100, 101),
         ("data", "../test.csv", "../public.csv"),
+        ("test", "../test.csv", "../public.csv"),
+        ("labels", {"Login": "password"}, {"password": "mortgage"}),
         ("text_column", "Complaint", "Missing"),
+        ("text_column", "text,Complaint", "text,Missing"),
+        ("label_separator", ";", 1),
+        ("encoding", "cp1252", "runes"),
+        ("max_tokens", 256, -1),
+        ("probe_centres", 0, 4),
         ("label_column", "Queue", "Missing"),
         ("query", ["refund"], ["mortgage"]),
         ("relay", "full", "dense"),
@@ -199,3 +217,11 @@ def test_a_clients_own_setting_is_read(check, key, value, wrong):
     check(epsilon=4)
     own.write_text(tomli_w.dumps(beside | {key: wrong}))
     assert "north" in check(epsilon=4, fails=True)
+
+
+def test_a_client_may_bring_only_predictions(check):
+    said = [(text, "card") for text in Path("federation/public.csv").read_text().splitlines()[1:]]
+    write_table("federation/clients/said.csv", ["text", "label"], said)
+    Path("federation/clients/vendor.toml").write_text('predictions = "said.csv"\n')
+    check()
+    assert "vendor" in check(epsilon=4, fails=True)

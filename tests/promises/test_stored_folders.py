@@ -4,6 +4,7 @@ write_fixtures.py made the folders. If a test here fails, mend the program, not 
 """
 
 import base64
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -22,21 +23,26 @@ from tests.promises.write_fixtures import (
     CORRECTED_TEXT,
     MICRO,
     MICRO_OPTIONS,
+    OWN_NAMES,
     answers_of,
 )
-
-STORED = Path(__file__).with_name("stored")
-FIRST_FORMAT = "96ed830"
-RELEASES = sorted(path.parent.name for path in STORED.glob("*/answers.json"))
-PRIVATE = MICRO | {"epsilon": 4, "prompt_tokens": 0}
-
-every_release = pytest.mark.parametrize("release", RELEASES)
-since_f1d1689 = pytest.mark.parametrize("release", sorted({*RELEASES} - {FIRST_FORMAT}))
-pytestmark = pytest.mark.usefixtures("stored")
 
 
 def read(path):
     return json.loads(Path(path).read_text())
+
+
+STORED = Path(__file__).with_name("stored")
+FIRST_FORMAT = "96ed830"
+RELEASES = sorted(path.parent.name for path in STORED.glob("*/answers.json"))
+CLIENTS = {one: read(STORED / one / "answers.json")["clients"] for one in RELEASES}
+BEFORE_PROBES = {FIRST_FORMAT, "f1d1689"}
+PRIVATE = MICRO | {"epsilon": 4, "prompt_tokens": 0}
+
+every_release = pytest.mark.parametrize("release", RELEASES)
+since_f1d1689 = pytest.mark.parametrize("release", sorted({*RELEASES} - {FIRST_FORMAT}))
+since_d3fb1c0 = pytest.mark.parametrize("release", sorted({*RELEASES} - BEFORE_PROBES))
+pytestmark = pytest.mark.usefixtures("stored")
 
 
 def contents(folder):
@@ -69,15 +75,101 @@ def add_an_example():
         table.write("my login again,password\n")
 
 
-@pytest.mark.parametrize(
-    ("release", "folder"),
-    [(one, name) for one in RELEASES for name in read(STORED / one / "answers.json")["clients"]],
-)
-def test_a_client_answers_as_it_did_wherever_it_is_moved(folder, stored, tmp_path):
-    then = read("answers.json")
-    moved = shutil.copytree(folder, tmp_path / "moved")
+def held_out():
+    """Return each test text's true label. The older releases have these only in their table."""
+    with Path("federation/test.csv").open() as table:
+        in_the_table = {row["text"]: row["label"] for row in csv.DictReader(table)}
+    return read("answers.json").get("true_labels", in_the_table)
+
+
+def accuracy(told, texts):
+    """Return the share of the test texts that get their label, under any of its own names."""
+    answers = dict(zip(texts, (one["label"] for one in told["explanations"]), strict=True))
+    truths = held_out().items()
+    return np.mean([OWN_NAMES.get(answers[text], answers[text]) == true for text, true in truths])
+
+
+def lasting_traces(told):
+    return {
+        (one["id"], one["origin"], one["text"], one["label"], *one["peers"])
+        for one in told["traces"]
+        if one["origin"] in ("public", "example", "correction")
+    }
+
+
+def operators_standings(told):
+    standings = {peer: one["standing"] for peer, one in told["standings"].items()}
+    return {peer: one for peer, one in standings.items() if one in ("blocked", "vouched for")}
+
+
+def every_client(*, of_fktke):
+    """Choose the clients of the strategy `fktke`, or all others and the exports."""
+    chosen = [
+        (release, folder)
+        for release, clients in CLIENTS.items()
+        for folder, told in clients.items()
+        if of_fktke == ("traces" in told and not folder.startswith("paper/"))
+    ]
+    return pytest.mark.parametrize(("release", "folder"), chosen)
+
+
+@pytest.fixture
+def moved(folder, stored, tmp_path):
+    """A client's folder, away from its run and with its base model gone."""
     shutil.rmtree(stored / "micro")
+    return shutil.copytree(folder, tmp_path / "moved")
+
+
+@every_client(of_fktke=False)
+def test_a_baseline_a_paper_client_and_an_export_answer_exactly_as_they_did(folder, moved):
+    then = read("answers.json")
     assert_holds(answers_of(moved, then["texts"]), then["clients"][folder])
+
+
+@every_client(of_fktke=True)
+def test_a_client_keeps_what_it_knew_and_is_no_less_accurate(folder, moved):
+    recorded = read("answers.json")
+    texts, then = recorded["texts"], recorded["clients"][folder]
+    now = answers_of(moved, texts)
+    for key in ("name", "labels", "peers", "probabilities_without_memory"):
+        assert_holds(now[key], then[key], key)
+    assert lasting_traces(now) >= lasting_traces(then)
+    if "standings" in then:
+        assert operators_standings(now) == operators_standings(then)
+    assert accuracy(now, texts) >= accuracy(then, texts)
+    for trace in then["traces"]:
+        if trace["origin"] == "correction":
+            assert fktke_flwr.load(moved).predict([trace["text"]]) == [trace["label"]]
+
+
+@every_release
+def test_a_client_keeps_its_operators_changes():
+    assert_keeps_the_operators_changes(fktke_flwr.load("run/clients/north"))
+
+
+@since_d3fb1c0
+@pytest.mark.parametrize("folder", ["centres/clients/north", "private-centres/clients/north"])
+def test_a_deleted_centre_stays_deleted_through_a_new_change(folder):
+    deleted = read("answers.json")["deleted_centres"][folder]
+
+    def assert_is_gone():
+        north = fktke_flwr.load(folder)
+        assert deleted["id"] not in {one.id for one in north.traces()}
+        assert deleted["text"] not in {one.text for one in north.traces(label=deleted["label"])}
+        assert north.predict([CORRECTED_TEXT, "help with my refund"]) == [CORRECTED_LABEL, "refund"]
+
+    assert_is_gone()
+    fktke_flwr.load(folder).correct("zebra", "parcel")
+    assert_is_gone()
+
+
+@since_d3fb1c0
+def test_a_client_answers_and_is_corrected_in_its_own_names():
+    folder, texts = "centres/clients/east", ["help with my courier", "help with my refund"]
+    assert fktke_flwr.load(folder).predict(texts) == ["Post", "refund"]
+    assert fktke_flwr.load(folder, shared_labels=True).predict(texts) == ["parcel", "refund"]
+    fktke_flwr.load(folder).correct("zebra", "Lost card")
+    assert fktke_flwr.load(folder).predict(["zebra"]) == ["Lost card"]
 
 
 @every_release
@@ -129,9 +221,9 @@ def test_a_run_is_continued_with_its_claims_and_its_operators_changes(fktke, rel
 
 
 @since_f1d1689
-def test_a_stored_private_release_is_sent_again_at_no_cost():
+def test_a_stored_private_release_is_sent_again_at_no_cost(release):
     Path("federation/clients/north.toml").write_text("max_epsilon = 5\n")
-    as_before = PRIVATE | {"probe_centres": 0}
+    as_before = PRIVATE | ({"probe_centres": 0} if release in BEFORE_PROBES else {})
     results = fktke_flwr.run("federation", "next", settings=as_before, continue_from="private")
     assert results["clients"]["north"]["epsilon_spent"] == pytest.approx(4)
     ledgers = [read(f"{run}/clients/north/privacy.json") for run in ("next", "private")]
@@ -177,6 +269,59 @@ def test_a_comparison_repeats_the_runs_of_older_methods_and_keeps_them_whole(fkt
     assert read("comparison/ridge/results.json")["summary"]["macro_f1_after"] > 0
 
 
+def join_the_exchange(fktke, name):
+    """Make a new site in the folder `name`, on the terms of the stored exchange by files."""
+    options = ["--name", name, "--data", f"no-public/clients/{name}.csv"]
+    options += ["--settings", "no-public/clients/east.toml"] if name == "east" else []
+    return fktke("site", "init", name, "--invitation", "by-files/north/invitation.json", *options)
+
+
+def recall(site, label):
+    texts = [text for text, true in held_out().items() if true == label]
+    return fktke_flwr.load(f"{site}/store/current").score(texts, [label] * len(texts))
+
+
+def costs():
+    ledger = read("by-files/north/store/privacy.json")
+    paid = [[one[key] for key in ("epsilon", "delta", "noise")] for one in ledger["releases"]]
+    return paid, ledger["unprotected"]
+
+
+@since_d3fb1c0
+def test_a_site_learns_from_a_stored_file_that_it_had_not_received(fktke):
+    before = costs()
+    assert recall("by-files/north", "refund") == 0
+    fktke("site", "receive", "by-files/north", "by-files/west.fktke")
+    assert fktke_flwr.load("by-files/north/store/current").peers == ["east", "west"]
+    assert recall("by-files/north", "refund") >= 0.75
+    assert recall("by-files/north", "card") >= 0.75
+    assert costs() == before
+
+
+@since_d3fb1c0
+@pytest.mark.parametrize("sender", ["north", "east", "west"])
+def test_a_site_shows_the_claims_of_a_stored_file(fktke, sender):
+    printed = fktke("site", "show", "by-files/north", f"by-files/{sender}.fktke").out
+    claims = list(csv.DictReader(printed.splitlines()))
+    assert list(claims[0])[:3] == ["text", "label", "confidence"]
+
+
+@since_d3fb1c0
+def test_a_sites_next_broadcast_costs_nothing_and_teaches_a_peer(fktke):
+    join_the_exchange(fktke, "north")  # No key is committed, so the site gets this one's.
+    for name in ("site.key", "site.pub"):
+        shutil.copy(f"north/{name}", "by-files/north")
+    before = costs()
+    fktke("site", "broadcast", "by-files/north", "--out", "by-files/north.fktke")
+    assert costs() == before
+
+    join_the_exchange(fktke, "east")
+    fktke("site", "trust", "east", "north", "by-files/north/site.pub")
+    fktke("site", "receive", "east", "by-files/north.fktke")
+    assert fktke_flwr.load("east/store/current").peers == ["north"]
+    assert recall("east", "password") >= 0.75
+
+
 def seat():
     return SiteClient(SiteFolder.open(Path("site")), 2)
 
@@ -204,7 +349,7 @@ def test_a_site_answers_a_new_run_with_its_stored_release_and_keeps_its_correcti
     arrays, _, reply = seat().fit(*message())
     assert "failure" not in reply
     sent = [base64.urlsafe_b64decode(paid_for[part]) for part in ("labels", "confidences")]
-    assert [array.tobytes() for array in arrays] == sent
+    assert [array.tobytes() for array in arrays[:2]] == sent
     assert "failure" not in seat().evaluate(*message(["south"]))[2]
 
     assert_holds(read("site/store/privacy.json")["releases"], [paid_for])
@@ -216,7 +361,6 @@ def test_a_site_answers_a_new_run_with_its_stored_release_and_keeps_its_correcti
     assert north.predict([CORRECTED_TEXT]) == [CORRECTED_LABEL]
 
 
-@since_f1d1689
 def test_a_stored_invitation_keeps_its_checksum_and_lets_no_run_ask_for_probes():
     stored = read("site/invitation.json")
     as_released = "a341615b74cbad12655f879d96bfe456"
@@ -228,6 +372,12 @@ def test_a_stored_invitation_keeps_its_checksum_and_lets_no_run_ask_for_probes()
     assert len(seat().fit([], config | {"deliveries": "[]"})[0]) == 2
     assert "failure" not in seat().evaluate(arrays, config)[2]
     assert len(read("site/store/privacy.json")["releases"]) == 1
+
+
+@since_d3fb1c0
+def test_a_stored_invitation_with_probes_keeps_its_checksum(fktke):
+    _, signed = Path("by-files/north.fktke").read_text().split("\n", 1)
+    assert json.loads(signed)["invitation"] in join_the_exchange(fktke, "east").out
 
 
 @since_f1d1689

@@ -26,8 +26,11 @@ import sys
 import time
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import asdict
+from itertools import permutations
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import tomli_w
 
 import fktke_flwr
 
@@ -35,6 +38,7 @@ NEUTRAL_FOLDER = "/srv/fktke"
 MICRO = {"backbone": "micro", "encoder": "micro", "precision": "float32", "actors": 1}
 MICRO_OPTIONS = [f"--set={key}={value}" for key, value in MICRO.items()]
 CORRECTED_TEXT, CORRECTED_LABEL = "the courier kept my wallet", "password"
+OWN_NAMES = {"Lost card": "card", "Broken card": "card", "Post": "parcel"}
 
 _SUBJECTS = {
     "card": ["card", "wallet", "chip", "visa", "debit", "contactless"],
@@ -57,6 +61,7 @@ _HOLDINGS = {
 }
 _ODD_TEXTS = [CORRECTED_TEXT, "zebra", "please check the voucher about my login"]
 _LEFT_OUT = (".*", "*.key", "flower.log", "report.html", "cache", "state.db*", "nginx*", "link.crt")
+_PRIVATE_OPTIONS = ["--set=epsilon=4", "--set=prompt_tokens=0"]
 _PATIENCE_SECONDS = 300
 
 
@@ -100,7 +105,31 @@ def _write_federation():
     for name, labels in _HOLDINGS.items():
         write_table(f"federation/clients/{name}.csv", ["text", "label"], take(labels, 10))
     Path("federation/labels.txt").write_text("card\nparcel\npassword\nrefund\ta refund or credit\n")
-    return [text for text, _ in test]
+    return test
+
+
+def _write_federation_without_public_set():
+    """Write 40 texts of each label for each holder, enough to be heard under `epsilon`."""
+    Path("no-public/clients").mkdir(parents=True)
+    shutil.copy("federation/test.csv", "no-public")
+    # A description would teach its label without any peer.
+    Path("no-public/labels.txt").write_text("".join(f"{label}\n" for label in _SUBJECTS))
+    for name, labels in _HOLDINGS.items():
+        rows = []
+        for label in labels:
+            pairs = map(" ".join, permutations(_SUBJECTS[label], 2))
+            texts = [frame.format(pair) for pair in pairs for frame in _FRAMES]
+            rows += [(text, label) for text in random.Random(name).sample(texts, 40)]
+        if name == "east":
+            rows = [(text, _own_name(text, label)) for text, label in rows]
+        write_table(f"no-public/clients/{name}.csv", ["text", "label"], rows)
+    Path("no-public/clients/east.toml").write_text(tomli_w.dumps({"labels": OWN_NAMES}))
+
+
+def _own_name(text, label):
+    if label == "parcel":
+        return "Post"
+    return "Lost card" if "wallet" in text else "Broken card"
 
 
 def _write_model():
@@ -140,6 +169,11 @@ def _fktke(*arguments):
     subprocess.run(_command(*arguments), check=True)
 
 
+def _keep_clients(run, *names):
+    for name in {*_HOLDINGS} - {*names}:
+        shutil.rmtree(f"{run}/clients/{name}")
+
+
 def _write_run(*, first_format):
     """Run the federation, and let north's operator make every kind of change."""
     if not first_format:
@@ -150,17 +184,55 @@ def _write_run(*, first_format):
     north.delete_trace((deleted := north.traces(label="card", peer="east")[0]).id)
     north.forget("west")
     if first_format:
-        for name in ("east", "west"):
-            shutil.rmtree(f"run/clients/{name}")
+        _keep_clients("run", "north")
     else:
         north.vouch("east")
     return deleted.id
 
 
 def _write_other_runs():
-    private = ["--set=epsilon=4", "--set=prompt_tokens=0"]
-    _fktke("run", "federation", "--out=private", *MICRO_OPTIONS, *private)
+    _fktke("run", "federation", "--out=private", *MICRO_OPTIONS, *_PRIVATE_OPTIONS)
     _fktke("compare", "federation", "--out=comparison", "--strategies=ridge,qkt", *MICRO_OPTIONS)
+    _fktke("run", "federation", "--out=paper", "--strategy=fktke-paper", *MICRO_OPTIONS)
+    _keep_clients("paper", "north")
+
+
+def _write_runs_without_public_set():
+    """Let north correct a text and delete a centre, and export it. Return the deleted traces."""
+    _fktke("run", "no-public", "--out=centres", *MICRO_OPTIONS)
+    _fktke("run", "no-public", "--out=private-centres", *MICRO_OPTIONS, *_PRIVATE_OPTIONS)
+    _keep_clients("centres", "north", "east")
+    _keep_clients("private-centres", "north")
+    deleted = {}
+    for folder in ("centres/clients/north", "private-centres/clients/north"):
+        north = fktke_flwr.load(folder)
+        north.correct(CORRECTED_TEXT, CORRECTED_LABEL)
+        taught = north.traces(label="card", peer="east")
+        north.delete_trace((centre := next(one for one in taught if one.origin == "centre")).id)
+        deleted[folder] = asdict(centre)
+    _fktke("export", "centres/clients/north", "--out=exported")
+    return deleted
+
+
+def _write_exchange_by_files():
+    """Keep north's site, which trusts both peers and has received only east's file."""
+    _fktke(
+        *("coordinator", "init", "terms", "--labels=no-public/labels.txt"),
+        *("--set=encoder=micro", *_PRIVATE_OPTIONS),
+    )
+    Path("by-files").mkdir()
+    for name in _HOLDINGS:
+        _fktke(
+            *("site", "init", f"by-files/{name}", "--invitation=terms/invitation.json"),
+            *(f"--name={name}", f"--data=no-public/clients/{name}.csv", "--set=precision=float32"),
+            *(["--settings=no-public/clients/east.toml"] if name == "east" else []),
+        )
+        _fktke("site", "broadcast", f"by-files/{name}", f"--out=by-files/{name}.fktke")
+    for peer in ("east", "west"):
+        _fktke("site", "trust", "by-files/north", peer, f"by-files/{peer}/site.pub")
+        shutil.rmtree(f"by-files/{peer}")
+    _fktke("site", "receive", "by-files/north", "by-files/east.fktke")
+    shutil.rmtree("terms")
 
 
 def _free_port():
@@ -192,7 +264,7 @@ def _write_deployment():
         *("coordinator", "init", "coordinator", f"--address=localhost:{_free_port()}"),
         *("--public=federation/public.csv", "--labels=federation/labels.txt"),
         f"--control-port={_free_port()}",
-        *("--set=encoder=micro", "--set=epsilon=4", "--set=prompt_tokens=0"),
+        *("--set=encoder=micro", *_PRIVATE_OPTIONS),
     )
     with ExitStack() as services:
         services.enter_context(_started("coordinator", "coordinator", "listening on"))
@@ -211,11 +283,13 @@ def _write_deployment():
     fktke_flwr.load("site/store/current").correct(CORRECTED_TEXT, CORRECTED_LABEL)
 
 
-def _write_answers(texts, deleted_trace):
+def _write_answers(test, deleted):
     """Write a line for each text or trace, so that a person can read the file."""
-    folders = [*Path().glob("**/clients/*/"), *Path().glob("site/store/current")]
+    texts = [text for text, _ in test] + _ODD_TEXTS
+    places = ["**/clients/*/", "site/store/current", "by-files/north/store/current", "exported"]
+    folders = [folder for place in places for folder in Path().glob(place)]
     clients = {str(folder): answers_of(folder, texts) for folder in sorted(folders)}
-    content = {"texts": texts, "deleted_trace": deleted_trace, "clients": clients}
+    content = {"texts": texts, "true_labels": dict(test), **deleted, "clients": clients}
     compact = json.dumps(content).replace("}, ", "},\n").replace("], ", "],\n")
     Path("answers.json").write_text(f"{compact}\n")
 
@@ -240,12 +314,15 @@ def main():
     with TemporaryDirectory() as scratch, chdir(scratch):
         os.environ |= {"FKTKE_CACHE": f"{scratch}/cache", "HF_HUB_OFFLINE": "1"}
         _write_model()
-        texts = _write_federation() + _ODD_TEXTS
-        deleted_trace = _write_run(first_format=arguments.first_format)
+        test = _write_federation()
+        deleted = {"deleted_trace": _write_run(first_format=arguments.first_format)}
         if not arguments.first_format:
             _write_other_runs()
             _write_deployment()
-        _write_answers(texts, deleted_trace)
+            _write_federation_without_public_set()
+            deleted["deleted_centres"] = _write_runs_without_public_set()
+            _write_exchange_by_files()
+        _write_answers(test, deleted)
         _copy_neutrally(Path.cwd(), out)
 
 
