@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
 from pydantic_core import from_json, to_json
@@ -176,12 +176,19 @@ class Invitation(Document):
         return invitation
 
     def write(self, path: Path) -> None:
-        """Replace `path`, unless it says the same in an older format, whose checksum must stay."""
-        versions: dict[str, Any] = {"version": True, "terms": {"version"}}
-        with suppress(FktkeError, OSError):
-            if self.read(path).model_dump(exclude=versions) == self.model_dump(exclude=versions):
+        """Write the oldest format that holds the terms, so that equal terms keep their checksum."""
+        content = self.model_dump()
+        if not self.terms.settings.probe_centres:
+            del content["terms"]["settings"]["probe_centres"]
+            content["version"] = content["terms"]["version"] = VERSION
+        if self.fixed_encoder:
+            content["version"] = VERSION_WITH_PROBES
+        else:
+            del content["fixed_encoder"]
+        with suppress(FktkeError, OSError):  # The file may lack keys that later releases added.
+            if self.read(path).model_dump() == self.model_validate(content).model_dump():
                 return
-        write_json(path, self.model_dump())
+        write_json(path, content)
 
     def copy_to(self, path: Path) -> None:
         """Copy the file that the invitation was read from."""

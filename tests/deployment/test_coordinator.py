@@ -11,6 +11,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.processes.environment import free_port
 from fktke_flwr.runs import run_folder
+from fktke_flwr.settings import DeployedSettings
 
 
 @pytest.fixture
@@ -121,9 +122,10 @@ def test_only_shares_count_as_a_sites_scores():
 
 def test_a_checksum_covers_what_an_invitation_says_and_not_its_spacing(create, federation):
     (federation / "labels.txt").write_text('eye\tZo\xeb\'s "eye" \U0001f441\nbirth\n')
-    coordinator = create()
+    coordinator = create(settings=DeployedSettings())
     invitation, path = coordinator.invite(), coordinator.folder / "invitation.json"
-    assert invitation.checksum == digest(invitation.model_dump_json())  # As releases computed it.
+    as_released = digest(invitation.model_dump_json(exclude={"fixed_encoder"}))
+    assert invitation.checksum == as_released
     path.write_text(json.dumps(json.loads(path.read_text()), indent=4, ensure_ascii=False))
     assert Invitation.read(path).checksum == invitation.checksum
 
@@ -132,8 +134,7 @@ def test_inviting_again_keeps_an_older_invitation_until_its_terms_change(create,
     coordinator = create()
     path, newer = coordinator.folder / "invitation.json", coordinator.invite()
     stored = json.loads(path.read_text())
-    del stored["fixed_encoder"], stored["terms"]["settings"]["probe_centres"]
-    stored["version"] = stored["terms"]["version"] = 1
+    del stored["terms"]["settings"]["seed"]  # As if a later release had added this setting.
     path.write_text(json.dumps(stored))
     older = Invitation.read(path)
     assert coordinator.invite().checksum == older.checksum != newer.checksum
