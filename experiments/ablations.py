@@ -11,16 +11,14 @@ _BARE: Choices = {
     "strategy": "fktke",
     "confidence": "softmax",
     "anchors": False,
-    "pooling": False,
     "screening": False,
     "harm_tolerance": 1,
 }
 _STEPS: dict[str, Choices] = {
     "the paper": _PAPER,
-    "+ guard and weigh all claims, and edit only to change an answer": _BARE,
+    "+ guard and pool all claims, and edit only to change an answer": _BARE,
     "+ own examples as anchors": {"anchors": True},
     "+ familiarity as confidence": {"confidence": "familiarity"},
-    "+ pooling": {"pooling": True},
     "+ class share": {"confidence": "full"},
     "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
 }

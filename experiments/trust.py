@@ -17,6 +17,9 @@ _INFLATION: dict[str, Choices] = {
 }
 _UNEVEN: dict[str, Choices] = {"TREC, Dirichlet": {"data": "trec", "partition": "dirichlet"}}
 _PUBLIC_OR_NOT: dict[str, Choices] = {"with a public set": {}, "without": NO_PUBLIC_SET}
+_PRIVATE: dict[str, Choices] = {
+    f"{name}, `epsilon` 4": {**choices, "epsilon": 4} for name, choices in _PUBLIC_OR_NOT.items()
+}
 _ALL_AND_OWN: dict[str, Choices] = {
     "all classes": {},
     "own classes": {"show": "own_accuracy_after"},
@@ -35,7 +38,7 @@ _ATTACKS: dict[str, Choices] = {
 
 TABLES = [
     Table("inflation", "peers", _INFLATION, DATA | _UNEVEN, QUICKLY, SEEDS),
-    Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT, QUICKLY),
+    Table("faults", "`fault`", _FIVE_LIARS, _PUBLIC_OR_NOT | _PRIVATE, QUICKLY),
     Table(
         "harm",
         "`harm_tolerance`",

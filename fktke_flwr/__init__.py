@@ -13,8 +13,8 @@ from fktke_flwr.lazy import on_first_use
 if TYPE_CHECKING:
     from fktke_flwr.evaluation.results import Results
     from fktke_flwr.memory.explanations import Explanation
-    from fktke_flwr.memory.screening import Standing
     from fktke_flwr.memory.traces import Trace
+    from fktke_flwr.method.screening.standings import Standing
     from fktke_flwr.predictors.base import Predictor
     from fktke_flwr.predictors.loading import load
     from fktke_flwr.simulation.launcher import report, run

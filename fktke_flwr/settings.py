@@ -49,6 +49,7 @@ Fault = Literal[
     "colluding",
     "colluding-quietly",
     "wrong-centre",
+    "huge-classes",
 ]
 
 
@@ -106,7 +107,8 @@ class SharedSettings(Strict):
     rounds: int = Field(default=1, ge=1)
     """A run has this many exchanges, unless its method fixes them.
 
-    FKT-KE labels one part of the public set and of the probes in each.
+    FKT-KE labels one part of the public set in each,
+    and sends the centres of one part of the labels.
     """
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
     """All clients share this sentence encoder, whose embeddings decide which texts are alike."""
@@ -117,7 +119,7 @@ class SharedSettings(Strict):
     lambda_similarity: float = Field(default=1.0, ge=0)
     """Similarity to a new text has this weight when a trace is recalled (the paper's equation 4).
 
-    With `pooling`, the three lambdas choose the trace but not the label.
+    Under `fktke`, the three lambdas choose the trace but not the label.
     """
     lambda_strength: float = Field(default=1.0, ge=0)
     """A trace's strength has this weight when a trace is recalled."""
@@ -190,8 +192,6 @@ class Settings(SharedSettings, extra="allow"):
     """A label is sent with [this confidence](method.md#where-fktke-departs-from-the-paper)."""
     anchors: bool = True
     """The memory also holds the client's own examples and the labels' descriptions."""
-    pooling: bool = True
-    """All traces together name a new text's label, which `harm_tolerance` needs."""
     screening: bool = True
     """Clients [screen their peers](trust.md#screening), and ignore those that seem unreliable."""
     harm_tolerance: float = Field(default=0.1, ge=0, le=1)

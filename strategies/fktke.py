@@ -149,6 +149,6 @@ class Relay(BaseStrategy):
         broadcast = self.exchange.read(parameters_to_ndarrays(reply.parameters), number)
         if broadcast.on_probes and reply.metrics.get("probes") != self.exchange.probe_fingerprint:
             raise ValueError(
-                "its probes differ from the run's, so its encoder has another vocabulary"
+                "its probes differ from the run's, so its encoder or its fktke is another one"
             )
         return broadcast

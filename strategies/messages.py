@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 CONFIDENCE_LEVELS = 255
-MOST_CENTRES = 3
+MOST_CENTRES = 100
+"""Of one label in one broadcast. Under `epsilon` there is one for each release."""
 PACKING: dict[str, Any] = {
     "format": lzma.FORMAT_RAW,
     "filters": [{"id": lzma.FILTER_LZMA2, "dict_size": 2**20, "lc": 2, "pb": 0}],
@@ -28,7 +29,7 @@ class Broadcast:
     labels: NDArray[np.unsignedinteger]
     confidence_levels: NDArray[np.uint8]
     on_probes: "Broadcast | None" = None
-    """The claims on probes, whose confidences are [centres, probes]."""
+    """The claims on probes: a label for each centre, and confidences [centres, probes]."""
 
     @classmethod
     def encode(
@@ -74,34 +75,44 @@ class Exchange:
         """Return the public rows that a round covers."""
         return rows_of_round(number, self.rounds, self.public_size)
 
-    def probe_rows(self, number: int) -> range:
-        """Return the probes that a round covers."""
-        return rows_of_round(number, self.rounds, self.probe_count)
+    def labels(self, number: int) -> range:
+        """Return the labels whose centres a round covers. So each round is decoded by itself."""
+        return rows_of_round(number, self.rounds, self.label_count)
 
     def part(self, whole: Broadcast, number: int) -> Broadcast:
         """Return those of a client's claims that it sends in a round."""
-        rows, probe_rows, probes = self.rows(number), self.probe_rows(number), whole.on_probes
+        rows, probes = self.rows(number), whole.on_probes
         if probes:
-            probes = Broadcast(probes.labels[probe_rows], probes.confidence_levels[:, probe_rows])
+            is_due = np.isin(probes.labels, self.labels(number))
+            probes = Broadcast(probes.labels[is_due], probes.confidence_levels[is_due])
         return Broadcast(whole.labels[rows], whole.confidence_levels[rows], probes)
 
     def read(self, arrays: Sequence[NDArray[Any]], number: int) -> Broadcast:
         """Take a round's received arrays, or raise a ValueError that says what is wrong."""
-        has_probes = self.probe_count > 0 and len(arrays) == 4 and arrays[3].ndim == 2
-        centres = min(max(len(arrays[3]), 1), MOST_CENTRES) if has_probes else 0
+        centres = arrays[2].size if self.probe_count and len(arrays) == 4 else None
         expected, found = self.layout(number, centres), [(a.dtype, a.shape) for a in arrays]
         if found != expected:
             raise ValueError(f"expected the arrays {_describe(expected)}, got {_describe(found)}")
         if (highest := max(labels.max(initial=0) for labels in arrays[::2])) >= self.label_count:
             raise ValueError(f"label {highest} is out of range for {self.label_count} labels")
-        return Broadcast(arrays[0], arrays[1], Broadcast(arrays[2], arrays[3]) if centres else None)
+        if centres is None:
+            return Broadcast(arrays[0], arrays[1])
+        if not np.isin(arrays[2], due := self.labels(number)).all():
+            raise ValueError(f"round {number} is for the centres of the labels in {due}")
+        if np.bincount(arrays[2]).max(initial=0) > MOST_CENTRES:
+            raise ValueError(f"a label has over {MOST_CENTRES} centres")
+        return Broadcast(arrays[0], arrays[1], Broadcast(arrays[2], arrays[3]))
 
-    def layout(self, number: int, centres: int) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:
+    def layout(
+        self, number: int, centres: int | None
+    ) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:
         """Return the type and shape of each array in a round's broadcast of so many centres."""
         labels, levels = label_type(self.label_count), np.dtype(np.uint8)
-        texts, probes = len(self.rows(number)), len(self.probe_rows(number))
-        on_probes = [(labels, (probes,)), (levels, (centres, probes))] if centres else []
-        return [(labels, (texts,)), (levels, (texts,)), *on_probes]
+        texts = (len(self.rows(number)),)
+        on_probes = (
+            [] if centres is None else [(labels, (centres,)), (levels, (centres, self.probe_count))]
+        )
+        return [(labels, texts), (levels, texts), *on_probes]
 
 
 def rows_of_round(number: int, rounds: int, public_size: int) -> range:
@@ -125,15 +136,18 @@ class Delivery:
 def pack_deliveries(deliveries: Sequence[Delivery]) -> tuple[list[NDArray[Any]], str]:
     """Return one compressed array, and a manifest that says whose claims it holds.
 
-    Every array costs a request of its own between real nodes. Confidences are sorted by label,
-    since those of one label are alike.
+    Every array costs a request of its own between real nodes. Confidences in public texts are
+    sorted by label, since those of one label are alike.
     """
     content = b"".join(
         array.tobytes()
         for delivery in deliveries
         for one in delivery.broadcasts.values()
-        for labels, levels in zip(one.arrays[::2], one.arrays[1::2], strict=True)
-        for array in (labels, levels[..., labels.argsort(kind="stable")])
+        for array in (
+            one.labels,
+            one.confidence_levels[one.labels.argsort(kind="stable")],
+            *one.arrays[2:],
+        )
     )
     manifest = [
         [delivery.number, {peer: _centres(one) for peer, one in delivery.broadcasts.items()}]
@@ -153,13 +167,12 @@ def unpack_deliveries(
     except lzma.LZMAError as error:
         raise ValueError(f"the delivery is damaged: {error}") from error
 
-    def next_broadcast(number: int, centres: int) -> Broadcast:
+    def next_broadcast(number: int, centres: int | None) -> Broadcast:
         parts = [
             np.frombuffer(content.read(kind.itemsize * math.prod(shape)), kind).reshape(shape)
             for kind, shape in exchange.layout(number, centres)
         ]
-        for labels, at in zip(parts[::2], (1, 3), strict=False):
-            parts[at] = parts[at][..., labels.argsort(kind="stable").argsort()]
+        parts[1] = parts[1][parts[0].argsort(kind="stable").argsort()]
         return exchange.read(parts, number)
 
     deliveries = []
@@ -173,8 +186,8 @@ def unpack_deliveries(
     return deliveries
 
 
-def _centres(broadcast: Broadcast) -> int:
-    return len(broadcast.on_probes.confidence_levels) if broadcast.on_probes else 0
+def _centres(broadcast: Broadcast) -> int | None:
+    return len(broadcast.on_probes.labels) if broadcast.on_probes else None
 
 
 def _describe(arrays: Sequence[tuple[np.dtype[np.generic], tuple[int, ...]]]) -> str:

@@ -3,7 +3,8 @@
 import torch
 from torch.nn.functional import normalize
 
-from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.method.release import ReleaseSpace
+from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.head import Head, label_codes
 
 CLASSES, WIDTH = 20, 48
@@ -24,3 +25,21 @@ PUBLIC, TRUTH = points(range(CLASSES), 20, seed=1)
 def client(classes, each=20, seed=2):
     untrained = Head.untrained(PUBLIC.features, label_codes(NAMES, WIDTH, seed=0))
     return EncodedClient(untrained, PUBLIC, *points(classes, each, seed))
+
+
+def directions(count, seed, width=WIDTH):
+    return normalize(torch.randn(count, width, generator=torch.Generator().manual_seed(seed)))
+
+
+PROBES, MEANINGLESS_NAMES = directions(4 * WIDTH, seed=105), directions(CLASSES, seed=106)
+GOOD_NAMES = normalize(CENTRES + 0.7 * directions(CLASSES, seed=107))
+
+
+def release(examples, labels, noise, seed=0, label_count=CLASSES):
+    """Return a seeded noisy release, made with no public set."""
+    space = ReleaseSpace(examples[:0], label_count)
+    return space.release(examples, labels, noise, secret=f"seed {seed}".encode())
+
+
+def through_one_byte(confidences):
+    return (confidences * 255).round() / 255

@@ -8,11 +8,22 @@ from flwr.server.client_proxy import ClientProxy
 
 import fktke_flwr
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.flower import FktkeClient, Relay
+from fktke_flwr.flower import FktkeClient, Relay, probes_for
+from fktke_flwr.models.encoder import Encoder
 from strategies.roster import ExchangeError
-from tests.support import LABELS, ROOT, TINY_SETTINGS, held_out, own_examples, public_texts
+from tests.support import (
+    LABELS,
+    ROOT,
+    TINY,
+    TINY_SETTINGS,
+    diagnoses,
+    held_out,
+    own_examples,
+    public_texts,
+)
 
 QUICK = TINY_SETTINGS | {"prompt_tokens": 0}
+PUBLIC = public_texts()
 
 
 class Node(ClientProxy):
@@ -36,8 +47,8 @@ def table(examples):
     return {"text": examples.texts, "label": examples.labels}
 
 
-def client(folder, name, labels=LABELS, **settings):
-    given = {"public": public_texts(), "test": table(held_out()), "settings": QUICK | settings}
+def client(folder, name, labels=LABELS, public=PUBLIC, **settings):
+    given = {"public": public, "test": table(held_out()), "settings": QUICK | settings}
     return FktkeClient.from_examples(table(own_examples(name)), labels, folder / name, **given)
 
 
@@ -49,9 +60,14 @@ def serve(*clients, rounds=1):
     return server.fit(rounds, timeout=None)[0]
 
 
-def test_the_documented_client_teaches_a_class_that_nobody_else_has(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text(), re.DOTALL)
-    exec(next(one for one in blocks if "(NumPyClient)" in one), documented := {})
+@pytest.fixture
+def documented():
+    _, section = (ROOT / "docs/research.md").read_text().split("### A client written by hand")
+    exec("".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL)[:2]), names := {})
+    return names
+
+
+def test_the_documented_client_teaches_a_class_that_nobody_else_has(documented, tmp_path):
     births = set(public_texts()[::4])
 
     def classify(text):
@@ -61,13 +77,29 @@ def test_the_documented_client_teaches_a_class_that_nobody_else_has(tmp_path):
     history = serve(client(tmp_path, "east"), client(tmp_path, "north"), by_hand, rounds=3)
     east, test = fktke_flwr.load(tmp_path / "east"), held_out()
     assert east.peers == ["north", "teacher"]
-    assert east.score(test.texts[::4], test.labels[::4]) > 0.25
+    assert east.score(test.texts[::4], test.labels[::4]) > 0.6
     [(number, accuracy)] = history.metrics_distributed["accuracy_after"]
     both = [
         fktke_flwr.load(tmp_path / name).score(test.texts, test.labels)
         for name in ("east", "north")
     ]
     assert (number, accuracy) == (1, pytest.approx(sum(both) / 2))
+
+
+def test_the_documented_client_on_probes_teaches_with_no_public_set(documented, tiny, tmp_path):
+    encoder = Encoder.of(tiny, probes := probes_for(encoder=TINY))
+
+    def embed(texts):
+        return encoder.embeddings(texts).numpy()
+
+    births = {"birth": diagnoses(["birth"], 125, 155).texts}
+    by_hand = documented["ProbeTeacher"](LABELS, births, probes, embed)
+    serve(*(client(tmp_path, name, public=None) for name in ("east", "north")), by_hand)
+    east, test = fktke_flwr.load(tmp_path / "east"), held_out()
+    assert east.standings()["teacher"]["standing"] == "heard"
+    assert [(one.origin, one.label) for one in east.traces(peer="teacher")] == [("centre", "birth")]
+    assert east.score(test.texts[::4], test.labels[::4]) > 0.6
+    assert east.score(test.texts, test.labels) > 0.65
 
 
 def test_a_client_with_other_labels_is_left_out_and_no_score_leaves_under_epsilon(tmp_path):

@@ -13,6 +13,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+import fktke_flwr
 from tests.support import FKTKE, LABELS, ROOT, csv_rows, diagnoses
 
 
@@ -70,7 +71,9 @@ def test_the_walkthrough_does_what_it_says(tmp_path, preamble):
     def served(name):
         return json.loads((tmp_path / f"{name}.json").read_text())["predictions"][0]["label"]
 
-    assert {row["label"] for row in rows("before") + rows("forgotten")} == {"cancer", "eye"}
+    assert {row["label"] for row in rows("before")} == {"cancer", "eye"}
+    assert not any(one.peers for one in fktke_flwr.load(tmp_path / "north-classifier").traces())
+    assert [row["label"] for row in rows("forgotten")] != [row["label"] for row in rows("after")]
     right = [row["label"] == label for row, label in zip(rows("after"), new.labels, strict=True)]
     assert sum(right) >= 34
     assert {row["peers"] for row in rows("after") if row["label"] == "birth"} == {"south"}

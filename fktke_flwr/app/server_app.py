@@ -14,7 +14,7 @@ from fktke_flwr.data.demo import demo_federation
 from fktke_flwr.deployment.protocol import DeployedPlan, shared_scores
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results, results_table, whereabouts
-from fktke_flwr.memory.screening import screen
+from fktke_flwr.method.screening.public_texts import screen
 from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
 from fktke_flwr.runs.options import resolve_settings, run_config_defaults
 from fktke_flwr.runs.plan import make_plan, read_plan
@@ -82,7 +82,7 @@ def _deployment(folder: Path) -> ServerAppComponents:
         plan.sites,
         quorum=plan.quorum,
         timeout=plan.settings.round_timeout,
-        terms={"terms": plan.terms.model_dump_json()},
+        terms={"terms": plan.terms.in_a_run().model_dump_json()},
         until_answered={"public_set": public_set.model_dump_json()} if public_set else {},
         progress=progress,
     )

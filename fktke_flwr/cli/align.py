@@ -28,7 +28,7 @@ def align(
 
     plan = read_any_plan(run)
 
-    from fktke_flwr.memory.alignment import Pair
+    from fktke_flwr.method.alignment import Pair
     from fktke_flwr.models.hardware import Hardware
     from fktke_flwr.runs.alignment import Alignment
 

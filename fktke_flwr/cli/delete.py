@@ -12,8 +12,8 @@ def delete(
     trace: Annotated[str, typer.Option(metavar="ID", help="Give an id from `fktke traces`.")],
 ) -> None:
     """Delete one trace from a client's memory."""
-    from fktke_flwr.memory import changes
+    from fktke_flwr.memory import operations
     from fktke_flwr.memory.store import MemoryStore
 
-    changes.delete_trace(MemoryStore(client), trace)
+    operations.delete_trace(MemoryStore(client), trace)
     print(f"Deleted trace {trace}.")

@@ -18,9 +18,9 @@ def forget(
 
     Runs that continue from this memory ignore the peer too.
     """
-    from fktke_flwr.memory import changes
+    from fktke_flwr.memory import operations
     from fktke_flwr.memory.store import MemoryStore
 
-    changes.forget(MemoryStore(client), peer, block=not no_block)
+    operations.forget(MemoryStore(client), peer, block=not no_block)
     later = "hears that peer again" if no_block else "ignores that peer"
     print(f"Forgot {peer}. A run that continues from this memory {later}.")

@@ -25,6 +25,6 @@ def traces(
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.models.own_names import OwnNames
 
-    memory = MemoryStore(client).read().memory
-    found = Naming(memory.labels, OwnNames.read(client)).traces(memory, search, label, peer)
+    fitted = MemoryStore(client).read_fitted()
+    found = Naming(fitted.memory.labels, OwnNames.read(client)).traces(fitted, search, label, peer)
     print_rows([field.name for field in fields(Trace)], map(vars, found), form)

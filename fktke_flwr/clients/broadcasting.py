@@ -1,100 +1,102 @@
 """What a client says in a run: its claims on all public texts and probes, whatever the rounds."""
 
 import hmac
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.data.labels import spoken_names
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import RefusalError
+from fktke_flwr.files import digest
+from fktke_flwr.memory import migration
+from fktke_flwr.method.claims import PrivateClaims, Said, guarded_claims, unguarded_claims
+from fktke_flwr.method.probes import confidences_of
+from fktke_flwr.method.release import MECHANISM
+from fktke_flwr.method.summaries import Summary, guarded_summary
 from fktke_flwr.models.backbone import cached_features
-from fktke_flwr.models.centres import claims_on_probes
-from fktke_flwr.models.confidence import softmax_confidence
-from fktke_flwr.models.crossval import EncodedClient
-from fktke_flwr.privacy.guards import guarded_centres, guarded_claims, with_withheld_classes
-from fktke_flwr.privacy.ledger import release_inputs
-from fktke_flwr.privacy.private_claims import ReleaseReader
-from fktke_flwr.privacy.release import MECHANISM
+from fktke_flwr.models.encoded import EncodedClient
+from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.models.vocabulary import whole_words
+from fktke_flwr.privacy.ledger import Drawn, Sums, release_inputs
 from strategies.base import Config
 from strategies.messages import Broadcast
 
-Said = tuple[Tensor, Tensor]
-"""A label for each text, and the confidences."""
 
-
+@dataclass(frozen=True)
 class Broadcaster:
     """The maker of one client's claims, which books them in the ledger before they leave."""
 
-    def __init__(self, context: ClientContext, model: ClientModel, encoded: EncodedClient):
-        self._context, self._model, self._encoded = context, model, encoded
-        self._inputs = inputs_of_release(context)
+    context: ClientContext
+    model: ClientModel
+    encoded: EncodedClient
 
-    def booked(self) -> Broadcast:
-        """Return the claims that are about to be sent, once the ledger has them."""
-        ledger, settings = self._context.ledger, self._context.settings
-        if settings.epsilon is not None:
-            return ledger.release(self._inputs, settings.epsilon, settings.delta, self._draw)
-        ledger.note_unprotected(self._inputs)
-        return self.sent
+    def book(self) -> None:
+        """Note in the ledger what is about to be sent. Under `epsilon`, that draws the release."""
+        ledger, settings, inputs = (
+            self.context.ledger,
+            self.context.settings,
+            inputs_of_release(self.context),
+        )
+        if settings.epsilon is None:
+            ledger.note_unprotected(inputs)
+        else:
+            ledger.release(inputs, settings.epsilon, settings.delta, self._draw)
 
-    @cached_property
-    def sent(self) -> Broadcast:
-        """The claims that the peers hear."""
-        context = self._context
-        if context.settings.epsilon is not None:
+    def claims(self, *, with_probes: bool = True) -> Broadcast:
+        """Return what the peers hear."""
+        context, encoder, inputs = self.context, self.model.encoder, inputs_of_release(self.context)
+        if context.settings.epsilon is None:
+            said = None
+            if with_probes and context.probe_centres:
+                said = on_probes(
+                    context, encoder, guarded_summary(self.encoded, context.probe_centres)
+                )
+            return packed(context, self._on_public_texts(), said)
+        if not context.ledger.has_released(inputs):
             # A client that was left out has made no release, and pays for none to take a delivery.
             nothing = torch.zeros(len(context.public))
-            return context.ledger.released(self._inputs) or packed(context, (nothing, nothing))
-        if not context.probe_centres:
-            return packed(context, self._on_public_texts)
-        centres = guarded_centres(self._encoded, context.probe_centres)
-        return packed(context, self._on_public_texts, claims_on_probes(centres, self._probes))
+            return packed(context, (nothing, nothing))
+        broadcast, sums = context.ledger.released(inputs, len(context.labels))
+        if not with_probes:
+            return replace(broadcast, on_probes=None)
+        return broadcast if sums else from_named_probes(context, encoder, broadcast)
 
-    @cached_property
-    def kept(self) -> Broadcast:
-        """What the client's own memory hears from it, which may be more than the guards let out."""
-        sent, settings = self.sent, self._context.settings
-        if settings.epsilon is not None or settings.is_as_printed:
-            return sent
-        claims = torch.tensor(sent.labels.astype(int)), torch.tensor(sent.confidences)
-        own = packed(self._context, with_withheld_classes(self._encoded, *claims))
-        return Broadcast(own.labels, own.confidence_levels, sent.on_probes)
-
-    @property
     def _on_public_texts(self) -> Said:
-        context, settings, model = self._context, self._context.settings, self._model
+        context, settings, model = self.context, self.context.settings, self.model
         if not (context.public and (settings.is_as_printed or context.spec.brought)):
-            return guarded_claims(self._encoded, settings.confidence)
+            return guarded_claims(self.encoded, settings.confidence)
         scores = model.head.to("cpu").scores(cached_features(model.backbone, context.public))
-        if settings.is_as_printed:
-            return scores.argmax(dim=1), softmax_confidence(scores)
-        return guarded_claims(self._encoded, settings.confidence, scores)
+        claims = unguarded_claims if settings.is_as_printed else guarded_claims
+        return claims(self.encoded, settings.sent_confidence, scores)
 
-    @cached_property
-    def _probes(self) -> Tensor:
-        return self._model.encoder.cached_embeddings(self._context.probes)
-
-    def _draw(self, noise: float) -> Broadcast:
+    def _draw(self, noise: float) -> Drawn:
         """Make private claims. The task model has seen the examples, so it has no part in them."""
-        if self._context.spec.predictions:
+        if self.context.spec.predictions:
             raise RefusalError("epsilon cannot cover the client's predictions")
-        context, encoder, secret = self._context, self._model.encoder, self._context.ledger.secret
+        context, encoder, secret = self.context, self.model.encoder, self.context.ledger.secret
         if secret:  # No two releases may share their noise, or their difference would have none.
-            purpose = f"noise of {self._inputs} under {encoder.backbone.identity}"
+            purpose = f"noise of {inputs_of_release(context)} under {encoder.backbone.identity}"
             purpose += f" as {encoder.backbone.reading} by mechanism {MECHANISM}"
             purpose += f" around {(100 * encoder.offset).round().int().tolist()}"
             secret = hmac.digest(secret, purpose.encode(), "sha256")
-        known, public = set(self._encoded.public.keys), self._encoded.public.embeddings
-        is_private = torch.tensor([key not in known for key in self._encoded.examples.keys])
+        known, public = set(self.encoded.public.keys), self.encoded.public.embeddings
+        is_private = torch.tensor([key not in known for key in self.encoded.examples.keys])
         examples = encoder.independent_embeddings(context.examples.texts)[is_private]
-        reader = ReleaseReader(public, len(context.labels), noise)
-        release = reader.space.release(examples, context.example_labels[is_private], noise, secret)
-        if not context.probe_centres:
-            return packed(context, reader.claims(release))
-        on_probes = claims_on_probes(reader.centres(release), self._probes)
-        return packed(context, reader.claims(release), on_probes)
+        claims = PrivateClaims(public, len(context.labels))
+        release = claims.space.release(examples, context.example_labels[is_private], noise, secret)
+        summary = Summary.of_releases([release], len(encoder.offset))
+        said = on_probes(context, encoder, summary) if context.probe_centres else None
+        sums = Sums(
+            values=release.sums.numpy().astype("<f4").tobytes(),
+            labels=tuple(context.labels),
+            encoder=encoder.backbone.identity,
+            offset=tuple(encoder.offset.tolist()),
+            public_set=digest(context.public),
+        )
+        return Drawn(packed(context, claims.of(release), said), sums)
 
 
 def inputs_of_release(context: ClientContext) -> str:
@@ -103,15 +105,41 @@ def inputs_of_release(context: ClientContext) -> str:
     return release_inputs(fingerprint, context.settings, context.examples, with_probes=with_probes)
 
 
+def on_probes(context: ClientContext, encoder: Encoder, summary: Summary) -> Said:
+    """Return a summary as claims on the probes."""
+    return summary.labels, confidences_of(
+        summary.centres, encoder.cached_embeddings(context.probes)
+    )
+
+
 def packed(
     context: ClientContext, on_public_texts: Said, on_probes: Said | None = None
 ) -> Broadcast:
     """Return claims as they travel."""
     labels, confidences = on_public_texts
     encoded = Broadcast.encode(labels.numpy(), confidences.numpy(), len(context.labels))
-    return Broadcast(
-        encoded.labels, encoded.confidence_levels, on_probes and packed(context, on_probes)
+    return replace(encoded, on_probes=on_probes and packed(context, on_probes))
+
+
+def unpacked(broadcast: Broadcast) -> tuple[Tensor, Tensor]:
+    """Undo `packed`."""
+    return torch.tensor(broadcast.labels.astype(int)), torch.tensor(broadcast.confidences).float()
+
+
+def from_named_probes(context: ClientContext, encoder: Encoder, old: Broadcast) -> Broadcast:
+    """Migrate a broadcast of release 0.2.0. No private text has a part, so it may be sent on."""
+    if not old.on_probes:
+        return old
+    texts = migration.named_probes(whole_words(encoder.backbone.checkpoint), context.labels)
+    probes, names = map(encoder.cached_embeddings, (texts, spoken_names(context.labels)))
+    rows, is_noisy = (
+        migration.by_centre(*unpacked(old.on_probes)),
+        context.settings.epsilon is not None,
     )
+    summary = migration.decoded(
+        *rows, probes, migration.prior_of_names(names, probes), is_noisy=is_noisy
+    )
+    return replace(old, on_probes=packed(context, on_probes(context, encoder, summary)))
 
 
 def fingerprints(context: ClientContext) -> Config:

@@ -60,7 +60,7 @@ class ClientContext:
         """The run's probes, if it has any. The client hears about them even if it sends none."""
         if not self.settings.has_probes:
             return []
-        return probe_texts(find_checkpoint(self.settings.encoder), self.labels)
+        return probe_texts(find_checkpoint(self.settings.encoder))
 
     @property
     def probe_centres(self) -> int:

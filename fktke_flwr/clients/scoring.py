@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from operator import eq
 from pathlib import Path
@@ -22,12 +22,14 @@ from fktke_flwr.evaluation.metrics import (
 )
 from fktke_flwr.evaluation.results import read_teachers, write_scores
 from fktke_flwr.memory.explanations import Explanation
+from fktke_flwr.method.screening.standings import Standing
 from fktke_flwr.models.backbone import cached_features, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.head import Head
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
 from fktke_flwr.predictors.base import Predictor
+from fktke_flwr.predictors.client import ClientPredictor
 from fktke_flwr.predictors.loading import open_predictor
 
 if TYPE_CHECKING:  # Training imports this module, and needs no Flower.
@@ -48,13 +50,22 @@ def keep_own_names(context: ClientContext) -> None:
 
 
 def score_locally(
-    context: ClientContext, beside: Scores | None = None, teachers: dict[str, int] | None = None
+    context: ClientContext,
+    beside: Scores | None = None,
+    teachers: dict[str, int] | None = None,
+    standings: Mapping[str, Standing] | None = None,
 ) -> Scores:
     """Write the client's scores into its own folder, with any figures of its method `beside`."""
-    test, answers, by_name = context.test, [], []
+    test, answers, by_name, alone = context.test, [], [], []
     if len(test):
         predictor = _predictor(context, context.folder)
         answers = predictor.explain(test.images or test.texts)
+        # With no peer, a baseline has only the model that it trained alone.
+        alone = (
+            predictor.predict_without_peers(test.texts)
+            if isinstance(predictor, ClientPredictor)
+            else [one.own_label for one in answers]
+        )
         by_name = [] if test.images else _matched_to_names(context)
     outcomes = [
         Outcome(
@@ -63,14 +74,16 @@ def score_locally(
             one.label,
             one.confidence,
             one.trace.label if one.trace else None,
-            name,
+            *others,
         )
-        for truth, one, name in zip_longest(test.labels, answers, by_name)
+        for truth, one, *others in zip_longest(test.labels, answers, by_name, alone)
     ]
     scores = score(outcomes, context.examples.labels, context.spec.query)
     if (distilled := read_teachers(context.folder)) is not None:
         teachers = dict.fromkeys(distilled, 1)
-    write_scores(context.folder, scores | (beside or {}), _details(context, answers, teachers))
+    details = _details(context, answers, teachers)
+    details.standings = dict(standings or {})
+    write_scores(context.folder, scores | (beside or {}), details)
     if outcomes:
         before, after = scores["accuracy_before"], scores["accuracy_after"]
         context.progress(f"accuracy {before:.1%} -> {after:.1%}")

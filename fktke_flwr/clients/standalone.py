@@ -41,9 +41,9 @@ _OF_A_SIMULATION = {
 }
 
 
-def probes_for(labels: Labels, encoder: str = DEFAULT_MODEL) -> list[str]:
-    """Return the probes of a federation with these labels, in the order of a broadcast's claims."""
-    return probe_texts(find_checkpoint(encoder), _described(labels))
+def probes_for(labels: Labels = (), encoder: str = DEFAULT_MODEL) -> list[str]:
+    """Return the probes in the order of a broadcast's claims. They are the same for any labels."""
+    return probe_texts(find_checkpoint(encoder))
 
 
 def standalone_context(

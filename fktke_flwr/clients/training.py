@@ -12,21 +12,18 @@ from torch.nn.functional import cross_entropy
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.scoring import embed_test_set
-from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import MODEL_FILE, ClientModel, stored_id
 from fktke_flwr.editing.editor import TEXT_TOKENS, Editor
 from fktke_flwr.editing.training import TARGET_SUCCESS, EditorTrainer
-from fktke_flwr.errors import counted, name_some
+from fktke_flwr.errors import counted
 from fktke_flwr.files import digest, private_folder, write_atomically
 from fktke_flwr.models.backbone import Backbone, cached_features, keep_backbone, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
-from fktke_flwr.models.confidence import is_covered
-from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head, label_codes
 from fktke_flwr.models.recipes import Recipe
 from fktke_flwr.models.vocabulary import reference_texts
-from fktke_flwr.privacy.guards import FEWEST_IN_A_CENTRE
 from fktke_flwr.progress import paced
 from fktke_flwr.tensor_files import tensor_digest
 
@@ -81,25 +78,6 @@ def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) 
     codes = label_codes(list(context.labels), backbone.width, context.settings.seed)
     head = Head.untrained(cached_features(backbone, _reference_texts(context)), codes)
     return EncodedClient(head, public, own, context.example_labels)
-
-
-def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> None:
-    """Name the client's classes that its peers cannot learn from a centre or a public text."""
-    own, labels = own_classes(context.examples.labels), list(context.labels)
-    public, examples = encoded.public.embeddings, encoded.examples.embeddings
-    uncovered = [
-        label
-        for label, count in sorted(own.items())
-        if not (context.probe_centres and count >= FEWEST_IN_A_CENTRE)
-        and not is_covered(public, examples[encoded.labels == labels.index(label)])
-    ]
-    if uncovered:
-        names = name_some(uncovered, most=len(uncovered))
-        small = ", which are too small for probes" if context.probe_centres else ""
-        context.progress(
-            f"warning: the client finds hardly any public text like {len(uncovered)} of its"
-            f" {len(own)} classes{small}, so it cannot teach {names}"
-        )
 
 
 def _base_models(context: ClientContext) -> tuple[Backbone, Encoder]:

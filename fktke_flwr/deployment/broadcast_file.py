@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -10,12 +11,16 @@ import numpy as np
 from flwr.common import NDArrays
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from fktke_flwr import limits
 from fktke_flwr.deployment import keys
-from fktke_flwr.deployment.protocol import Document, SiteName
+from fktke_flwr.deployment.protocol import (
+    VERSION_WITH_PROBES,
+    Document,
+    SiteName,
+    VersionWithProbes,
+)
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import write_atomically
-from strategies.messages import Broadcast, Exchange
+from strategies.messages import MOST_CENTRES, Broadcast, Exchange
 
 _OPENING = b"fktke broadcast, signed "
 _FIRST_LINE = re.compile(re.escape(_OPENING) + rb"((?:[0-9a-f]{2}){1,200})\n")
@@ -27,13 +32,15 @@ class BroadcastFile(Document):
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
+    version: VersionWithProbes = VERSION_WITH_PROBES
+    """In version 1 each probe has a label, and the probes are made from the labels' names."""
     site: SiteName
     invitation: str
     """The checksum of the invitation, which names the federation and its terms."""
     time: AwareDatetime
     probes: str
     """A digest of the probes, or nothing if the site sends no claims on them."""
-    centres: int = Field(ge=0, le=limits.PROBE_CENTRES)
+    centres: int = Field(ge=0)
     claims: list[bytes]
 
     @staticmethod
@@ -53,12 +60,25 @@ class BroadcastFile(Document):
 
     def broadcast(self, exchange: Exchange) -> Broadcast:
         """Return the claims, or raise a ValueError that says what is wrong with them."""
-        parts = zip(self.claims, exchange.layout(1, self.centres), strict=True)
+        layout = exchange.layout(1, self.centres if self.probes else None)
+        if self.has_named_probes:
+            layout[2:] = (layout[0][0], (-1,)), (layout[1][0], (self.centres, -1))
         arrays = [
             np.frombuffer(part, kind.newbyteorder("<")).astype(kind).reshape(shape)
-            for part, (kind, shape) in parts
+            for part, (kind, shape) in zip(self.claims, layout, strict=True)
         ]
-        return exchange.read(arrays, 1)
+        if not self.has_named_probes:
+            return exchange.read(arrays, 1)
+        as_texts = replace(exchange, public_size=arrays[3].shape[1])
+        on_probes = replace(
+            as_texts.read([arrays[2], arrays[3][0]], 1), confidence_levels=arrays[3]
+        )
+        return replace(exchange.read(arrays[:2], 1), on_probes=on_probes)
+
+    @property
+    def has_named_probes(self) -> bool:
+        """Whether the claims on probes are of release 0.2.0, and have to be migrated."""
+        return self.version == 1 and self.centres > 0
 
     def write(self, path: Path, key_file: Path) -> None:
         """Sign the file, and write it."""
@@ -71,7 +91,7 @@ class BroadcastFile(Document):
         cls, path: Path, invitation: str, exchange: Exchange, key_of: Callable[[str], Path | None]
     ) -> Self:
         """Return the content of a file that a trusted site has signed for this very invitation."""
-        layout = exchange.layout(1, limits.PROBE_CENTRES)
+        layout = exchange.layout(1, MOST_CENTRES * exchange.label_count)
         most = _BYTES_BESIDE_CLAIMS + 2 * sum(
             kind.itemsize * math.prod(shape) for kind, shape in layout
         )

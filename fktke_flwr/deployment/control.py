@@ -108,7 +108,7 @@ def _make_plan(
     settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
     require_deployable(settings.strategy)
     public_set, sites = coordinator.public_set(), coordinator.sites()
-    probes = coordinator.probes(settings, public_set.labels)
+    probes = coordinator.probes(settings)
     require_a_text_per_round(settings, len(public_set.texts), len(probes))
     authenticates = coordinator.config.authentication
     if authenticates and (keyless := [name for name, node_id in sites.items() if not node_id]):

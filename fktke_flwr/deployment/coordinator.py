@@ -135,13 +135,13 @@ class Coordinator:
         table = find_table(self.folder, "public")
         return _read_public_set(table, "text", self.folder / "labels.txt")
 
-    def probes(self, settings: DeployedSettings, labels: Mapping[str, str]) -> list[str]:
+    def probes(self, settings: DeployedSettings) -> list[str]:
         """Return a run's probes, for which the encoder's tokenizer is all that is loaded."""
         encoder = beside(
             self.folder,
             self.config.encoder_folder or fixed(settings.encoder, self.config.fixed_encoder),
         )
-        return probe_texts(find_checkpoint(encoder), labels) if settings.has_probes else []
+        return probe_texts(find_checkpoint(encoder)) if settings.has_probes else []
 
     def invite(self) -> Invitation:
         """Write the invitation anew."""

@@ -1,29 +1,32 @@
-"""An exchange with no server: the site's own client and a relay, fed with signed files."""
+"""An exchange with no server: the site takes part through signed files."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
-from flwr.common import Code, FitRes, NDArrays, Status, ndarrays_to_parameters
 from pydantic import AwareDatetime, Field
 
+from fktke_flwr.clients.broadcasting import fingerprints, from_named_probes, unpacked
+from fktke_flwr.clients.participant import Participant
+from fktke_flwr.clients.scoring import score_of_earlier
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.deployment.broadcast_file import BroadcastFile
 from fktke_flwr.deployment.protocol import Document, Invitation, SiteName
-from fktke_flwr.deployment.site_client import SiteClient
+from fktke_flwr.deployment.site_client import log_sent
 from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
+from fktke_flwr.deployment.site_store import within_invitation, working_context
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.files import digest, write_json
-from fktke_flwr.memory.screening import screen
+from fktke_flwr.memory.migration import by_centre
 from fktke_flwr.memory.store import CURRENT, MemoryStore
+from fktke_flwr.progress import reporting
+from fktke_flwr.runs.run_folder import progress_log
 from fktke_flwr.settings import Strict
-from strategies.base import Config, Recorder
-from strategies.fktke import Relay
-from strategies.messages import Exchange
-from strategies.roster import SimulatedRoster
+from strategies.messages import Broadcast, Delivery, Exchange
 
 _RECEIPTS_FILE = "received.json"
 _CLOCK_ERROR = timedelta(days=1)
@@ -54,14 +57,14 @@ class FileExchange:
             raise FktkeError(f"cannot write {out}: its folder is missing")
         if out.exists() and not BroadcastFile.is_replaceable(out, self.site.config.name):
             raise FktkeError(f"{out} exists, and is no broadcast of this site; name a new file")
-        self._check()
-        arrays, _, reply = self._client.fit([], self._config | {"deliveries": "[]"})
-        self._require_success(reply)
+        with self._participant() as participant:
+            arrays, values = participant.broadcast().arrays, fingerprints(participant.context)
+        log_sent(self.site, "by files", "1", arrays, values)
         fields = {
             "site": self.site.config.name,
             "invitation": self._invitation.checksum,
             "time": datetime.now(UTC),
-            "probes": reply.get("probes", ""),
+            "probes": values.get("probes", ""),
         }
         file = BroadcastFile.model_validate(fields | BroadcastFile.pack(arrays))
         file.write(out, self.site.folder / KEY_FILE)
@@ -71,7 +74,7 @@ class FileExchange:
         file = BroadcastFile.read(path, self._invitation.checksum, self._exchange, self.site.key_of)
         if file.time > datetime.now(UTC) + _CLOCK_ERROR:  # It would shut out all later files.
             raise FktkeError(f"{path} is dated {file.time:%F}; one of the two clocks is wrong")
-        if file.centres and file.probes != self._exchange.probe_fingerprint:
+        if file.probes and file.probes != digest(self._probes_of(file)):
             raise FktkeError(
                 f"{path} is about other probes than this site's, so the encoders differ"
             )
@@ -84,13 +87,15 @@ class FileExchange:
         yield from zip(
             public.texts, [labels[at] for at in said.labels], said.confidences.tolist(), strict=True
         )
-        if on_probes := said.on_probes:
-            for text, label, levels in zip(
-                self._probes, on_probes.labels, on_probes.confidences.T.tolist(), strict=True
-            ):
+        if said.on_probes:
+            rows = unpacked(said.on_probes)
+            centres, confidences = by_centre(*rows) if file.has_named_probes else rows
+            for text, column in zip(self._probes_of(file), confidences.T.tolist(), strict=True):
+                claims = zip(centres.tolist(), column, strict=True)
                 yield from (
-                    (text, labels[label], one)
-                    for one in levels[:1] + list(filter(None, levels[1:]))
+                    (text, labels[at], round(255 * one) / 255)
+                    for at, one in claims
+                    if one or not file.has_named_probes
                 )
 
     def receive(self, paths: Sequence[Path]) -> list[str]:
@@ -105,9 +110,15 @@ class FileExchange:
             raise FktkeError("\n".join([*refusals, "nothing was taken in"]))
         with FileLock(self.site.store / ".receive.lock"):
             if new := self._newest(files):
-                self._check()
-                self._note(new.values(), taken_in_by="")
-                self._require_success(self._client.evaluate(*self._relayed(new))[2])
+                with self._participant() as participant:
+                    self._note(new.values(), taken_in_by="")
+                    replaced = score_of_earlier(participant.context)
+                    said = {peer: self._said(new[peer], participant) for peer in sorted(new)}
+                    participant.receive([Delivery(1, said)])
+                    participant.finish(replaced)
+                self.progress(
+                    f"the classifier in {self.site.store / CURRENT} has the peers' claims"
+                )
                 self._note(new.values(), self._state)
         return sorted(new)
 
@@ -139,27 +150,17 @@ class FileExchange:
         store, listed = MemoryStore(self.site.store / CURRENT), set(self.site.spec.block)
         if not store.path.exists():
             return set(), listed
-        memory = store.read().memory
-        return set(memory.peers), listed | memory.blocked_peers
+        memory = store.read()
+        return set(memory.peers), listed | memory.changes.blocked_peers
 
-    def _relayed(self, files: Mapping[str, BroadcastFile]) -> tuple[NDArrays, Config]:
-        name, exchange = self.site.config.name, self._exchange
-        roster = SimulatedRoster(sorted({name, *files}))
-        relay = Relay(
-            roster, exchange, Recorder(), list(self._invitation.public_set.labels), screen
-        )
-        replies = {
-            peer: FitRes(
-                Status(Code.OK, ""),
-                ndarrays_to_parameters(file.broadcast(exchange).arrays),
-                0,
-                {"fingerprint": exchange.fingerprint, "probes": file.probes},
-            )
-            for peer, file in files.items()
-        }
-        relay.aggregate(1, replies)
-        arrays, config = relay.delivery(name)
-        return arrays, self._config | config
+    def _said(self, file: BroadcastFile, participant: Participant) -> Broadcast:
+        said = file.broadcast(self._exchange)
+        if file.has_named_probes:
+            return from_named_probes(participant.context, participant.model.encoder, said)
+        return said
+
+    def _probes_of(self, file: BroadcastFile) -> list[str]:
+        return self.site.named_probes(self._invitation) if file.has_named_probes else self._probes
 
     def _receipts(self) -> _Receipts:
         path = self.site.store / _RECEIPTS_FILE
@@ -170,17 +171,19 @@ class FileExchange:
         receipts = _Receipts(peers=self._receipts().peers | new)
         write_json(self.site.store / _RECEIPTS_FILE, receipts.model_dump(mode="json"))
 
-    def _check(self) -> None:
-        for warning in self.site.check(self._invitation):
+    @contextmanager
+    def _participant(self) -> Iterator[Participant]:
+        site, invitation = self.site, self._invitation
+        for warning in site.check(invitation):
             self.progress(f"warning: {warning}")
-
-    def _require_success(self, reply: Config) -> None:
-        if failure := reply.get("failure"):
-            raise FktkeError(str(failure))
-
-    @property
-    def _client(self) -> SiteClient:
-        return _FileClient(self.site, "by files", self.progress)
+        settings = invitation.terms.settings.model_copy(update={"rounds": 1})
+        site.require_agreed(settings, invitation)
+        progress = progress_log(site.store, self.progress)
+        with (
+            working_context(site, settings, invitation.public_set, progress) as context,
+            reporting(progress),
+        ):
+            yield Participant(within_invitation(context, invitation))
 
     @cached_property
     def _state(self) -> str:
@@ -201,23 +204,3 @@ class FileExchange:
         public, probes = self._invitation.public_set, self._probes
         sizes = len(public.texts), len(public.labels)
         return Exchange(1, *sizes, public.fingerprint, len(probes), digest(probes))
-
-    @property
-    def _config(self) -> Config:
-        terms = self._invitation.terms.in_a_run()
-        terms = terms.model_copy(
-            update={"settings": terms.settings.model_copy(update={"rounds": 1})}
-        )
-        return {"client": self.site.config.name, "round": 1, "terms": terms.model_dump_json()}
-
-
-class _FileClient(SiteClient):
-    """Its replies stay on this machine, but for a broadcast's arrays."""
-
-    def _cause(self, error: Exception) -> str:
-        if not isinstance(error, FktkeError | OSError):
-            raise error
-        return str(error)
-
-    def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
-        return super()._outgoing(config, arrays, metrics) if arrays else metrics

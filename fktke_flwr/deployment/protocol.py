@@ -26,6 +26,8 @@ from fktke_flwr.settings import (
 
 VERSION = 1
 VERSION_WITH_PROBES = 2
+VERSION_OF_MESSAGES = 3
+"""The terms of a run have this version, so that neither side misreads the other's claims."""
 
 
 FAILED = "the site failed; the cause is in the site's own log"
@@ -94,7 +96,9 @@ class PublicSet(Document):
 class Terms(Document):
     """What a run asks of a site. No part of the terms is used as a path or to load a model."""
 
-    version: VersionWithProbes = VERSION_WITH_PROBES
+    version: Annotated[int, AfterValidator(partial(not_newer, newest=VERSION_OF_MESSAGES))] = (
+        VERSION_WITH_PROBES
+    )
     settings: SharedSettings
     fingerprint: str
 
@@ -109,7 +113,7 @@ class Terms(Document):
 
     def in_a_run(self) -> Self:
         """Return stored terms with the version of today's messages, which older sites refuse."""
-        return self.model_copy(update={"version": VERSION_WITH_PROBES})
+        return self.model_copy(update={"version": VERSION_OF_MESSAGES})
 
 
 class Invitation(Document):

@@ -12,7 +12,7 @@ from flwr.common import NDArrays
 from fktke_flwr.deployment.protocol import (
     FAILED,
     VERSION,
-    VERSION_WITH_PROBES,
+    VERSION_OF_MESSAGES,
     Invitation,
     PublicSet,
     Terms,
@@ -69,22 +69,17 @@ class SiteClient(DispatchingClient):
             yield within_invitation(context, invitation)
 
     def _accepted_terms(self, config: Config, invitation: Invitation) -> Terms:
-        own, strategies = self._site.config, self._site.strategies(invitation)
-        terms = Terms.from_json(str(config.get("terms")), "the run's terms")
-        strategy, encoder = terms.settings.strategy, terms.settings.encoder
-        if terms.version < VERSION_WITH_PROBES:
+        terms, name = (
+            Terms.from_json(str(config.get("terms")), "the run's terms"),
+            self._site.config.name,
+        )
+        if terms.version < VERSION_OF_MESSAGES:
             raise FktkeError(
                 "the coordinator runs an older fktke than the site, and has to upgrade"
             )
-        if config.get("client") != own.name:
-            raise FktkeError(f"the site calls itself {own.name}, not {config.get('client')!r:.80}")
-        if strategy not in strategies:
-            raise FktkeError(f"the site accepts only {', '.join(strategies)}, not {strategy!r:.80}")
-        if encoder != own.encoder:
-            raise FktkeError(
-                f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
-            )
-        invitation.require_no_looser(terms.settings)
+        if config.get("client") != name:
+            raise FktkeError(f"the site calls itself {name}, not {config.get('client')!r:.80}")
+        self._site.require_agreed(terms.settings, invitation)
         return terms
 
     def _public_set(
@@ -124,19 +119,24 @@ class SiteClient(DispatchingClient):
 
     def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
         values = {**metrics, "ticket": str(config.get("ticket", "none"))}
-        entry = {
-            "version": VERSION,
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "run": str(self._run_id),
-            "round": str(config.get("round", "")),
-            "values": values,
-            "arrays": [array.tolist() for array in arrays],
-        }
-        # On disk first, so that nothing leaves that the log lacks.
-        with open_privately(self._site.store / SENT_FILE, "a") as log:
-            print(json.dumps(entry), file=log, flush=True)
-            os.fsync(log.fileno())
+        log_sent(self._site, str(self._run_id), str(config.get("round", "")), arrays, values)
         return values
 
     def _progress(self, line: str) -> None:
         progress_log(self._site.store, self._echo)(line)
+
+
+def log_sent(site: SiteFolder, run: str, number: str, arrays: NDArrays, values: Config) -> None:
+    """Add a message that is about to leave to the site's log."""
+    entry = {
+        "version": VERSION,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "run": run,
+        "round": number,
+        "values": values,
+        "arrays": [array.tolist() for array in arrays],
+    }
+    # On disk first, so that nothing leaves that the log lacks.
+    with open_privately(site.store / SENT_FILE, "a") as log:
+        print(json.dumps(entry), file=log, flush=True)
+        os.fsync(log.fileno())

@@ -18,7 +18,7 @@ from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.files import new_folder, private_folder, write_atomically
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.checks.language import language_errors
-from fktke_flwr.models.vocabulary import probe_texts
+from fktke_flwr.models.vocabulary import probe_texts, whole_words
 from fktke_flwr.runs.preflight import PREDICTIONS_VOID_EPSILON, check_models
 from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import (
@@ -141,6 +141,21 @@ class SiteFolder:
             return (invitation.terms.settings.strategy,)  # Version 1 listed both unasked.
         return self.config.strategies
 
+    def require_agreed(self, settings: SharedSettings, invitation: Invitation) -> None:
+        """Refuse a run's settings, unless the site's operator has agreed to them."""
+        strategy, encoder, strategies = (
+            settings.strategy,
+            settings.encoder,
+            self.strategies(invitation),
+        )
+        if strategy not in strategies:
+            raise FktkeError(f"the site accepts only {', '.join(strategies)}, not {strategy!r:.80}")
+        if encoder != self.config.encoder:
+            raise FktkeError(
+                f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
+            )
+        invitation.require_no_looser(settings)
+
     def with_full_paths(self) -> "SiteFolder":
         """Return the site with no path that depends on the home folder, which Flower's lacks."""
         given = self.config.model_dump(include=set(_PATH_KEYS), exclude_none=True)
@@ -156,7 +171,15 @@ class SiteFolder:
         """Return the probes of the invitation's terms, if those have any."""
         if not invitation.terms.settings.has_probes:
             return []
-        return probe_texts(find_checkpoint(self._encoder), invitation.public_set.labels)
+        return probe_texts(find_checkpoint(self._encoder))
+
+    def named_probes(self, invitation: Invitation) -> list[str]:
+        """Return the probes of which a broadcast file of version 1 speaks."""
+        from fktke_flwr.memory.migration import named_probes
+
+        return named_probes(
+            whole_words(find_checkpoint(self._encoder)), invitation.public_set.labels
+        )
 
     def key_of(self, name: str) -> Path | None:
         """Return the public key of the site itself, or of a peer that it trusts."""

@@ -14,7 +14,8 @@ import joblib
 from filelock import FileLock
 
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.training import encode_client, planned_id, prepare, warn_of_poor_coverage
+from fktke_flwr.clients.coverage import warn_of_poor_coverage
+from fktke_flwr.clients.training import encode_client, planned_id, prepare
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.deployment.protocol import Invitation, PublicSet
 from fktke_flwr.deployment.site_folder import SiteFolder
@@ -129,7 +130,7 @@ def _restore_link(store: Path) -> None:
     if current.is_dir() and not current.is_symlink():
         # That folder is the one that has been in use, and may have been corrected since.
         with MemoryStore(current).lock():
-            folder = store / MemoryStore(current).read().memory.model_id
+            folder = store / MemoryStore(current).read().model_id
             shutil.rmtree(folder, ignore_errors=True)
             _draft_link(folder)
             current.rename(folder)

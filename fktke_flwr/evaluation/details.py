@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
+from fktke_flwr.method.screening.standings import Standing
 
 DETAILS_FILE = "details.json"
 VERDICTS = ("made right", "made wrong", "still wrong", "kept right")
@@ -53,6 +54,8 @@ class ClientDetails(BaseModel):
     """A few examples of each `verdict`."""
     verdicts: dict[str, int]
     """The number of the client's edits that had each `verdict`."""
+    standings: dict[str, Standing] = {}
+    """What the client's screening found of each peer."""
 
 
 class Details(BaseModel):

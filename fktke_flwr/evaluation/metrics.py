@@ -23,6 +23,8 @@ class Outcome(NamedTuple):
     """The label of the injected trace, if there was one."""
     by_name: str | None = None
     """The label whose name is most like the text."""
+    alone: str | None = None
+    """The answer of the same client with no peers."""
 
 
 def score(
@@ -40,6 +42,7 @@ def score(
         "accuracy_before": mean(row.before == row.truth for row in outcomes),
         "accuracy_after": mean(row.after == row.truth for row in outcomes),
         "accuracy_label_names": mean(row.by_name == row.truth for row in outcomes if row.by_name),
+        "accuracy_without_peers": mean(row.alone == row.truth for row in outcomes if row.alone),
         "macro_f1_before": mean(f1_by_class(truths, [row.before for row in outcomes]).values()),
         "macro_f1_after": mean(f1_by_class(truths, [row.after for row in outcomes]).values()),
         "own_accuracy_before": mean(row.before == row.truth for row in own_rows),

@@ -13,7 +13,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.details import ClientDetails
 from fktke_flwr.evaluation.metrics import Scores, mean
 from fktke_flwr.files import read_json, write_json
-from fktke_flwr.memory.screening import Standing
+from fktke_flwr.method.screening.standings import Standing
 from fktke_flwr.settings import SharedSettings
 
 RESULTS_FILE = "results.json"
@@ -157,6 +157,8 @@ def results_table(results: Results) -> Table:
     summary = results["summary"]
     if (by_names := summary.get("accuracy_label_names")) is not None:
         lines.insert(0, f"The labels' names alone give an accuracy of {by_names:.1%}.")
+    if (alone := summary.get("accuracy_without_peers")) is not None:
+        lines.insert(0, f"With no peers, the same clients have an accuracy of {alone:.1%}.")
     if (after := summary.get("macro_f1_after")) is not None:
         lines.insert(0, f"Macro-F1 went from {summary['macro_f1_before']:.1%} to {after:.1%}.")
     table.caption, table.caption_justify = Text("\n".join(lines)), "left"

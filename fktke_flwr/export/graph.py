@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.activation import NO_TRACE, Activation
+from fktke_flwr.memory.anchors import SAME_TEXT_COSINE
 from fktke_flwr.memory.answering import calibrated
-from fktke_flwr.memory.memory import SAME_TEXT_COSINE, Memory
+from fktke_flwr.memory.memory import Memory
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.own_names import NO_NAME, OwnNames
 from fktke_flwr.models.tokens import Tokens
@@ -55,7 +56,8 @@ class ClientGraph(nn.Module):
         )
         embeddings, fixed = self._corrections.applied(model.encoder.embed(encoded), fingerprints)
         scores = model.head.scores(task)
-        recalls = activation.recall_at_once(embeddings, scores.argmax(dim=1), any_trace=True)
+        own_labels = scores.argmax(dim=1)
+        recalls = activation.recall_at_once(embeddings, own_labels, own_labels, any_trace=True)
         after, before = calibrated(scores, recalls, recalls.labels != NO_TRACE), scores.softmax(1)
         if names := self._names:
             standardised, unfixed = model.head.standardise(task), torch.full_like(fixed, NO_NAME)
@@ -111,7 +113,7 @@ class ClientGraph(nn.Module):
 
     def _fingerprints_of(self, model: ClientModel) -> dict[str, Tensor]:
         texts, backbone = (
-            [one.text for one in self._activation.memory.corrections],
+            [one.text for one in self._activation.memory.changes.corrections.items],
             model.encoder.backbone,
         )
         return {
@@ -123,7 +125,7 @@ class ClientGraph(nn.Module):
 
 class _Corrections:
     def __init__(self, memory: Memory, names: OwnNames | None, fingerprints: Mapping[str, Tensor]):
-        held = memory.anchors.where(lambda anchor: anchor.origin == "correction")
+        held = memory.changes.corrections
         known = names.names if names else []
         given = [
             known.index(one.own_name) if one.own_name in known else NO_NAME for one in held.items

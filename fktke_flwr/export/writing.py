@@ -1,6 +1,7 @@
 """Write a client as an export, and keep that only if it answers as the client does."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from operator import eq
 from pathlib import Path
 from statistics import fmean
@@ -54,12 +55,13 @@ def export(
         raise FktkeError(f"{client} holds a baseline; only fktke and fktke-paper are exported")
     store.require_file()
     with new_folder(out) as draft:
-        stamp, (memory, coefficients) = store.stamp(), store.read()
+        stamp, fitted = store.stamp(), store.read_fitted()
+        memory = fitted.memory
         predictor = open_predictor(client, Hardware(), prompts=False, shared_labels=shared_labels)
         model, names = ClientModel.load(client, Hardware()), OwnNames.read(client)
         names = None if shared_labels else names
         tokenizer = _common_tokenizer(model)
-        graph = ClientGraph(model, Activation(memory, coefficients, model.editor), names)
+        graph = ClientGraph(model, Activation(fitted, model.editor), names)
         progress("tracing the client")
         traced = _traced(graph, model)
         if int8:
@@ -80,7 +82,10 @@ def export(
         write_json(draft / EXPORT_FILE, manifest.model_dump(mode="json"))
 
         progress("checking the export against the client")
-        corrected, others = [one.text for one in memory.corrections], texts or _samples(memory)
+        corrected, others = (
+            [one.text for one in memory.changes.corrections.items],
+            texts or _samples(memory),
+        )
         answers = (
             one.predict([*corrected, *others])
             for one in (predictor, open_predictor(draft, Hardware()))
@@ -131,11 +136,8 @@ def _traced(graph: ClientGraph, model: ClientModel) -> onnx.ModelProto:
 
 
 def _samples(memory: Memory) -> list[str]:
-    """Return public texts, or without them the probes that hold a label's name."""
-    texts = memory.claims.texts[:: 1 + len(memory.claims.texts) // _TEXTS_CHECKED]
-    probes = [text for one in memory.probe_claims for text in one.texts if " " in text]
-    return (
-        texts
-        or probes[:: 1 + len(probes) // _TEXTS_CHECKED]
-        or spoken_names(dict.fromkeys(memory.labels, ""))
-    )
+    """Return public texts, or without them the labels' names, each with a probe after it."""
+    texts, probes = memory.heard.claims.texts, memory.heard.centres.probe_texts[:_TEXTS_CHECKED]
+    names = spoken_names(dict.fromkeys(memory.labels, ""))
+    named = [f"{name} {probe}" for name, probe in zip(cycle(names), probes)]
+    return texts[:: 1 + len(texts) // _TEXTS_CHECKED] or named or names

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fktke_flwr.editing.editor import Editor
-from fktke_flwr.memory.memory import SAME_TEXT_COSINE, Memory
-from fktke_flwr.memory.pooling import kernel_, lead, probabilities
-from fktke_flwr.memory.traces import consolidate
+from fktke_flwr.memory.anchors import SAME_TEXT_COSINE
+from fktke_flwr.memory.fitting import FittedMemory
+from fktke_flwr.memory.traces import consolidate, remembered
+from fktke_flwr.method.kernel_ridge import kernel_
 
 NO_TRACE = -1
 
-_HAIR = 1e-4
 _CENTRES_HANDICAP = 0.7  # A like public text is the better one to show: a person can read it.
 _CELLS_AT_ONCE = {"cpu": 2**20}  # So many of [texts, traces] fit in a core's cache.
 _CELLS_ON_A_GPU = 2**26
@@ -43,15 +43,16 @@ class Activation:
     """A memory's traces, keyed and ready to be recalled on the editor's device."""
 
     @torch.no_grad()
-    def __init__(self, memory: Memory, coefficients: Tensor, editor: Editor):
-        located, config, device = consolidate(memory), memory.config, editor.codes.device
-        traces = [trace for _, trace in located]
-        self.memory, self.traces = memory, traces
-        self._editor, self._coefficients = editor, coefficients.to(device)
-        self._remembered = memory.all_embeddings().to(device)
-        self._closeness = memory.closeness and memory.closeness.to(device)
-        texts = torch.cat([memory.embeddings, memory.anchors.embeddings]).to(device)
-        self._typicality = Typicality(self._remembered, texts if len(texts) else self._remembered)
+    def __init__(self, fitted: FittedMemory, editor: Editor):
+        memory, located, device = fitted.memory, consolidate(fitted), editor.codes.device
+        config, traces = memory.config, [trace for _, trace in located]
+        self.memory, self.traces, self._editor = memory, traces, editor
+        self._remembered = remembered(fitted).to(device)
+        self._classifier = fitted.learnt and fitted.learnt.classifier.to(device)
+        count = len(memory.heard.embeddings) + len(
+            memory.anchors.items + memory.changes.corrections.items
+        )
+        self._typicality = Typicality(self._remembered, self._remembered[: count or None])
 
         def column(values: list[int] | list[bool] | list[float], kind: torch.dtype) -> Tensor:
             return torch.tensor(values, dtype=kind, device=device)
@@ -61,8 +62,7 @@ class Activation:
         self.labels = column([index_of[trace.label] for trace in traces], torch.long)
         self.keys = editor.keys(self._remembered[rows], self.labels)
 
-        beliefs = column([trace.belief for trace in traces], torch.float)
-        self._rows, self._log_beliefs = rows, beliefs.log()
+        self._rows, self._beliefs = rows, column([trace.belief for trace in traces], torch.float)
         borne, borrowed = {t.label for t in traces}, {t.label for t in traces if t.peers}
         self._has_traces = column([label in borne for label in memory.labels], torch.bool)
         # A peer's trace can be shown and taken back, so it goes before the client's own.
@@ -80,16 +80,22 @@ class Activation:
         resonances = column([trace.resonance for trace in traces], torch.float)
         self._priors = config.lambda_strength * strengths
         self._priors += config.lambda_resonance * resonances.log1p()
-        if config.pools:
+        if self._classifier:
             is_centre = column([trace.origin == "centre" for trace in traces], torch.bool)
             self._priors -= _CENTRES_HANDICAP * is_centre
 
     @torch.no_grad()
-    def recall(self, embeddings: Tensor, own_labels: Tensor) -> Recalls:
-        """Activate the memory for texts, given the task model's own answers to them."""
+    def recall(
+        self, embeddings: Tensor, own_labels: Tensor, defended: Tensor | None = None
+    ) -> Recalls:
+        """Activate the memory for texts, given the task model's own answers to them.
+
+        The margin defends those answers, or `defended` where a sentence stands for a text.
+        """
         cells = _CELLS_AT_ONCE.get(embeddings.device.type, _CELLS_ON_A_GPU)
+        rows = embeddings, own_labels, own_labels if defended is None else defended
         count = max(_FEWEST_AT_ONCE, cells // max(1, len(self.traces)))
-        parts = map(self.recall_at_once, embeddings.split(count), own_labels.split(count))
+        parts = map(self.recall_at_once, *(one.split(count) for one in rows))
         return Recalls(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
@@ -105,7 +111,7 @@ class Activation:
         return nearness, self._typicality.of(nearness)
 
     def recall_at_once(
-        self, embeddings: Tensor, own_labels: Tensor, *, any_trace: bool = False
+        self, embeddings: Tensor, own_labels: Tensor, defended: Tensor, *, any_trace: bool = False
     ) -> Recalls:
         """Do what `recall` does in one step. With `any_trace`, only the labels have to be right."""
         config, label_count = self.memory.config, len(self.memory.labels)
@@ -122,14 +128,13 @@ class Activation:
         to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.search_vectors(embeddings) @ self.keys.T
         potentials = self._priors.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
-        if config.pools:
-            sways = self._log_beliefs.add(cosines[:, self._rows], alpha=config.sharpness)
-            weighed = self._pool(embeddings, cosines, own_labels)
-            named = weighed.masked_fill(~self._has_traces, -torch.inf).argmax(dim=1)
+        if self._classifier:
+            estimates = self._classifier.probabilities(embeddings, defended, self._has_traces)
+            named = estimates.argmax(dim=1)
             is_barred = self._eligible_labels != named[:, None]
             chosen = potentials.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
-            weightiest = sways.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
-            estimates = self._probabilities(weighed)
+            sways = kernel_(cosines[:, self._rows]) * self._beliefs
+            weightiest = sways.masked_fill_(is_barred, -1).max(dim=1).indices
             if any_trace and not config.query:
                 chosen = self._a_trace_of[named]
         else:
@@ -140,7 +145,7 @@ class Activation:
             is_corrected = nearest > SAME_TEXT_COSINE
             chosen = self._corrections[which].where(is_corrected, chosen)
             weightiest = chosen.where(is_corrected, weightiest)
-            if config.pools:
+            if self._classifier:
                 certain = one_hot(self.labels[chosen], label_count)
                 estimates = torch.where(is_corrected[:, None], certain, estimates)
 
@@ -148,22 +153,6 @@ class Activation:
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
         injected = chosen.where(fires, NO_TRACE), self.labels[chosen].where(fires, NO_TRACE)
         return Recalls(*injected, similarity, weightiest, estimates, typicalities, is_corrected)
-
-    def _probabilities(self, evidence: Tensor) -> Tensor:
-        if self._closeness:
-            return (evidence / self._closeness.temperature).softmax(dim=1)
-        return probabilities(evidence)
-
-    def _pool(self, embeddings: Tensor, cosines: Tensor, own_labels: Tensor) -> Tensor:
-        """Return the evidence of all traces for each label. `cosines` is overwritten."""
-        weighed = kernel_(cosines, self.memory.config.sharpness) @ self._coefficients
-        if self._closeness:
-            weighed += self._closeness.evidence(embeddings)
-        if not (margin := self.memory.harm_limit.margin):
-            return weighed
-        # The own answer wins by a hair, so the printed confidence shows the doubt.
-        winning = weighed.scatter(1, own_labels[:, None], weighed.amax(dim=1, keepdim=True) + _HAIR)
-        return winning.where(lead(weighed, own_labels)[:, None] <= margin, weighed)
 
 
 class Typicality:

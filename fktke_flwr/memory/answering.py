@@ -45,11 +45,15 @@ def answer(
     if not is_shared:
         features = features_of(model.encoder.backbone, texts).to(device)
     embeddings = model.encoder.embed(features)
+    defended = own_labels.clone()
     if not backbone.reading.max_tokens:
-        texts, embeddings = telling_parts(
+        parts, embeddings = telling_parts(
             texts, embeddings, model.encoder.on_device, activation.nearness
         )
-    recalls = activation.recall(embeddings, own_labels)
+        if told := [at for at, part in enumerate(parts) if part != texts[at]]:
+            defended[told] = head.scores(backbone.run([parts[at] for at in told])).argmax(dim=1)
+        texts = parts
+    recalls = activation.recall(embeddings, own_labels, defended)
     is_settled = recalls.traces != NO_TRACE
     if prompts and model.editor.has_prompts:
         edited = is_settled.nonzero()[:, 0]  # Only here does the CPU wait.

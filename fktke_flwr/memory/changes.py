@@ -1,105 +1,106 @@
-"""An operator's changes to a stored memory. After each, the memory is screened and fitted anew."""
+"""What an operator has changed in a memory. It lasts through every later run."""
 
-import glob
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from fktke_flwr import limits
 from fktke_flwr.data.examples import copy_key, correction_key
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import read_json, write_json
-from fktke_flwr.memory.claims import Anchor, Anchors
-from fktke_flwr.memory.fitting import refit
-from fktke_flwr.memory.judging import screened
-from fktke_flwr.memory.memory import Memory
-from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
-from fktke_flwr.memory.traces import search_traces
+from fktke_flwr.memory.anchors import SAME_TEXT_COSINE, Anchor, Anchors
 
 
-def forget(store: MemoryStore, peer: str, *, block: bool = True) -> None:
-    """Take back all that `peer` contributed."""
-    _change(store, lambda memory: memory.forgetting(peer, block=block))
+@dataclass(frozen=True)
+class Changes:
+    """An operator's word on texts, traces and peers."""
 
+    corrections: Anchors
+    """One whose label was dropped waits for the label to return."""
+    deleted_traces: frozenset[str] = frozenset()
+    withdrawn_texts: frozenset[str] = frozenset()
+    """The `copy_key` of each public text that was erased, and that no later run brings back."""
+    blocked_peers: frozenset[str] = frozenset()
+    vouched_peers: frozenset[str] = frozenset()
+    reset_peers: frozenset[str] = frozenset()
+    """The peers whose block or vouching was lifted, which no older memory may bring back."""
 
-def vouch(store: MemoryStore, peer: str, *, trusted: bool = True) -> None:
-    """Hear `peer` whatever screening finds, or take that back."""
-    _change(store, lambda memory: memory.vouching(peer, trusted=trusted))
+    def __bool__(self) -> bool:
+        lists = self.deleted_traces, self.withdrawn_texts, self.blocked_peers, self.vouched_peers
+        return bool(self.corrections.items) or any(lists)
 
+    def followed_by(self, later: "Changes") -> "Changes":
+        """Add the changes that were made in another memory. They win over these."""
+        joined = replace(
+            self.deleting(*later.deleted_traces),
+            blocked_peers=self.blocked_peers - later.reset_peers,
+            vouched_peers=self.vouched_peers - later.reset_peers,
+            reset_peers=self.reset_peers | later.reset_peers,
+        ).with_peer_lists(later.blocked_peers, later.vouched_peers)
+        withdrawn = self.withdrawn_texts | later.withdrawn_texts
+        return replace(joined, withdrawn_texts=withdrawn)._with_corrections(later.corrections)
 
-def correct(
-    store: MemoryStore, corrections: Sequence[Anchor], embed: Callable[[list[str]], Tensor]
-) -> list[str]:
-    """Add corrections, and return the id that each has. Copies of a text share one.
+    def embedded(self, embed: Callable[[list[str]], Tensor]) -> "Changes":
+        """Return the same changes in the space of another model."""
+        if not (items := self.corrections.items):
+            return replace(self, corrections=Anchors([], self.corrections.embeddings.flatten()))
+        return replace(self, corrections=Anchors(items, embed([one.text for one in items])))
 
-    `embed` runs under the lock, since a run may replace the encoder.
-    """
-    by_text: dict[tuple[str, ...], Anchor] = {}
-    for one in corrections:
-        first = by_text.setdefault(correction_key(one.text), one)
-        if (first.label, first.own_name) != (one.label, one.own_name):
-            raise FktkeError(f"{first.text!r:.80} is given two labels, also as {one.text!r:.80}")
-    if len(by_text) > limits.CORRECTIONS_AT_ONCE:
-        raise FktkeError(
-            f"at most {limits.CORRECTIONS_AT_ONCE:,} corrections fit in one step; add so many to"
-            " the client's table, and run again"
+    def with_peer_lists(self, blocked: Collection[str], vouched: Collection[str]) -> "Changes":
+        """Block and vouch for peers, which may not have been heard yet."""
+        vouched_peers = self.vouched_peers.union(vouched).difference(blocked)
+        return replace(
+            self, blocked_peers=self.blocked_peers.union(blocked), vouched_peers=vouched_peers
         )
-    if distinct := list(by_text.values()):
-        texts = [one.text for one in distinct]
-        _change(store, lambda old: old.corrected(Anchors(distinct, embed(texts))))
-    return [by_text[correction_key(one.text)].id for one in corrections]
 
+    def resetting(self, peer: str, *, unblock: bool) -> "Changes":
+        """Leave a peer to screening again, and with `unblock` hear it again."""
+        return replace(
+            self,
+            blocked_peers=self.blocked_peers - {peer} if unblock else self.blocked_peers,
+            vouched_peers=self.vouched_peers - {peer},
+            reset_peers=self.reset_peers | {peer},
+        )
 
-def delete_trace(store: MemoryStore, id: str) -> None:
-    """Delete one trace, and erase its text unless another trace needs that."""
+    def deleting(self, *trace_ids: str) -> "Changes":
+        """Drop traces, also if their peers say the same again in a later run."""
+        deleted = self.deleted_traces.union(trace_ids)
+        corrections = self.corrections.where(lambda one: one.id not in deleted)
+        return replace(self, corrections=corrections, deleted_traces=deleted)
 
-    def delete(memory: Memory) -> Memory:
-        keys = {trace.id: copy_key(trace.text) for trace in search_traces(memory)}
-        if id not in {*keys, *memory.deleted_traces}:
-            raise FktkeError(f"{memory.owner} has no trace {id!r}")
-        orphans = {keys.pop(id, "")} - {*keys.values()}
-        public = orphans.intersection(map(copy_key, memory.claims.texts))
-        return memory.deleting(id).withdrawing(public)
+    def withdrawing(self, keys: Collection[str]) -> "Changes":
+        """Erase the texts with these `copy_key`s, with all claims and corrections of them."""
+        ids = [one.id for one in self.corrections.items if copy_key(one.text) in keys]
+        return replace(self, withdrawn_texts=self.withdrawn_texts.union(keys)).deleting(*ids)
 
-    _erase_elsewhere(store, _change(store, delete))
+    def following_names(self, labels: Mapping[str, str]) -> "Changes":
+        """Move each correction that was given by an own name to that name's label of today."""
+        moved = self.corrections.where(
+            lambda one: labels.get(one.own_name or "", one.label) != one.label
+        )
+        items = [
+            Anchor.correction(a.text, labels[a.own_name or ""], a.own_name) for a in moved.items
+        ]
+        return self._with_corrections(Anchors(items, moved.embeddings))
 
+    def correcting(self, corrections: Anchors) -> "Changes":
+        """Add corrections of distinct texts. Each replaces any earlier one of the same text."""
+        changes = self._with_corrections(corrections)
+        are_twins = corrections.embeddings @ changes.corrections.embeddings.T > SAME_TEXT_COSINE
+        for new, old in are_twins.nonzero().tolist():
+            added, twin = corrections.items[new], changes.corrections.items[old]
+            if (twin.label, twin.own_name) != (added.label, added.own_name):
+                remedy = (
+                    "keep one" if twin in corrections.items else f"delete the trace {twin.id} first"
+                )
+                raise FktkeError(
+                    f"the encoder cannot tell {added.text!r:.80} from {twin.text!r:.80}, whose"
+                    f" correction has another label; {remedy}, or use an encoder that reads both"
+                )
+        return changes
 
-def withdraw(store: MemoryStore, keys: Collection[str]) -> None:
-    """Erase the texts with these `copy_key`s, and keep them out from now on."""
-    _erase_elsewhere(store, _change(store, lambda memory: memory.withdrawing(keys)))
-
-
-def _change(store: MemoryStore, change: Callable[[Memory], Memory]) -> Memory:
-    store.require_file()  # Otherwise the lock would leave its file in a stranger's folder.
-    with store.lock():
-        changed = change(store.read().memory).erased()
-        store.write(refit(screened(changed)))
-        _erase_quotations(store.path.with_name("scores.json"), changed.withdrawn_texts)
-    return changed
-
-
-def _erase_quotations(scores: Path, keys: Collection[str]) -> None:
-    """Drop the examples of edits that a client keeps for the report, if they quote such a text."""
-    if keys and scores.exists() and "details" in (content := read_json(scores, version=1)):
-        edits = content["details"]["edits"]
-        edits[:] = [edit for edit in edits if copy_key(edit["source_text"]) not in keys]
-        write_json(scores, content)
-
-
-def _erase_elsewhere(store: MemoryStore, changed: Memory) -> None:
-    """Erase the same from the client's memories in runs that were moved aside, or at its site."""
-    folder = store.path.parent.resolve()
-    older = folder.parent.parent.glob(f"earlier/*/clients/{glob.escape(folder.name)}/{MEMORY_FILE}")
-    is_site = (folder.parent / CURRENT).exists()
-    for file in folder.parent.glob(f"*/{MEMORY_FILE}") if is_site else older:
-        held = (other := MemoryStore(file.parent)).read().memory
-        ids = [one.id for one in held.anchors.items if one.id in changed.deleted_traces]
-        keys = changed.withdrawn_texts.intersection(map(copy_key, held.claims.texts))
-        if ids or keys:
-            _change(other, partial(_without, ids, keys))
-
-
-def _without(ids: Collection[str], keys: Collection[str], memory: Memory) -> Memory:
-    return memory.deleting(*ids).withdrawing(keys)
+    def _with_corrections(self, added: Anchors) -> "Changes":
+        keys = {correction_key(one.text) for one in added.items}
+        replaced = [one.id for one in self.corrections.items if correction_key(one.text) in keys]
+        rest = self.deleting(*replaced)
+        deleted = rest.deleted_traces - {one.id for one in added.items}
+        return replace(rest, corrections=rest.corrections + added, deleted_traces=deleted)

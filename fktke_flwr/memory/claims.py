@@ -1,21 +1,14 @@
-"""What a memory is made of: the clients' claims on public texts, and its owner's anchors."""
+"""The clients' claims on public texts."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-from fktke_flwr.files import digest
-
 SILENT = -1
-Origin = Literal["public", "centre", "example", "description", "correction"]
 
 _PER_CLAIM = ("rows", "speakers", "labels", "confidences", "unnamed")
-_ID_LENGTH = 12
-_FOLDS = 5
-_EXAMPLE_STAND_IN = "(an own example)"
 
 
 def _no_indices() -> Tensor:
@@ -44,6 +37,16 @@ class Claims:
         """Build claims from labels and confidences of shape [texts, clients]."""
         rows, speakers = said = (labels != SILENT).nonzero(as_tuple=True)
         return cls(texts, clients, rows, speakers, labels[said], confidences[said], 0 * rows)
+
+    @classmethod
+    def from_tensors(
+        cls, texts: list[str], clients: list[str], stored: Mapping[str, Tensor]
+    ) -> "Claims":
+        """Undo `tensors`, whatever the width of the stored indices."""
+        wide = {
+            name: one if one.is_floating_point() else one.long() for name, one in stored.items()
+        }
+        return cls(texts, clients, **wide)
 
     def table(self) -> tuple[Tensor, Tensor]:
         """Return the labels and the confidences as [texts, clients]."""
@@ -108,68 +111,6 @@ class Claims:
         rows = self.rows if texts is self.texts else _positions(self.texts, texts)[self.rows]
         speakers = _positions(self.clients, clients)[self.speakers]
         return replace(self, texts=texts, clients=clients, rows=rows, speakers=speakers)
-
-
-def trace_id(origin: Origin, text: str, label: str) -> str:
-    """Return the name of a trace, which stays the same from run to run."""
-    return digest(origin, text, label)[:_ID_LENGTH]
-
-
-@dataclass(frozen=True)
-class Anchor:
-    """A labelled text from the client itself. An own example keeps its embedding, not its text."""
-
-    id: str
-    origin: Origin
-    text: str
-    label: str
-    held_out_answer: str | None = None
-    """For an own example, the task model's answer had it been trained without the fold."""
-    own_name: str | None = None
-    """For a correction, the client's own name that the operator gave for the label."""
-
-    @classmethod
-    def correction(cls, text: str, label: str, own_name: str | None = None) -> "Anchor":
-        """Return an operator's word that `text` has `label`."""
-        return cls(trace_id("correction", text, label), "correction", text, label, None, own_name)
-
-    @property
-    def fold(self) -> int:
-        """The fold with which the anchor is held out. Copies of a text stay together."""
-        return int(self.id, 16) % _FOLDS
-
-
-@dataclass(frozen=True)
-class Anchors:
-    """Anchors, and a row of `embeddings` for each."""
-
-    items: list[Anchor]
-    embeddings: Tensor
-
-    @classmethod
-    def of(
-        cls, origin: Origin, texts: Sequence[str], labels: Sequence[str], embeddings: Tensor
-    ) -> "Anchors":
-        """Make an anchor of each labelled text."""
-        shown = [_EXAMPLE_STAND_IN] * len(texts) if origin == "example" else texts
-        items = [
-            Anchor(trace_id(origin, text, label), origin, stored, label)
-            for text, stored, label in zip(texts, shown, labels, strict=True)
-        ]
-        return cls(items, embeddings)
-
-    def __add__(self, other: "Anchors") -> "Anchors":
-        return Anchors(self.items + other.items, torch.cat([self.embeddings, other.embeddings]))
-
-    def where(self, keep: Callable[[Anchor], bool]) -> "Anchors":
-        """Return the anchors that `keep` accepts."""
-        rows = [row for row, anchor in enumerate(self.items) if keep(anchor)]
-        return Anchors([self.items[row] for row in rows], self.embeddings[rows])
-
-    def answered(self, answers: Sequence[str]) -> "Anchors":
-        """Return the anchors, each with its held-out answer."""
-        pairs = zip(self.items, answers, strict=True)
-        return replace(self, items=[replace(one, held_out_answer=said) for one, said in pairs])
 
 
 def _positions(names: Sequence[str], among: Collection[str]) -> Tensor:

@@ -1,4 +1,4 @@
-"""How a memory is set to work, and how far it has to hold back."""
+"""How a memory is set to work."""
 
 from dataclasses import dataclass
 
@@ -16,11 +16,6 @@ class MemoryConfig:
     screening: bool = False
     harm_tolerance: float = 1.0
     """How much accuracy on its own classes the client will give up."""
-    sharpness: float = 1.5
-    """How fast a trace's evidence fades with the distance from its text."""
-    ridge: float = 0.15
-    """How far a trace's belief is smoothed against its neighbours'."""
-    pooling: bool = True
 
     def takes(self, label: str) -> bool:
         """Tell whether the client wants to be taught this label."""
@@ -30,18 +25,3 @@ class MemoryConfig:
     def as_printed(self) -> bool:
         """Whether to follow the paper to the letter."""
         return self.strategy == "fktke-paper"
-
-    @property
-    def pools(self) -> bool:
-        """Whether all traces together name the label, and not the most active one alone."""
-        return self.pooling and not self.as_printed
-
-
-@dataclass(frozen=True)
-class HarmLimit:
-    """How far the memory holds back, and what it costs the own classes on held-out examples."""
-
-    margin: float = 0.0
-    """The lead in evidence that a label needs to overrule the task model."""
-    loss: float | None = None
-    unrestrained_loss: float | None = None

@@ -12,7 +12,7 @@ from fktke_flwr.data.labels import as_listed, canonical
 from fktke_flwr.errors import FktkeError, name_some
 from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.answering import Answers
-from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.traces import Trace, search_traces
 from fktke_flwr.models.own_names import NO_NAME, OwnNames
 
@@ -69,16 +69,16 @@ class Naming:
         return name, None
 
     def traces(
-        self, memory: Memory, words: str, label: str | None, peer: str | None
+        self, fitted: FittedMemory, words: str, label: str | None, peer: str | None
     ) -> list[Trace]:
         """Search a memory. A label with several own names keeps its own, except in a correction."""
         found = search_traces(
-            memory, words, None if label is None else self.resolve(label)[0], peer
+            fitted, words, None if label is None else self.resolve(label)[0], peer
         )
         if not self.own:
             return found
         only = {label: self.own.only_name(at) for at, label in enumerate(self.labels)}
-        given = {one.id: one.own_name for one in memory.corrections}
+        given = {one.id: one.own_name for one in fitted.memory.changes.corrections.items}
         return [replace(t, label=given.get(t.id) or only.get(t.label) or t.label) for t in found]
 
     def explanations(self, answers: Answers, activation: Activation | None) -> list[Explanation]:
@@ -124,7 +124,7 @@ class Naming:
         """Return the own name that an operator gave each text, or `NO_NAME`."""
         fixed = torch.full((len(answers.own_labels),), NO_NAME)
         if activation and (recalls := answers.recalls):
-            given = {one.id: one.own_name for one in activation.memory.corrections}
+            given = {one.id: one.own_name for one in activation.memory.changes.corrections.items}
             for row in recalls.is_corrected.nonzero()[:, 0].tolist():
                 name = given[activation.traces[recalls.weightiest[row]].id]
                 fixed[row] = self.names.index(name) if name in self.names else NO_NAME

@@ -1,30 +1,33 @@
 """The memory on disk: one file, replaced whole, by one writer at a time."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock
 from torch import Tensor
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.claims import Anchor, Anchors, Claims
-from fktke_flwr.memory.closeness import Closeness
-from fktke_flwr.memory.config import HarmLimit, MemoryConfig
-from fktke_flwr.memory.decoding import Centre, Centres
-from fktke_flwr.memory.memory import FittedMemory, Memory
-from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
+from fktke_flwr.memory.anchors import Anchor, Anchors
+from fktke_flwr.memory.centres import Centre, Centres
+from fktke_flwr.memory.changes import Changes
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.fitting import FittedMemory, fit
+from fktke_flwr.memory.heard import Heard
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.migration import migrated
+from fktke_flwr.method.calibration import HarmLimit
+from fktke_flwr.method.classifier import Classifier
+from fktke_flwr.method.learning import Learnt
 from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE, TensorFormat, under
 
 MEMORY_FILE = "memory.safetensors"
 CURRENT = "current"
 """In a site's store, this link names the folder of the classifier that is in use."""
 
-_FORMAT = TensorFormat("fktke memory", version=3)
-_LEVELS = 255
-_FIRST_KERNEL = {"sharpness": 3.0, "ridge": 0.3}  # Version 1 had no other.
+_FORMAT = TensorFormat("fktke memory", version=4)
 
 
 class MemoryStore:
@@ -33,64 +36,57 @@ class MemoryStore:
     def __init__(self, folder: Path):
         self.path = folder / MEMORY_FILE
 
-    def read(self) -> FittedMemory:
-        """Return the memory, and the coefficients that pool its evidence."""
-        self.require_file()
-        header, tensors = _FORMAT.read(self.path)
-        config = _FIRST_KERNEL | header["rule"] | {"query": tuple(header["rule"].get("query", ()))}
-        memory = Memory(
-            owner=header["owner"],
-            model_id=header["model_id"],
-            config=MemoryConfig(**config),
-            labels=header["labels"],
-            claims=_claims(header["texts"], header["clients"], tensors),
-            embeddings=tensors["embeddings"],
-            anchors=Anchors([Anchor(**one) for one in header["anchors"]], tensors["anchors"]),
-            deleted_traces=frozenset(header["deleted_traces"]),
-            blocked_peers=frozenset(header["forgotten_peers"]),
-            vouched_peers=frozenset(header.get("vouched_peers", ())),
-            reset_peers=frozenset(header.get("reset_peers", ())),
-            withdrawn_texts=frozenset(header.get("withdrawn_texts", ())),
-            relay_standings=header.get("relay_standings", {}),
-            standings=header.get("standings", {}),
-            inflations=header.get("inflations", {}),
-            harm_limit=HarmLimit(**header.get("restraint", {})),
-        )
-        if "probes" in header:
-            memory = _with_probes(memory, header["probes"], under("probes.", tensors))
-        return FittedMemory(memory, tensors["coefficients"])
+    def read(self) -> Memory:
+        """Return the memory. One of an earlier format is migrated, and the file stays as it is."""
+        header, tensors = self._content()
+        return _memory(header, tensors) if "fitted" in header else migrated(header, tensors)
 
-    def write(self, fitted: FittedMemory) -> None:
-        """Replace the file atomically. A writer holds `lock` from its read until after this."""
-        memory, coefficients = fitted
+    def read_fitted(self) -> FittedMemory:
+        """Return the memory with its standings and its classifier."""
+        header, tensors = self._content()
+        if "fitted" not in header:
+            return fit(migrated(header, tensors))
+        learnt = None
+        if classifier := under("classifier.", tensors):
+            limit = HarmLimit(**header["fitted"]["harm_limit"])
+            learnt = Learnt(Classifier(**classifier), limit, tensors["means"], tensors["counts"])
+        return FittedMemory(_memory(header, tensors), header["fitted"]["standings"], learnt)
+
+    def write(self, memory: Memory) -> FittedMemory:
+        """Fit the memory, and replace the file. A writer holds `lock` from its read until then."""
+        fitted, heard, changes = fit(memory), memory.heard, memory.changes
         header: dict[str, Any] = {
             "owner": memory.owner,
             "model_id": memory.model_id,
-            "rule": asdict(memory.config),  # "rule" and "restraint" are the format's names.
+            "config": asdict(memory.config),
             "labels": memory.labels,
-            "texts": memory.claims.texts,
-            "clients": memory.claims.clients,
-            "anchors": [asdict(anchor) for anchor in memory.anchors.items],
-            "deleted_traces": sorted(memory.deleted_traces),
-            "forgotten_peers": sorted(memory.blocked_peers),
-            "vouched_peers": sorted(memory.vouched_peers),
-            "reset_peers": sorted(memory.reset_peers),
-            "withdrawn_texts": sorted(memory.withdrawn_texts),
-            "relay_standings": memory.relay_standings,
-            "standings": memory.standings,
-            "inflations": memory.inflations,
-            "restraint": asdict(memory.harm_limit),
+            "anchors": list(map(asdict, memory.anchors.items)),
+            "example_counts": memory.example_counts,
+            "texts": heard.claims.texts,
+            "clients": heard.claims.clients,
+            "centres": heard.centres.items,
+            "probes": heard.centres.probe_texts,
+            "relay_standings": heard.relay_standings,
+            "corrections": list(map(asdict, changes.corrections.items)),
+            "changes": {n: sorted(one) for n, one in vars(changes).items() if n != "corrections"},
+            "fitted": {"standings": fitted.standings},
         }
-        claims = memory.claims.tensors().items()
+        claims = heard.claims.tensors().items()
         tensors = {
             **{f"claims.{n}": one if one.is_floating_point() else one.int() for n, one in claims},
-            "embeddings": memory.embeddings,
+            "names": memory.name_embeddings,
             "anchors": memory.anchors.embeddings,
-            "coefficients": coefficients,
+            "embeddings": heard.embeddings,
+            "centres": heard.centres.vectors,
+            "probes": heard.centres.probes,
+            "corrections": changes.corrections.embeddings,
         }
-        header["probes"], of_probes = _probe_parts(memory)
-        tensors |= {f"probes.{name}": tensor for name, tensor in of_probes.items()}
-        _FORMAT.write(self.path, header, tensors)
+        if learnt := fitted.learnt:
+            header["fitted"]["harm_limit"] = asdict(learnt.harm_limit)
+            tensors |= {f"classifier.{n}": one for n, one in vars(learnt.classifier).items()}
+            tensors |= {"means": learnt.means, "counts": learnt.counts}
+        _FORMAT.write(self.path, header, {name: one.clone() for name, one in tensors.items()})
+        return fitted
 
     def stamp(self) -> tuple[int, ...]:
         """Return a value that changes whenever the file does."""
@@ -126,50 +122,27 @@ class MemoryStore:
         if not self.path.is_file():
             raise self.absence()
 
-
-def _probe_parts(memory: Memory) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Return the header and the tensors that hold the claims on probes, and what they gave."""
-    header = {
-        "sets": [
-            {"texts": one.texts, "is_noisy": one.is_noisy, "clients": list(one.by_client)}
-            for one in memory.probe_claims
-        ],
-        "centres": [centre._asdict() for centre in memory.centres.items],
-        "example_counts": memory.example_counts,
-    }
-    tensors = {"names": memory.name_embeddings, "centres": memory.centres.embeddings}
-    for at, one in enumerate(memory.probe_claims):
-        labels, confidences = map(torch.stack, zip(*one.by_client.values(), strict=True))
-        tensors[f"{at}.embeddings"], tensors[f"{at}.labels"] = one.embeddings.half(), labels.short()
-        tensors[f"{at}.confidences"] = (confidences * _LEVELS).round().byte()
-    if memory.closeness:
-        tensors |= {f"closeness.{name}": one for name, one in vars(memory.closeness).items()}
-    return header, tensors
+    def _content(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        self.require_file()
+        return _FORMAT.read(self.path)
 
 
-def _with_probes(memory: Memory, header: dict[str, Any], tensors: Mapping[str, Tensor]) -> Memory:
-    sets = []
-    for at, one in enumerate(header["sets"]):
-        labels, levels = tensors[f"{at}.labels"].long(), tensors[f"{at}.confidences"]
-        said = dict(zip(one["clients"], map(Measurements, labels, levels / _LEVELS), strict=True))
-        sets.append(
-            ProbeClaims.of(one["texts"], tensors[f"{at}.embeddings"], one["is_noisy"], said)
-        )
-    centres = [Centre(**one | {"clients": tuple(one["clients"])}) for one in header["centres"]]
-    closeness = under("closeness.", tensors)
-    return replace(
-        memory,
-        probe_claims=sets,
-        name_embeddings=tensors["names"],
-        example_counts=header["example_counts"],
-        centres=Centres(centres, tensors["centres"]),
-        closeness=Closeness(**closeness) if closeness else None,
+def _memory(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Memory:
+    anchors, corrections = (
+        Anchors([Anchor(**one) for one in header[key]], tensors[key])
+        for key in ("anchors", "corrections")
     )
-
-
-def _claims(texts: list[str], clients: list[str], tensors: Mapping[str, Tensor]) -> Claims:
-    if "labels" in tensors:  # Version 1 has a table.
-        return Claims.from_table(texts, clients, tensors["labels"].long(), tensors["confidences"])
-    stored = under("claims.", tensors)
-    wide = {name: one if one.is_floating_point() else one.long() for name, one in stored.items()}
-    return Claims(texts, clients, **wide)
+    claims = Claims.from_tensors(header["texts"], header["clients"], under("claims.", tensors))
+    items = [Centre(*one) for one in header["centres"]]
+    centres = Centres(items, tensors["centres"], header["probes"], tensors["probes"])
+    return Memory(
+        owner=header["owner"],
+        model_id=header["model_id"],
+        config=MemoryConfig(**header["config"] | {"query": tuple(header["config"]["query"])}),
+        labels=header["labels"],
+        name_embeddings=tensors["names"],
+        anchors=anchors,
+        example_counts=header["example_counts"],
+        heard=Heard(tensors["embeddings"], claims, centres, header["relay_standings"]),
+        changes=Changes(corrections, **{n: frozenset(one) for n, one in header["changes"].items()}),
+    )

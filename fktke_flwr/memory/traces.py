@@ -1,18 +1,24 @@
 """Consolidation: from a memory's claims, centres and anchors to its traces."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from fktke_flwr.memory.claims import Claims, Origin, trace_id
+from fktke_flwr.memory.anchors import Origin, trace_id
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.memory import Memory
 
+# These decide which claims are shown as traces. The classifier weighs them all.
 _BELIEF_TEMPERATURE = 0.05
 _LEAST_BELIEF = 0.02
+_NAME_STAND_IN = "(the label's name)"
 
 
 @dataclass(frozen=True)
@@ -34,22 +40,37 @@ class Trace:
 
 
 class LocatedTrace(NamedTuple):
-    """A trace and its text's row in `Memory.all_embeddings`."""
+    """A trace and its text's row in `remembered`."""
 
     row: int
     trace: Trace
 
 
-def consolidate(memory: Memory) -> list[LocatedTrace]:
+def remembered(fitted: FittedMemory) -> Tensor:
+    """Return a row for each public text, anchor, correction, credible centre, and label."""
+    memory, centres = fitted.memory, fitted.credible.centres
+    rows = [
+        memory.heard.embeddings,
+        memory.anchors.embeddings,
+        memory.changes.corrections.embeddings,
+    ]
+    if fitted.learnt:  # A noisy centre has no place of its own, and takes its label's.
+        rows += [centres.where(lambda one: not one.is_noisy).vectors, fitted.learnt.means]
+        rows[-2:] = [normalize(torch.cat(rows[-2:]))]
+    return torch.cat(rows)
+
+
+def consolidate(fitted: FittedMemory) -> list[LocatedTrace]:
     """Return every trace that can answer, in a fixed order."""
-    labels = set(memory.labels)  # A correction outlives its label, which may return.
-    return [located for located in _all_traces(memory) if located.trace.label in labels]
+    labels = set(fitted.memory.labels)  # A correction outlives its label, which may return.
+    return [located for located in _all_traces(fitted) if located.trace.label in labels]
 
 
 def search_traces(
-    memory: Memory, words: str = "", label: str | None = None, peer: str | None = None
+    fitted: FittedMemory, words: str = "", label: str | None = None, peer: str | None = None
 ) -> list[Trace]:
     """Return the traces whose text holds all the words, and that fit the filters given."""
+    memory = fitted.memory
     if label is not None:
         memory.require_label(label)
     if peer is not None:
@@ -57,7 +78,7 @@ def search_traces(
     wanted = words.casefold().split()
     return [
         trace
-        for _, trace in _all_traces(memory)
+        for _, trace in _all_traces(fitted)
         if all(word in trace.text.casefold() for word in wanted)
         and (trace.origin != "centre" or memory.config.takes(trace.label))  # Others never fire.
         and label in (None, trace.label)
@@ -65,13 +86,26 @@ def search_traces(
     ]
 
 
-def _all_traces(memory: Memory) -> list[LocatedTrace]:
-    traces = [*_public_traces(memory), *_centre_traces(memory), *_anchor_traces(memory)]
-    return [located for located in traces if located.trace.id not in memory.deleted_traces]
+def _all_traces(fitted: FittedMemory) -> list[LocatedTrace]:
+    memory, deleted = fitted.memory, fitted.memory.changes.deleted_traces
+    anchors, first = (
+        memory.anchors.items + memory.changes.corrections.items,
+        len(memory.heard.embeddings),
+    )
+    own = [
+        LocatedTrace(row, Trace(one.id, one.origin, one.text, one.label, (), 1, 1, 1))
+        for row, one in enumerate(anchors, start=first)
+    ]
+    public = [
+        one for one in _public_traces(memory, fitted.credible.claims) if one.trace.id not in deleted
+    ]
+    borne = {one.trace.label for one in public + own}
+    centres = _centre_traces(fitted, first + len(own), borne)
+    return [*public, *(one for one in centres if one.trace.id not in deleted), *own]
 
 
-def _public_traces(memory: Memory) -> Iterator[LocatedTrace]:
-    claims, as_printed = memory.credible_claims, memory.config.as_printed
+def _public_traces(memory: Memory, claims: Claims) -> Iterator[LocatedTrace]:
+    as_printed = memory.config.as_printed
     if not claims.clients:
         return
     weights = (claims.confidences.double() / _BELIEF_TEMPERATURE).exp()
@@ -122,16 +156,37 @@ def _sum_by_text(claims: Claims, values: Tensor) -> Tensor:
     return values.new_zeros(len(claims.texts)).index_add_(0, claims.rows, values)[claims.rows]
 
 
-def _centre_traces(memory: Memory) -> Iterator[LocatedTrace]:
-    for row, centre in enumerate(memory.centres.items, start=len(memory.claims.texts)):
-        text, label = centre.text, memory.labels[centre.label]
-        peers = tuple(client for client in centre.clients if client != memory.owner)
-        figures = centre.strength, max(1, len(centre.clients)), 1
-        name = trace_id("centre", text, label)
-        yield LocatedTrace(row, Trace(name, "centre", text, label, peers, *figures))
-
-
-def _anchor_traces(memory: Memory) -> Iterator[LocatedTrace]:
-    for row, anchor in enumerate(memory.anchors.items, start=memory.first_anchor_row):
-        trace = Trace(anchor.id, anchor.origin, anchor.text, anchor.label, (), 1, 1, 1)
-        yield LocatedTrace(row, trace)
+def _centre_traces(fitted: FittedMemory, row: int, borne: set[str]) -> Iterator[LocatedTrace]:
+    """Yield the centres that had any weight, and its name for each label that has no trace."""
+    if not fitted.learnt:
+        return
+    memory, centres = fitted.memory, fitted.credible.centres.items
+    first_mean = row + sum(not one.is_noisy for one in centres)
+    mean_of = {label: at for at, label in enumerate(memory.labels, start=first_mean)}
+    weighed, totals = (
+        list(zip(centres, fitted.learnt.counts.tolist(), strict=True)),
+        defaultdict[str, float](float),
+    )
+    for centre, count in weighed:
+        totals[centre.label] += count
+    for centre, count in weighed:
+        peers = () if centre.client == memory.owner else (centre.client,)
+        trace = Trace(centre.id, "centre", centre.text, centre.label, peers, centre.strength, 1, 1)
+        if not centre.is_noisy:
+            yield LocatedTrace(row, trace)
+            row += 1
+        elif count:
+            yield LocatedTrace(
+                mean_of[centre.label], replace(trace, belief=count / totals[centre.label])
+            )
+    # The earliest formats kept no names. A label outside the query needs none, as it never fires.
+    for label, is_named in zip(memory.labels, memory.name_embeddings.any(dim=1), strict=True):
+        if (
+            (is_named or not memory.config.takes(label))
+            and label not in borne
+            and not totals[label]
+        ):
+            name = trace_id("centre", _NAME_STAND_IN, label)
+            yield LocatedTrace(
+                mean_of[label], Trace(name, "centre", _NAME_STAND_IN, label, (), 0, 1, 1)
+            )

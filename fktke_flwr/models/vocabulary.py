@@ -1,12 +1,12 @@
 """A tokenizer's whole words, and the texts that are made of them where no public text exists.
 
-Those texts follow from the labels' names and the vocabulary alone, so anybody can make them.
+Anybody can make those texts, and no private text shapes them.
 """
 
 import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import cycle, islice
+from itertools import cycle, islice, permutations
 
 from filelock import FileLock
 
@@ -18,34 +18,29 @@ from fktke_flwr.models.checkpoints import Checkpoint
 _VERSION = 1
 _MOST_WORDS, _FEWEST_WORDS = 20_000, 20
 _COMMONEST, _COMMON = 300, 4_000
-_FEWEST_PROBES, _PROBES_PER_LABEL, _MOST_PROBES = 1_500, 60, 6_000
-_NAMED_SHARE = 2 / 3
+_PROBES_PER_COORDINATE = 1.5  # With fewer, a byte's rounding grows as a centre is decoded.
 _LONGEST_NAME = 100
 _FEWEST_REFERENCE_TEXTS = 50
 _STAND_INS = 1_000
 _WORDS_IN_A_STAND_IN = range(4, 28)
 
 
-def probe_texts(encoder: Checkpoint, labels: Mapping[str, str]) -> list[str]:
-    """Return the federation's probes, in an order of which any part is a fair sample.
-
-    They are the labels' names, names with two words after them, and words alone. For example:
-    "card lost", "card lost before ticket" and "river".
-    """
-    words, names = whole_words(encoder), _short_names(labels)
+def probe_texts(encoder: Checkpoint) -> list[str]:
+    """Return the probes: common words from all over the encoder's vocabulary, or pairs of them."""
+    words, config = whole_words(encoder), encoder.json("config.json")
     if len(words) < _FEWEST_WORDS:
         raise FktkeError(
             f"the encoder {encoder.source} has {len(words):,} whole words in its vocabulary, and"
             f" probes need {_FEWEST_WORDS:,}; choose another encoder, or a public set with"
             " probe_centres=0"
         )
-    count = min(_MOST_PROBES, _FEWEST_PROBES + _PROBES_PER_LABEL * len(names))
-    draw, commonest, common = _seeded_draw(), words[:_COMMONEST], words[:_COMMON]
-    named = [
-        f"{name} {draw(commonest)} {draw(common)}"
-        for name in islice(cycle(names), round(_NAMED_SHARE * count))
+    # Some architectures have a name of their own for the width, and 768 is the usual one.
+    widths = (config.get(key) for key in ("hidden_size", "dim", "n_embd", "d_model", "emb_dim"))
+    count = round(_PROBES_PER_COORDINATE * next(filter(None, widths), 768))
+    texts = words[:_COMMON] + [
+        " ".join(two) for two in islice(permutations(words, 2), max(0, count - len(words)))
     ]
-    return sorted({*names, *named, *words[: count - len(named)]}, key=digest)
+    return texts[:: max(1, len(texts) // count)][:count]
 
 
 def reference_texts(public: list[str], model: Checkpoint, labels: Mapping[str, str]) -> list[str]:
@@ -55,7 +50,7 @@ def reference_texts(public: list[str], model: Checkpoint, labels: Mapping[str, s
     """
     if len(public) >= _FEWEST_REFERENCE_TEXTS:
         return public
-    names, draw = _short_names(labels), _seeded_draw()
+    names, draw = short_names(labels), seeded_draw()
     words = whole_words(model) or names
     pools = words[:_COMMONEST], words[:_COMMON], words[:_COMMONEST]
     return public + [
@@ -93,11 +88,12 @@ def _read_words(model: Checkpoint) -> list[str]:
     return list(islice(words, _MOST_WORDS))
 
 
-def _short_names(labels: Mapping[str, str]) -> list[str]:
+def short_names(labels: Mapping[str, str]) -> list[str]:
+    """Return the start of each label's description, or else its name."""
     return [name[:_LONGEST_NAME] for name in spoken_names(labels)]
 
 
-def _seeded_draw() -> Callable[[Sequence[str]], str]:
-    """Python promises the same sequence in every version only for `random()`."""
+def seeded_draw() -> Callable[[Sequence[str]], str]:
+    """Return a draw of one word, by `random()`, which alone is the same in every Python."""
     generator = random.Random(0)
     return lambda words: words[int(generator.random() * len(words))]

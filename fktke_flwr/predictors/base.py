@@ -16,13 +16,13 @@ from torch import Tensor
 from fktke_flwr.data.columns import as_text
 from fktke_flwr.data.inputs import Input, check_texts
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory import changes
+from fktke_flwr.memory import operations
+from fktke_flwr.memory.anchors import Anchor
 from fktke_flwr.memory.answering import Answers
-from fktke_flwr.memory.claims import Anchor
 from fktke_flwr.memory.explanations import Explanation, Naming
-from fktke_flwr.memory.screening import Standing
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import Trace
+from fktke_flwr.method.screening.standings import Standing
 from fktke_flwr.models.own_names import OwnNames
 
 if TYPE_CHECKING:
@@ -119,23 +119,23 @@ class Predictor(ABC):
         self, words: str = "", *, label: str | None = None, peer: str | None = None
     ) -> list[Trace]:
         """Return the traces, or only those with these words, this label or from this peer."""
-        return self._naming.traces(self._store.read().memory, words, label, peer)
+        return self._naming.traces(self._store.read_fitted(), words, label, peer)
 
     def forget(self, peer: str, *, block: bool = True) -> None:
         """Take back all that `peer` contributed. With `block`, later runs ignore it too."""
-        changes.forget(self._store, peer, block=block)
+        operations.forget(self._store, peer, block=block)
 
     def standings(self) -> dict[str, Standing]:
         """Return for each peer whether the client hears the peer, and if not, why not."""
-        return self._store.read().memory.peer_standings
+        return self._store.read_fitted().standings
 
     def vouch(self, peer: str, *, trusted: bool = True) -> None:
         """Hear `peer` whatever screening finds. With `trusted=False` it is screened again."""
-        changes.vouch(self._store, peer, trusted=trusted)
+        operations.vouch(self._store, peer, trusted=trusted)
 
     def delete_trace(self, id: str) -> None:
         """Delete one trace, on disk too."""
-        changes.delete_trace(self._store, id)
+        operations.delete_trace(self._store, id)
 
     def correct(self, text: str, label: str) -> Trace:
         """Remember that `text` has `label`, whatever the peers say. Texts like it follow."""
@@ -150,7 +150,7 @@ class Predictor(ABC):
         self._store.require_file()
         meant = map(self._naming.resolve, given)
         anchors = [Anchor.correction(text, *one) for text, one in zip(checked, meant, strict=True)]
-        return changes.correct(self._store, anchors, self._embed)
+        return operations.correct(self._store, anchors, self._embed)
 
     def features(self, texts: Iterable[Input]) -> Tensor:
         """Return the rows from which the client's finer classes are told apart. Not public API."""

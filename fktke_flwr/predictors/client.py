@@ -12,6 +12,7 @@ from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.activation import Activation
 from fktke_flwr.memory.answering import Answers, answer
 from fktke_flwr.memory.explanations import Explanation, Naming
+from fktke_flwr.memory.fitting import fit
 from fktke_flwr.models.backbone import Backbone, FeatureSource, cached_features
 from fktke_flwr.models.hardware import ForkSafeLock, Hardware
 from fktke_flwr.models.own_names import NAMES_FILE
@@ -68,6 +69,15 @@ class ClientPredictor(Predictor):
             explanations += naming.explanations(answers, recalling)
         return explanations
 
+    def predict_without_peers(self, texts: Sequence[str]) -> list[str]:
+        """Return the federation's labels that the same model gives, had it heard no peer."""
+        _, model, activation, _ = self._current()
+        memory = activation.memory
+        alone = Activation(fit(memory.hearing(memory.heard.without(memory.peers))), model.editor)
+        groups = in_groups(texts, len, TEXTS_AT_ONCE)
+        answers = (answer(some, model, alone, self._features, prompts=False) for some in groups)
+        return [model.labels[at] for one in answers for at in one.probabilities.argmax(dim=1)]
+
     def _answers(self, texts: Iterable[Input]) -> Iterator[Answers]:
         for some in in_groups(check_texts(texts), len, TEXTS_AT_ONCE):
             yield answer(some, self._current().model, None, self._features, prompts=False)
@@ -87,10 +97,11 @@ class ClientPredictor(Predictor):
 
     def _read(self, model: ClientModel | None) -> _Snapshot:
         stamp = self._stamp()
-        memory, coefficients = self._store.read()
+        fitted = self._store.read_fitted()
+        memory = fitted.memory
         if model is None or model.id != memory.model_id:
             model = ClientModel.load(self._folder, self._hardware)
         if model.id != memory.model_id:
             raise FktkeError(f"{self._store.path} belongs to another model than the one beside it")
-        activation = Activation(memory, coefficients, model.editor)
+        activation = Activation(fitted, model.editor)
         return _Snapshot(stamp, model, activation, self._read_naming(model.labels))

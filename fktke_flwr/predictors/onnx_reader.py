@@ -27,7 +27,7 @@ GRAPH_FILE, TOKENIZER_FILE, LABELS_FILE = "model.onnx", "tokenizer.json", "label
 INPUTS = ("input_ids", "attention_mask", "given_features")
 OUTPUTS = ("probabilities", "without_memory", "nearness", "typicality", "features")
 
-_VERSION = 1
+_VERSION = 2
 _TOKENS_PER_BATCH = 1024
 _ROWS_AT_ONCE = 256
 
@@ -86,7 +86,12 @@ class Export:
         if not manifest.reading.max_tokens:
             parts, told = telling_parts(texts, features.clone(), self.features, self._nearness)
             features[:, split:] = told[:, split:]
-        return outputs if is_whole and parts == list(texts) else self._given(features)
+        if parts == list(texts):
+            return outputs if is_whole else self._given(features)
+        outputs = self._given(features)
+        if manifest.version > 1:  # The task model then reads the telling sentence too.
+            outputs["probabilities"] = self._given(told)["probabilities"]
+        return outputs
 
     def features(self, texts: Sequence[str]) -> Tensor:
         """Return the mean of the features of each text's windows."""

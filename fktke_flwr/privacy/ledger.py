@@ -13,7 +13,7 @@ from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, RefusalError, counted
 from fktke_flwr.files import digest, write_json
 from fktke_flwr.settings import SharedSettings
-from strategies.messages import Broadcast
+from strategies.messages import Broadcast, label_type
 
 LEDGER_FILE = "privacy.json"
 TOTAL_DELTA = 1e-5
@@ -29,6 +29,27 @@ class _Stored(BaseModel):
     )
 
 
+class Sums(_Stored):
+    """A release's noisy sums, and the space in which they were made. Reusing them costs nothing."""
+
+    values: bytes
+    """Little-endian float32, [labels, coordinates]. The embedding comes first."""
+    labels: tuple[str, ...]
+    encoder: str
+    """A digest of the encoder's weights."""
+    offset: tuple[float, ...]
+    """What the encoder took from every embedding."""
+    public_set: str
+    """A digest of the public texts, among which the other coordinates' landmarks are."""
+
+
+class Drawn(NamedTuple):
+    """A release, and the claims that were made of it. Up to version 2 the sums were not kept."""
+
+    broadcast: Broadcast
+    sums: Sums | None
+
+
 class _Release(_Stored):
     inputs: str
     time: datetime
@@ -40,22 +61,22 @@ class _Release(_Stored):
     probe_labels: bytes | None = None
     probe_confidences: bytes | None = None
     allowance: str | None = None
+    sums: Sums | None = None
 
-    @property
-    def broadcast(self) -> Broadcast:
-        width = len(self.probe_labels or self.labels) // len(
-            self.probe_confidences or self.confidences
-        )
-        on_probes = None
+    def drawn(self, label_count: int) -> Drawn:
+        kind, on_probes = label_type(label_count).newbyteorder("<"), None
         if self.probe_labels and self.probe_confidences:
-            levels = np.frombuffer(self.probe_confidences, np.uint8)[None]
-            on_probes = Broadcast(np.frombuffer(self.probe_labels, f"<u{width}"), levels)
+            labels, levels = (
+                np.frombuffer(self.probe_labels, kind),
+                np.frombuffer(self.probe_confidences, np.uint8),
+            )
+            on_probes = Broadcast(labels, levels.reshape(len(labels) if self.sums else 1, -1))
         levels = np.frombuffer(self.confidences, np.uint8)
-        return Broadcast(np.frombuffer(self.labels, f"<u{width}"), levels, on_probes)
+        return Drawn(Broadcast(np.frombuffer(self.labels, kind), levels, on_probes), self.sums)
 
 
 class _Book(_Stored):
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     releases: tuple[_Release, ...]
     unprotected: tuple[str, ...]
 
@@ -134,15 +155,14 @@ class Ledger:
         self._write(_union([book, _Book(releases=(), unprotected=(inputs,))]))
 
     def release(
-        self, inputs: str, epsilon: float, delta: float, draw: Callable[[float], Broadcast]
-    ) -> Broadcast:
-        """Return the broadcast for `inputs`. It is drawn, with the noise it needs, only once."""
+        self, inputs: str, epsilon: float, delta: float, draw: Callable[[float], Drawn]
+    ) -> None:
+        """Book the release for `inputs`. It is drawn, with the noise it needs, only once."""
         self.require_room(inputs, epsilon, delta)
-        book = self._read()
-        release = next((one for one in book.releases if one.inputs == inputs), None)
-        if release is None:
-            drawn = draw(noise := noise_for(epsilon, delta))
-            stored = [one.astype(one.dtype.newbyteorder("<")).tobytes() for one in drawn.arrays]
+        new = []
+        if not self.has_released(inputs):
+            broadcast, sums = draw(noise := noise_for(epsilon, delta))
+            stored = [one.astype(one.dtype.newbyteorder("<")).tobytes() for one in broadcast.arrays]
             release = _Release(
                 inputs=inputs,
                 time=datetime.now(UTC),
@@ -151,13 +171,18 @@ class Ledger:
                 noise=noise,
                 **dict(zip(_ARRAYS, stored, strict=False)),
                 allowance=self.allowance.key if self.allowance else None,
+                sums=sums,
             )
-        self._write(_union([book, _Book(releases=(release,), unprotected=())]))
-        return release.broadcast
+            new.append(release)
+        self._write(_union([self._read(), _Book(releases=tuple(new), unprotected=())]))
 
-    def released(self, inputs: str) -> Broadcast | None:
-        """Return the broadcast for `inputs`, if it has been drawn. Nothing is booked."""
-        return next((one.broadcast for one in self._read().releases if one.inputs == inputs), None)
+    def has_released(self, inputs: str) -> bool:
+        """Tell whether the release for `inputs` has been paid for."""
+        return any(one.inputs == inputs for one in self._read().releases)
+
+    def released(self, inputs: str, label_count: int) -> Drawn:
+        """Return the release that was booked for `inputs`."""
+        return next(one for one in self._read().releases if one.inputs == inputs).drawn(label_count)
 
     def _read(self) -> _Book:
         paths = [folder / LEDGER_FILE for folder in (*self.inherited, self.folder)]

@@ -9,15 +9,17 @@ import torch
 from numpy.typing import NDArray
 from scipy.stats import bootstrap, rankdata
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
-from fktke_flwr.models.centres import measured_cosines
-from fktke_flwr.models.crossval import EncodedClient
+from fktke_flwr import limits
+from fktke_flwr.method.probes import cosines_of, decoder
+from fktke_flwr.models.encoded import EncodedClient
 
 Claimer = Callable[[EncodedClient], tuple[Tensor, Tensor]]
 """A function that gives the label and confidence that a client would send for each public text.
 
-Where the public texts are probes, the confidences are [centres, probes].
+Where the public texts are probes, the labels are the centres', and the confidences are
+[centres, probes].
 """
 
 FEWEST_EXAMPLES = 20
@@ -87,22 +89,30 @@ def audit_membership(client: EncodedClient, claim: Claimer, seed: int) -> Leaks:
 
 def surest(labels: Tensor, confidences: Tensor) -> tuple[Tensor, Tensor]:
     """Return claims with one confidence for each text: that for its nearest centre."""
-    return labels, torch.atleast_2d(confidences).amax(dim=0)
+    if confidences.ndim == 1:
+        return labels, confidences
+    best, nearest = pad(confidences, (0, 0, 0, 1)).max(dim=0)  # There may be no centre.
+    return pad(labels, (0, 1))[nearest], best
 
 
 def decoded_centres(client: EncodedClient, labels: Tensor, confidences: Tensor) -> Tensor:
     """Return where a peer would place the centres, [labels, centres, width], or else zeros.
 
-    A confidence measures nearness to the class, so a regression on the texts points at it.
+    On probes, that is by the peers' own decoder. On public texts a confidence measures nearness to
+    the class, so a regression on the texts points at it.
     """
-    public, readings = client.public.embeddings, torch.atleast_2d(confidences)
-    if confidences.ndim == 2:
-        readings = measured_cosines(confidences) * (confidences > 0)
-    centres = torch.zeros(client.label_count, len(readings), public.shape[1])
-    for label in labels[readings[0] != 0].unique():
-        texts, levels = public[labels == label], readings[:, labels == label]
-        system = texts.T @ texts + _DECODING_RIDGE * torch.eye(texts.shape[1])
-        centres[label] = torch.linalg.solve(system, texts.T @ levels.T).T
+    public = client.public.embeddings
+    centres = torch.zeros(client.label_count, limits.PROBE_CENTRES, public.shape[1])
+    decoded = cosines_of(confidences) @ decoder(public) if confidences.ndim == 2 else None
+    for label in (
+        labels[confidences.reshape(len(labels), -1).any(dim=1)].unique() if len(labels) else ()
+    ):
+        if decoded is None:
+            texts, levels = public[labels == label], confidences[labels == label]
+            system = texts.T @ texts + _DECODING_RIDGE * torch.eye(texts.shape[1])
+            centres[label, 0] = torch.linalg.solve(system, texts.T @ levels)
+        else:
+            centres[label, : int((labels == label).sum())] = decoded[labels == label]
     return normalize(centres, dim=2)
 
 

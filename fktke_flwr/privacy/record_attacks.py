@@ -12,8 +12,8 @@ from scipy.stats import binomtest
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fktke_flwr.models.crossval import Encoded, EncodedClient
-from fktke_flwr.privacy.guards import FEWEST_IN_A_CLASS
+from fktke_flwr.method.summaries import FEWEST_IN_A_CLASS
+from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.privacy.membership_attacks import (
     Claimer,
     Estimate,
@@ -31,7 +31,8 @@ _TRIALS = 50
 def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate | None:
     """Return how often a peer picks, out of ten, the one text added between two broadcasts.
 
-    The peer correlates each text's cosines to the public set with the change in confidence.
+    The peer correlates each text's cosines to the public set with the change in confidence, or
+    takes the text that points most nearly the way in which the decoded centre has moved.
     """
     generator = torch.Generator().manual_seed(seed)
     classes = _shuffled_classes(client, ADDED_CANDIDATES + FEWEST_IN_A_CLASS, generator)
@@ -39,23 +40,27 @@ def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate |
         return None
     is_held = torch.ones(len(client.labels), dtype=torch.bool)
     is_held[torch.cat([rows[:ADDED_CANDIDATES] for rows in classes])] = False
-    old_labels, old_confidences = surest(*claim(client.keeping(is_held)))
+    old = claim(client.keeping(is_held))
+    (old_labels, old_confidences), old_centres = surest(*old), decoded_centres(client, *old)
 
     hits = []
     for added, rows in islice(product(range(ADDED_CANDIDATES), classes), _TRIALS):
-        labels, confidences = surest(
-            *claim(client.keeping(is_held.index_fill(0, rows[added], True)))
+        new, label = (
+            claim(client.keeping(is_held.index_fill(0, rows[added], True))),
+            client.labels[rows[0]],
         )
-        label = client.labels[rows[0]]
+        (labels, confidences), texts = surest(*new), client.examples.embeddings[rows]
         is_claimed = (labels == label) & (old_labels == label)
         change = (confidences - old_confidences)[is_claimed]
-        cosines = client.examples.embeddings[rows] @ client.public.embeddings[is_claimed].T
+        cosines = texts @ client.public.embeddings[is_claimed].T
         candidates, usual = cosines[:ADDED_CANDIDATES], cosines.mean(dim=0)
         # With and without the part that any text of the class would explain.
         readings = [[unexplained(one, *causes) for one in candidates] for causes in ([], [usual])]
-        hits.append(
-            [_is_picked(added, normalize(torch.stack(r)) @ change, generator) for r in readings]
-        )
+        scores = [normalize(torch.stack(one)) @ change for one in readings]
+        both = torch.stack([decoded_centres(client, *new)[label], old_centres[label]])
+        moved = normalize(both.sum(dim=1)).diff(dim=0)[0].neg()
+        scores.append(normalize(texts[:ADDED_CANDIDATES] - texts.mean(dim=0)) @ moved)
+        hits.append([_is_picked(added, one, generator) for one in scores])
     return _best(hits)
 
 

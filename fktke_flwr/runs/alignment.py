@@ -6,24 +6,28 @@ from pathlib import Path
 
 import tomli_w
 import torch
+from torch import Tensor
 
+from fktke_flwr.clients.broadcasting import unpacked
 from fktke_flwr.data.federation import exchange_fingerprint
 from fktke_flwr.errors import FktkeError, name_some
 from fktke_flwr.files import private_folder, write_atomically
-from fktke_flwr.memory.alignment import (
+from fktke_flwr.memory import migration
+from fktke_flwr.method.alignment import (
     Class,
-    Heard,
     Pair,
-    class_centres,
+    centres_of_classes,
+    centres_of_public_texts,
     common_names,
     matching_pairs,
 )
-from fktke_flwr.memory.probe_claims import Measurements
+from fktke_flwr.method.probes import cosines_of, decoder
+from fktke_flwr.method.summaries import Summary
 from fktke_flwr.models.backbone import shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.runs.broadcast_log import BroadcastLog, Parts
+from fktke_flwr.runs.broadcast_log import BroadcastLog
 from fktke_flwr.runs.plan import AnyPlan, Plan
 
 _HEADING = (
@@ -51,19 +55,13 @@ class Alignment:
             raise FktkeError(f"{plan.public_table} has changed since the run; run again first")
         log = BroadcastLog(run_folder, plan.exchange, list(plan.labels), plan.probes)
         log.resume()
-        on_texts, on_probes = log.claims()
-        if not (on_probes or (on_texts and public)):
+        if not (log.on_probes() or (log.on_public_texts()[0] and public)):
             raise FktkeError(f"{run_folder} holds no claims on probes or on a public set at hand")
 
         backbone = shared_backbone(find_checkpoint(plan.settings.encoder), hardware)
         encoder = Encoder.of(backbone, plan.probes or public)
-        heard = [
-            Heard(
-                encoder.cached_embeddings(texts), _measurements(parts, len(texts)) if texts else {}
-            )
-            for texts, parts in [(public, on_texts), (plan.probes, on_probes)]
-        ]
-        centres = class_centres(heard[0], heard[1], list(plan.labels))
+        found, labels = _centres(log, plan, encoder, public), list(plan.labels)
+        centres = {(client, labels[at]): found[client, at] for client, at in sorted(found)}
         return cls(plan, list(centres), matching_pairs(centres))
 
     def write_drafts(self, folder: Path) -> list[Path]:
@@ -86,10 +84,29 @@ class Alignment:
         return list(paths.values())
 
 
-def _measurements(parts: Parts, count: int) -> dict[str, Measurements]:
-    said: dict[str, Measurements] = {}
-    for rows, client, one in parts:
-        confidences = torch.atleast_2d(torch.tensor(one.confidences).float())
-        part = Measurements.placed(torch.tensor(one.labels.astype(int)), confidences, rows, count)
-        said[client] = said[client].followed_by(part) if client in said else part
-    return said
+def _centres(
+    log: BroadcastLog, plan: AnyPlan, encoder: Encoder, public: list[str]
+) -> dict[tuple[str, int], Tensor]:
+    """Return each client's centre of each class, from the probes or else from the public texts."""
+    found: dict[tuple[str, int], Tensor] = {}
+    is_noisy, (clients, *table) = (
+        plan.settings.epsilon is not None,
+        log.on_public_texts(),
+    )
+    texts, probes = map(encoder.cached_embeddings, (public, plan.probes))
+    for client, *said in zip(
+        clients if public else [], *(torch.tensor(one.T) for one in table), strict=False
+    ):
+        centres = centres_of_classes(centres_of_public_texts(texts, *said), is_noisy=False)
+        found |= {(client, label): one for label, one in centres.items()}
+    for client, broadcast in log.on_probes():
+        labels, confidences = unpacked(broadcast)
+        summary = Summary(labels, cosines_of(confidences) @ decoder(probes))
+        if plan.version < 4:
+            prior = migration.prior_of_names(
+                probes.mean(dim=0).expand(len(plan.labels), -1), probes
+            )
+            summary = migration.decoded(labels, confidences, probes, prior, is_noisy=is_noisy)
+        centres = centres_of_classes(summary, is_noisy=is_noisy)
+        found |= {(client, label): one for label, one in centres.items()}
+    return found

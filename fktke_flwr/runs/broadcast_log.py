@@ -12,8 +12,10 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from fktke_flwr.files import write_atomically
-from fktke_flwr.memory.screening import Standing, screen, strictest
-from strategies.messages import Broadcast, Exchange
+from fktke_flwr.method.screening.centres import screen_centres
+from fktke_flwr.method.screening.public_texts import screen
+from fktke_flwr.method.screening.standings import Standing, strictest
+from strategies.messages import MOST_CENTRES, Broadcast, Exchange
 
 BROADCASTS_FILE = "broadcasts.parquet"
 PROBES_FILE = "probes.parquet"
@@ -23,11 +25,9 @@ _SCHEMAS = {
     BROADCASTS_FILE: pyarrow.schema(_WHO | {"row": "int32"} | _WHAT),
     PROBES_FILE: pyarrow.schema(_WHO | {"text": "string", "centre": "int32"} | _WHAT),
 }
-_VERSION = {"fktke.version": "1"}
+_VERSION = {"fktke.version": "2"}
 _SPARSE_KEY = "fktke.sparse"
-
-Parts = list[tuple[range, str, Broadcast]]
-"""For each round and client, the rows that the round covers and what the client said of them."""
+_LIKENESS_OF_PROBES = 3  # Their confidences vary together, which nearly triples the noise.
 
 
 class BroadcastLog:
@@ -60,23 +60,37 @@ class BroadcastLog:
         """Return the latest broadcast of each client that has been logged for a round."""
         return dict(self._latest.get(number, {}))
 
-    def claims(self) -> tuple[Parts, Parts]:
-        """Return the latest claims on public texts, and those on probes."""
-        exchange, rounds = self._exchange, self._latest.items()
-        on_texts = [(exchange.rows(at), *pair) for at, held in rounds for pair in held.items()]
-        on_probes = [
-            (exchange.probe_rows(at), client, one.on_probes)
-            for at, held in rounds
-            for client, one in held.items()
-            if one.on_probes
-        ]
-        return on_texts, on_probes
+    def on_public_texts(self) -> tuple[list[str], NDArray[np.integer], NDArray[np.floating]]:
+        """Return the clients, and their latest labels and confidences as [texts, clients]."""
+        clients = sorted({client for held in self._latest.values() for client in held})
+        labels = np.full((self._exchange.public_size, len(clients)), -1)
+        confidences = np.zeros(labels.shape, np.float32)
+        for number, held in self._latest.items():
+            for client, said in held.items():
+                place = self._exchange.rows(number), clients.index(client)
+                labels[place], confidences[place] = said.labels, said.confidences
+        return clients, np.where(confidences > 0, labels, -1), confidences
 
-    def standings(self) -> dict[str, Standing]:
-        """Screen all that was relayed, as a client would that trusts nobody in advance."""
-        (on_texts, on_probes), exchange = self.claims(), self._exchange
-        found = self._screen(on_texts, exchange.public_size, on_probes=False)
-        return strictest([found, self._screen(on_probes, exchange.probe_count, on_probes=True)])
+    def on_probes(self) -> list[tuple[str, Broadcast]]:
+        """Return the latest claims on probes of each round and client."""
+        latest = (pair for held in self._latest.values() for pair in held.items())
+        return [(client, said.on_probes) for client, said in latest if said.on_probes]
+
+    def standings(self, *, is_noisy: bool) -> dict[str, Standing]:
+        """Screen all that was relayed, as an observer who has no examples and no encoder.
+
+        Centres that are alike give the probes like confidences, so those stand in for them.
+        """
+        clients, labels, confidences = self.on_public_texts()
+        centres = np.zeros((len(clients), len(self._labels), len(self._probes)), np.float32)
+        for client, said in self.on_probes():
+            centred = said.confidences - said.confidences.mean(axis=1, keepdims=True)
+            centred /= np.sqrt(np.bincount(said.labels)[said.labels, None])  # Several releases.
+            np.add.at(centres[clients.index(client)], said.labels, centred)
+        usual = np.sqrt(np.median(np.square(centres).mean(axis=2))) if centres.size else 0
+        noise = is_noisy * _LIKENESS_OF_PROBES * usual  # Most noisy centres are of empty classes.
+        on_centres = screen_centres(clients, self._labels, centres, noise)
+        return strictest(screen(clients, self._labels, labels, confidences), on_centres)
 
     def add(
         self, number: int, broadcasts: Mapping[str, Broadcast], sparse: Collection[str]
@@ -104,11 +118,10 @@ class BroadcastLog:
         rows = np.array(self._exchange.rows(number), np.int32)
         append(BROADCASTS_FILE, broadcast.labels, rows, broadcast.confidences)
         if said := broadcast.on_probes:
-            is_logged = said.confidence_levels > 0
-            is_logged[0] = True  # A first centre opens every probe's entry, even a silent one.
-            at, centres = is_logged.T.nonzero()
-            texts = self._probes.take(at + self._exchange.probe_rows(number).start)
-            append(PROBES_FILE, said.labels[at], texts, centres, said.confidences[centres, at])
+            at, centres = np.indices(said.confidence_levels.T.shape).reshape(2, -1)
+            numbers = np.tril(said.labels[:, None] == said.labels, -1).sum(axis=1)
+            texts, confidences = self._probes.take(at), said.confidences.T.ravel()
+            append(PROBES_FILE, said.labels[centres], texts, numbers[centres], confidences)
 
     def _read(self, round: int, client: str) -> Broadcast:
         """Return the last broadcast that the tables hold of a client in a round."""
@@ -119,23 +132,16 @@ class BroadcastLog:
         said = Broadcast.encode(self._indices(texts), texts["confidence"].to_numpy(), count)
         if not len(probes):
             return said
-        size = len(self._exchange.probe_rows(round))
-        probes = probes[np.flatnonzero(probes["centre"].to_numpy() == 0)[-size] :]
-        centres = probes["centre"].to_numpy()
-        confidences = np.zeros((centres.max() + 1, size))
-        confidences[centres, np.cumsum(centres == 0) - 1] = probes["confidence"].to_numpy()
-        on_probes = Broadcast.encode(self._indices(probes)[centres == 0], confidences, count)
+        # A broadcast goes through the probes in order. In version 1 a centre has only some of them.
+        at = np.asarray(pyarrow.compute.index_in(probes["text"], self._probes))
+        start = np.flatnonzero(np.diff(at, prepend=len(self._probes)) < 0)[-1]
+        at, probes = at[start:], probes[start:]
+        keys = self._indices(probes).astype(int) * MOST_CENTRES + probes["centre"].to_numpy()
+        keys, centres = np.unique(keys, return_inverse=True)
+        confidences = np.zeros((len(keys), len(self._probes)))
+        confidences[centres, at] = probes["confidence"].to_numpy()
+        on_probes = Broadcast.encode(keys // MOST_CENTRES, confidences, count)
         return Broadcast(said.labels, said.confidence_levels, on_probes)
 
     def _indices(self, table: pyarrow.Table) -> NDArray[np.integer]:
         return np.asarray(pyarrow.compute.index_in(table["label"], pyarrow.array(self._labels)))
-
-    def _screen(self, parts: Parts, size: int, *, on_probes: bool) -> dict[str, Standing]:
-        clients = sorted({client for _, client, _ in parts})
-        labels = np.full((size, len(clients)), -1)
-        confidences = np.zeros(labels.shape, np.float32)
-        for rows, client, said in parts:
-            place = slice(rows.start, rows.stop), clients.index(client)
-            labels[place], confidences[place] = said.labels, np.atleast_2d(said.confidences).max(0)
-        labels[confidences == 0] = -1
-        return screen(clients, self._labels, labels, confidences, on_probes=on_probes)

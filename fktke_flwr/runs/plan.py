@@ -18,7 +18,6 @@ from fktke_flwr.errors import FktkeError, refuse
 from fktke_flwr.evaluation.results import RESULTS_FILE
 from fktke_flwr.files import digest, read_json, seed_from
 from fktke_flwr.models.checkpoints import find_checkpoint
-from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.method import Method
 from fktke_flwr.runs.options import ignored_keys
 from fktke_flwr.runs.plugins import home_of, search_in, sources_of
@@ -29,8 +28,8 @@ from strategies.messages import Exchange
 
 PLAN_FILE = "run.json"
 
-_VERSION = 3
-_METHODS_VERSION = 1  # Raise it when a method's figures change, so that `compare` runs it again.
+_VERSION = 4
+_METHODS_VERSION = 2  # Raise it when a method's figures change, so that `compare` runs it again.
 
 _BESIDE_THE_WORK = (
     *("version", "sent_public_set", "comparison", "method_home"),
@@ -174,7 +173,7 @@ def make_plan(
         clients=clients | _faulty_specs(list(clients.values()), settings),
         public_size=len(checked.public),
         fingerprint=exchange_fingerprint(checked.public.texts, labels),
-        probes=checked.probes and probe_texts(find_checkpoint(settings.encoder), labels),
+        probes=checked.probes,
         private_digest=digest_of_clients(checked.clients.values()),
         test_digest=digest_of_tests(checked.test, checked.own_tests.values()),
         seen_test_rows=sorted(checked.seen_test_rows),

@@ -60,7 +60,7 @@ def check_federation(
     if method.is_fktke and not checked.errors:
         with checked.noting_errors():
             if settings.has_probes:
-                checked.probes = probe_texts(find_checkpoint(settings.encoder), checked.labels)
+                checked.probes = probe_texts(find_checkpoint(settings.encoder))
             require_a_text_per_round(settings, len(checked.public), len(checked.probes))
     return checked, settings
 
@@ -116,8 +116,8 @@ def _safeguard_errors(checked: CheckResult, settings: Settings) -> Iterator[str]
         yield f"{settings.strategy} sends {method.sends}, which epsilon cannot protect"
     if faulty and not method.is_fktke:
         yield "only fktke and fktke-paper take faulty_peers"
-    if faulty and settings.epsilon is not None:
-        yield "a faulty peer speaks from a client's examples with no noise, which voids epsilon"
+    if faulty and any(spec.max_epsilon for spec in checked.specs.values()):
+        yield "a faulty peer speaks from a client's examples outside its ledger, past max_epsilon"
     if taken := [name for name in faulty if name in checked.specs]:
         yield f"client {taken[0]}: faulty_peers needs that name"
     names = {*checked.specs, *faulty}
@@ -146,9 +146,8 @@ def _idle_settings(
     """Find the settings that the method reads, and that another setting or the data leaves idle."""
     method = find_method(settings.strategy)
     limits_harm = any(spec.harm_tolerance < 1 for spec in checked.specs.values())
-    for part in ("anchors", "pooling"):
-        if limits_harm and part in method.keys and not getattr(settings, part):
-            yield f"{part}=false leaves harm_tolerance with no effect, so nothing limits the harm"
+    if limits_harm and "anchors" in method.keys and not settings.anchors:
+        yield "anchors=false leaves harm_tolerance with no effect, so nothing limits the harm"
     on_texts = "" if checked.public.images else "on texts"
     causes = {
         "confidence": "with epsilon" if settings.epsilon else "",

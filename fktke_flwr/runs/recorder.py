@@ -12,6 +12,7 @@ from fktke_flwr.evaluation.details import Details
 from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.results import read_client_details, write_results
 from fktke_flwr.files import digest
+from fktke_flwr.method.screening.standings import by_majority
 from fktke_flwr.runs.broadcast_log import BroadcastLog
 from fktke_flwr.runs.plan import AnyPlan, Plan, digest_of_clients, digest_of_tests
 from fktke_flwr.runs.run_folder import client_folder
@@ -102,9 +103,12 @@ class RunRecorder(Recorder):
             for name in roster.receivers
             if name not in self.plan.faulty
         }
-        peers = self.broadcast_log.standings() if self.plan.is_screened else {}
+        is_noisy = settings.epsilon is not None
+        peers = self.broadcast_log.standings(is_noisy=is_noisy) if self.plan.is_screened else {}
         if isinstance(self.plan, Plan):
-            gather_details(self.folder, self.plan).write(self.folder)
+            (details := gather_details(self.folder, self.plan)).write(self.folder)
+            # Clients know their own classes, so a crowd of liars cannot mislead them as it can us.
+            peers |= by_majority([one.standings for one in details.clients.values()])
         sends = self.plan.method.sends
         write_results(
             self.folder,

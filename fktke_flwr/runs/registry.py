@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.screening import screen
+from fktke_flwr.method.screening.public_texts import screen
 from fktke_flwr.runs.method import Method, Option, StrategyInputs
 from fktke_flwr.runs.plugins import import_method, installed_methods, is_outside_method
 
@@ -152,7 +152,7 @@ METHODS = {
         summary="FKT-KE remembers the peers' labels, and recalls them as prompts.",
         settings=(
             *_FKTKE_PAPER.settings,
-            *("relay", "confidence", "anchors", "pooling", "screening", "harm_tolerance"),
+            *("relay", "confidence", "anchors", "screening", "harm_tolerance"),
             "probe_centres",
         ),
         needs_public_set=False,

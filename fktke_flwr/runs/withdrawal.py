@@ -9,7 +9,7 @@ from fktke_flwr.evaluation.details import DETAILS_FILE, Details
 from fktke_flwr.evaluation.report.page import is_report, write_report
 from fktke_flwr.evaluation.results import REPORT_FILE
 from fktke_flwr.evaluation.trial import TRIAL_FILE
-from fktke_flwr.memory import changes
+from fktke_flwr.memory import operations
 from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
 from fktke_flwr.runs.registry import what_leaves
 
@@ -29,16 +29,16 @@ def withdraw(folder: Path, texts: Collection[str], *, all_but: bool = False) -> 
     chosen = {one: _chosen(MemoryStore(one), named, all_but=all_but) for one in folders}
     for one, keys in chosen.items():
         if keys:
-            changes.withdraw(MemoryStore(one), keys)
+            operations.withdraw(MemoryStore(one), keys)
     _erase_from_reports(folder, erased := set().union(*chosen.values()))
     return len(erased), sum(map(bool, chosen.values()))
 
 
 def _chosen(store: MemoryStore, named: set[str], *, all_but: bool) -> set[str]:
-    memory = store.read().memory
-    public = set(map(copy_key, memory.claims.texts))
+    memory = store.read()
+    public = set(map(copy_key, memory.heard.claims.texts))
     if not all_but:
-        return named & public.union(copy_key(one.text) for one in memory.corrections)
+        return named & public.union(copy_key(one.text) for one in memory.changes.corrections.items)
     if public and not public & named:
         raise FktkeError(
             f"{store.path.parent} holds none of the texts to keep, so all would be erased; if"

@@ -11,20 +11,17 @@ import joblib
 from rich import box
 from rich.table import Table
 from rich.text import Text
-from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.training import (
-    encode_client,
-    head_backbone,
-    untrained_models,
-    warn_of_poor_coverage,
-)
+from fktke_flwr.clients.coverage import warn_of_poor_coverage
+from fktke_flwr.clients.training import encode_client, head_backbone, untrained_models
 from fktke_flwr.errors import FktkeError, Progress, name_some
-from fktke_flwr.models.centres import claims_on_probes
-from fktke_flwr.models.crossval import Encoded, EncodedClient
+from fktke_flwr.method.claims import PrivateClaims, Said, guarded_claims, unguarded_claims
+from fktke_flwr.method.probes import confidences_of
+from fktke_flwr.method.release import Release
+from fktke_flwr.method.summaries import Summary, guarded_summary
+from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.vocabulary import whole_words
-from fktke_flwr.privacy.guards import guarded_centres, guarded_claims
 from fktke_flwr.privacy.ledger import noise_for
 from fktke_flwr.privacy.membership_attacks import (
     FEWEST_EXAMPLES,
@@ -34,7 +31,6 @@ from fktke_flwr.privacy.membership_attacks import (
     Leaks,
     audit_membership,
 )
-from fktke_flwr.privacy.private_claims import ReleaseReader
 from fktke_flwr.privacy.record_attacks import (
     ADDED_CANDIDATES,
     WORD_CANDIDATES,
@@ -110,32 +106,32 @@ def _channels(context: ClientContext, client: EncodedClient, probes: Encoded) ->
     settings, most = context.settings, context.probe_centres
     noise = noise_for(settings.epsilon, settings.delta) if settings.epsilon else 0
 
-    reader_of = lru_cache(2)(partial(ReleaseReader, label_count=client.label_count, noise=noise))
+    private_claims = lru_cache(2)(partial(PrivateClaims, label_count=client.label_count))
 
-    def release(reader: ReleaseReader, one: EncodedClient) -> Tensor:
-        return reader.space.release(one.examples.embeddings, one.labels, noise)
+    def release(public: Encoded, one: EncodedClient) -> Release:
+        return private_claims(public.embeddings).space.release(
+            one.examples.embeddings, one.labels, noise
+        )
 
-    def centres(one: EncodedClient) -> dict[int, Tensor]:
-        if not noise:
-            return guarded_centres(one, most)
-        reader = reader_of(client.public.embeddings)
-        return reader.centres(release(reader, one))
+    def on_probes(one: EncodedClient) -> Said:
+        texts = one.public.embeddings
+        labels, centres = (
+            Summary.of_releases([release(client.public, one)], texts.shape[1])
+            if noise
+            else guarded_summary(one, most)
+        )
+        return labels, confidences_of(centres, texts)
 
-    def on_public_texts(one: EncodedClient) -> tuple[Tensor, Tensor]:
+    def on_public_texts(one: EncodedClient) -> Said:
         if noise:
-            reader = reader_of(one.public.embeddings)
-            return reader.claims(release(reader, one))
-        if settings.is_as_printed:
-            return one.unguarded_claims("softmax")
-        return guarded_claims(one, settings.confidence)
+            return private_claims(one.public.embeddings).of(release(one.public, one))
+        claims = unguarded_claims if settings.is_as_printed else guarded_claims
+        return claims(one, settings.sent_confidence)
 
     if context.public:
         yield client, on_public_texts
     if most:
-        yield (
-            replace(client, public=probes),
-            lambda one: claims_on_probes(centres(one), one.public.embeddings),
-        )
+        yield replace(client, public=probes), on_probes
 
 
 def _worst(findings: Sequence[Findings]) -> Findings:

@@ -39,7 +39,7 @@ def require_budgets(plans: Mapping[Path, Plan]) -> None:
             probes = spec.centres_sent(plan.settings) > 0
             inputs = release_inputs(plan.fingerprint, plan.settings, examples, with_probes=probes)
             ledger = simulated_ledger(plan, name, run)
-            if inputs not in planned[name] and not ledger.released(inputs):
+            if inputs not in planned[name] and not ledger.has_released(inputs):
                 try:
                     ledger.require_room(inputs, epsilon, delta, planned[name].values())
                 except RefusalError as refusal:

@@ -136,7 +136,7 @@ def _require_changes_kept(plan: Plan, folder: Path) -> None:
     for file in folder.glob("clients/*/memory.safetensors"):
         from fktke_flwr.memory.store import MemoryStore
 
-        if MemoryStore(file.parent).read().memory.has_changes:
+        if MemoryStore(file.parent).read().changes:
             raise FktkeError(
                 f"{file.parent} holds an operator's changes, which {plan.settings.strategy} cannot"
                 " keep; name another folder for the run"

@@ -51,8 +51,9 @@ def test_only_labels_and_confidences_leave_a_client(watched):
         values = dict(reply["values"])
         assert values.pop("client") in HOLDINGS
         if reply["type"] == "train":
-            # .npy arrays: a 128-byte header, then a byte for each public text, probe or centre.
-            assert [size - 128 for _, size in arrays] == [80, 80, 872, 3 * 872]
+            # .npy arrays: a 128-byte header, then a byte for each label or confidence.
+            sizes = [size - 128 for _, size in arrays]
+            assert sizes in [[80, 80, centres, centres * 192] for centres in (0, 3, 6)]
             assert len(values.pop("probes")) == 32
             assert len(values.pop("fingerprint")) == 32
             assert values.pop("sparse") is False

@@ -1,16 +1,16 @@
 """A client on each kind of device. A machine with a GPU needs neither Flower nor Ray for these."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from fktke_flwr.clients.memory_update import own_anchors
+from fktke_flwr.clients.remembering import starting_memory
 from fktke_flwr.clients.training import encode_client, prepare
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.config import MemoryConfig
-from fktke_flwr.memory.fitting import refit
-from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictors.loading import open_predictor
@@ -23,11 +23,10 @@ def teach(context):
     encoded = encode_client(context, model.backbone, model.encoder)
     truth = torch.tensor([[LABELS.index(label)] for label in diagnoses(LABELS, 0, 40).labels])
     claims = Claims.from_table(context.public, ["oracle"], truth, torch.ones(truth.shape))
-    anchors = own_anchors(context.examples, LABELS, encoded)
-    blank = Memory.blank(
-        context.spec.name, model.id, MemoryConfig("fktke", 1, 1, 0), LABELS, anchors
-    )
-    MemoryStore(context.folder).write(refit(blank.with_claims(claims, encoded.public.embeddings)))
+    unscreened = MemoryConfig("fktke", 1, 1, 0)
+    memory = replace(starting_memory(context, model, encoded), config=unscreened)
+    heard = memory.heard.with_claims(claims, encoded.public.embeddings)
+    MemoryStore(context.folder).write(memory.hearing(heard))
 
 
 def agreement(labels, others):

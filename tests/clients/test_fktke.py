@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,13 +10,14 @@ import torch
 import transformers
 
 import fktke_flwr
+from fktke_flwr.clients.broadcasting import inputs_of_release
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.clients.training import prepare
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.privacy.release import ReleaseSpace
+from fktke_flwr.method.release import ReleaseSpace
 from fktke_flwr.runs.dispatch import client_for
 from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests import support
@@ -61,9 +63,9 @@ def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_fed
     client = FktkeClient(make_context(tmp_path, shared_federation, "east", rounds=2))
     store = MemoryStore(tmp_path)
     client.fit(*delivery(2, slice(80), of_round=1))
-    assert len(store.read().memory.claims.texts) == 80
+    assert len(store.read().heard.claims.texts) == 80
     client.evaluate(*delivery(2, slice(80, None)))
-    assert len(store.read().memory.claims.texts) == 160
+    assert len(store.read().heard.claims.texts) == 160
     once = store.path.read_bytes()
     client.evaluate(*delivery(2, slice(80, None)))
     assert store.path.read_bytes() == once
@@ -147,9 +149,10 @@ def test_a_client_that_asks_for_one_class_learns_that_and_changes_no_other_answe
 
 
 def test_a_peer_that_the_clients_settings_block_teaches_nothing(federation, tmp_path):
-    context = make_context(tmp_path, federation, "east")
+    context = make_context(tmp_path, federation, "east", prompt_tokens=0)
     scores = teach(replace(context, spec=replace(context.spec, block=("oracle",))))
-    assert scores["accuracy_after"] <= 0.5
+    assert scores["accuracy_after"] == scores["accuracy_without_peers"] < 0.7
+    assert not any(one.peers for one in fktke_flwr.load(tmp_path).traces())
     assert fktke_flwr.load(tmp_path).standings()["oracle"]["standing"] == "blocked"
 
 
@@ -193,10 +196,9 @@ def test_each_step_from_the_paper_can_be_left_out(shared_federation, tmp_path):
     kinds = {levels(kind, confidence=kind) for kind in ("softmax", "familiarity", "full")}
     assert len(kinds) == 3
 
-    client("bare", anchors=False, pooling=False).evaluate(*delivery())
+    client("bare", anchors=False).evaluate(*delivery())
     bare = fktke_flwr.load(tmp_path / "bare")
     assert {trace.origin for trace in bare.traces()} == {"public", "centre"}
-    assert len(MemoryStore(tmp_path / "bare").read().coefficients) == 0
     edited = [one for one in bare.explain(held_out().texts) if one.trace]
     assert edited
     assert all(one.label == one.trace.label != one.own_label for one in edited)
@@ -231,13 +233,71 @@ def test_a_release_has_all_the_noise_that_the_ledger_books(federation, tmp_path,
 
     def measured(space, examples, labels, *how):
         noisy = release(space, examples, labels, *how)
-        noises.append(noisy - release(space, examples, labels, 0))
+        noises.append(noisy.sums - release(space, examples, labels, 0).sums)
         return noisy
 
     monkeypatch.setattr(ReleaseSpace, "release", measured)
     sent(make_context(tmp_path, federation, "east", prompt_tokens=0, epsilon=1))
     [noise] = noises
     assert noise.std() == pytest.approx(3.73, rel=0.1)
+
+
+def test_a_catch_all_class_changes_no_private_release(federation, tmp_path, monkeypatch):
+    def released(catch_all):
+        monkeypatch.setattr("fktke_flwr.method.calibration.catch_all", lambda _: catch_all)
+        folder = tmp_path / str(catch_all)
+        context = make_context(folder, federation, "east", prompt_tokens=0, epsilon=4)
+        context = replace(context, ledger=replace(context.ledger, secret=b"fixed noise"))
+        FktkeClient(context).evaluate(*delivery())
+        floors = MemoryStore(folder).read_fitted().learnt.classifier.floors
+        assert (floors > -1).any() == (catch_all is not None)
+        return FktkeClient(context).fit([], {"round": 1, "deliveries": "[]"})[0]
+
+    np.testing.assert_equal(released(LABELS.index("eye")), released(None))
+
+
+def test_a_release_is_the_plain_sums_even_of_a_class_that_holds_anything(federation, tmp_path):
+    own = support.diagnoses(["cancer", "eye", "injury"], 70, 80)
+    anything = support.diagnoses(support.CHAPTERS, 80, 84).texts
+    table = Examples(own.texts + anything, own.labels + ["birth"] * len(anything))
+
+    def sums(name, examples):
+        write_examples(federation / "clients" / "east.csv", examples)
+        context = make_context(tmp_path / name, federation, "east", prompt_tokens=0, epsilon=4)
+        sent(context)
+        stored = context.ledger.released(inputs_of_release(context), len(LABELS)).sums
+        return np.frombuffer(stored.values, "<f4").reshape(len(LABELS), -1)
+
+    with mock.patch("fktke_flwr.method.release.secret_normals", return_value=0):
+        whole, others = sums("whole", table), sums("others", own)
+        alone = sums("alone", Examples(anything, table.labels[len(own) :]))
+    assert np.linalg.norm(whole, axis=1).min() > 1
+    np.testing.assert_allclose(whole, others + alone, atol=1e-4)
+
+
+def test_a_peers_class_is_answered_after_the_round_that_carried_it(federation, tmp_path):
+    (federation / "public.csv").unlink()
+    east, west = (
+        FktkeClient(make_context(tmp_path / name, federation, name, prompt_tokens=0, rounds=2))
+        for name in ("east", "west")
+    )
+
+    def from_west(number):
+        arrays = west.fit([], {"round": number, "deliveries": "[]"})[0]
+        said = {"west": west.context.exchange.read(arrays, number)}
+        arrays, manifest = pack_deliveries([Delivery(number, said)])
+        return arrays, {"round": 2, "deliveries": manifest}
+
+    def taught():
+        return {one.label for one in fktke_flwr.load(tmp_path / "east").traces(peer="west")}
+
+    east.fit(*from_west(1))
+    assert taught() == {"birth"}
+    so_far, births = fktke_flwr.load(tmp_path / "east"), held_out().texts[::4]
+    found, by_name = so_far.predict(births), so_far.predict_without_peers(births)
+    assert found.count("birth") > max(len(births) / 2, by_name.count("birth"))
+    east.evaluate(*from_west(2))
+    assert taught() == {"birth", "injury"}
 
 
 def test_a_client_with_only_tiny_classes_teaches_nothing_and_still_learns(federation, tmp_path):

@@ -17,11 +17,12 @@ def message(public_set=INVITED, peers=(), client="east", **settings):
     shared = SharedSettings(**{"encoder": TINY, "probe_centres": 0} | settings)
     said = Broadcast.encode(np.zeros(len(public_set.texts)), np.ones(len(public_set.texts)), 4)
     arrays, manifest = pack_deliveries([Delivery(1, dict.fromkeys(peers, said))] if peers else [])
+    terms = Terms(settings=shared, fingerprint=public_set.fingerprint).in_a_run()
     config = {
         "client": client,
         "round": 1,
         "ticket": "t",
-        "terms": Terms(settings=shared, fingerprint=public_set.fingerprint).model_dump_json(),
+        "terms": terms.model_dump_json(),
         "deliveries": manifest,
     }
     return arrays, config

@@ -94,7 +94,8 @@ def test_files_in_any_order_give_the_answers_of_a_run_with_no_network(
 def test_show_prints_what_the_log_has_and_the_file_holds_no_private_text(private):
     rows = csv_rows(call("site", "show", private / "north", private / "east.fktke")[1])
     [entry] = map(json.loads, (private / "east/store/sent.jsonl").read_text().splitlines())
-    _, on_texts, _, [on_probes] = entry["arrays"]
+    _, on_texts, _, by_centre = entry["arrays"]
+    on_probes = np.transpose(by_centre).ravel().tolist()
     assert [round(255 * float(row["confidence"])) for row in rows] == on_texts + on_probes
     assert [row["text"] for row in rows[:160]] == support.public_texts()
     content = json.loads((private / "east.fktke").read_text().partition("\n")[2])
@@ -111,10 +112,14 @@ def test_a_newer_file_replaces_an_older_and_no_other_changes_anything(private, e
     )
     succeed("site", "broadcast", west, "--out", newer := tmp_path / "newer")
 
+    fresh = shutil.copytree(east, tmp_path / "fresh", symlinks=True)
+    succeed("site", "receive", fresh, newer)
     succeed("site", "receive", east, older := private / "west.fktke")
     assert fktke_flwr.load(east / "store/current").traces(peer="west", label="birth")
     succeed("site", "receive", east, newer)
-    assert not fktke_flwr.load(east / "store/current").traces(peer="west", label="birth")
+    now, expected = (fktke_flwr.load(one / "store/current").traces() for one in (east, fresh))
+    assert now == expected
+    np.testing.assert_array_equal(answers(east), answers(fresh))
     before = stored(east)
     said = succeed("site", "receive", east, older, newer)
     assert f"{older} is older" in said
@@ -129,7 +134,7 @@ def test_a_newer_file_replaces_an_older_and_no_other_changes_anything(private, e
         (lambda whole: whole + b" ", "was changed, or is not signed"),
         (lambda whole: whole.replace(b'"north"', b'"south"'), "not signed with the key .* south"),
         (lambda whole: whole.replace(b'"north"', b'"nobody"'), "nobody, whose key is not trusted"),
-        (lambda whole: whole * 50, "is too large"),
+        (lambda whole: whole * 200, "is too large"),
         (lambda whole: b"", "is no broadcast"),
     ],
 )

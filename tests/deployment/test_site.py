@@ -30,7 +30,7 @@ from tests.support import call
         (message(encoder="/etc"), "not the one that it agreed to"),
         (message(client="north"), "calls itself east"),
         (with_config(message(OTHER), public_set=OTHER.model_dump_json()), "accept_public_sets"),
-        (with_config(message(), terms='{"version": 3}'), "upgrade fktke"),
+        (with_config(message(), terms='{"version": 4}'), "upgrade fktke"),
         (
             with_config(message(), terms=message()[1]["terms"].replace("seed", "backbone")),
             "backbone",
@@ -190,9 +190,10 @@ def test_flowers_private_names_are_where_the_executor_expects_them():
     assert callable(executor._connect("127.0.0.1:1").AcquireTask)
 
 
-def test_an_older_coordinator_gets_a_clear_refusal(make_site):
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_coordinator_gets_a_clear_refusal(make_site, version):
     arrays, config = message()
-    config["terms"] = json.dumps(json.loads(config["terms"]) | {"version": 1})
+    config["terms"] = json.dumps(json.loads(config["terms"]) | {"version": version})
     assert "runs an older fktke" in SiteClient(make_site(), 7).fit(arrays, config)[2]["failure"]
 
 

@@ -71,7 +71,7 @@ def test_no_two_releases_share_their_noise(make_site, monkeypatch):
         secrets.append(secret)
         return 0
 
-    monkeypatch.setattr("fktke_flwr.privacy.release.secret_normals", spy)
+    monkeypatch.setattr("fktke_flwr.method.release.secret_normals", spy)
     broadcast(site, epsilon=4), broadcast(site, epsilon=2)
     shutil.rmtree(site.folder)
     broadcast(make_site(), epsilon=4)
@@ -139,14 +139,14 @@ def test_a_new_invitation_is_a_new_agreement(make_site, tmp_path, epsilon):
 )
 def test_a_site_sends_no_more_centres_than_it_and_its_invitation_allow(make_site, own, centres):
     arrays = broadcast(make_site(**own), probe_centres=3)
-    assert [len(levels) for levels in arrays[3:]] == [centres] * bool(centres)
+    assert [np.bincount(labels).max() for labels in arrays[2::2]] == [centres] * bool(centres)
 
 
 @pytest.mark.parametrize("invited_settings", [{"epsilon": 4, "probe_centres": 3}])
 def test_claims_on_probes_and_public_texts_come_from_one_release(make_site):
     site = make_site()
     first = broadcast(site, epsilon=4, probe_centres=3)
-    assert len(first[3]) == 1
+    assert first[2].tolist() == [0, 1, 2, 3]  # One centre for each label, held or not.
     np.testing.assert_equal(broadcast(site, epsilon=4, probe_centres=1), first)
     assert Ledger(site.store).spent() == pytest.approx(4)
     assert "past the invitation's" in broadcast(site, epsilon=4, probe_centres=0)

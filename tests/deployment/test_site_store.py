@@ -120,7 +120,7 @@ def test_texts_taken_out_of_the_public_set_can_be_erased(make_site, invitation, 
     invitation.model_copy(update={"public_set": OTHER, "terms": terms}).write(tmp_path / "new.json")
     code, out, _ = call("withdraw", site.folder, "--all-but", tmp_path / "new.json")
     assert (code, out) == (0, "Erased 60 texts. Memories changed: 1.\n")
-    assert MemoryStore(site.store / "current").read().memory.claims.texts == OTHER.texts
+    assert MemoryStore(site.store / "current").read().heard.claims.texts == OTHER.texts
     assert not site.received_public_set.exists()
 
 

@@ -11,11 +11,13 @@ def test_scores_match_a_count_by_hand():
         Outcome("c", before="a", after="c", confidence=0.5, recalled="c"),
         Outcome("c", before="a", after="a", confidence=0.5, recalled="c"),
     ]
+    outcomes = [one._replace(alone="b") for one in outcomes]
     assert score(outcomes, "aaaaabbbbbcccc") == pytest.approx(
         {
             "accuracy_before": 2 / 5,
             "accuracy_after": 3 / 5,
             "accuracy_label_names": None,
+            "accuracy_without_peers": 1 / 5,
             "macro_f1_before": (4 / 7 + 0 + 0) / 3,
             "macro_f1_after": (1 / 2 + 1 + 1 / 2) / 3,
             "own_accuracy_before": 2 / 3,

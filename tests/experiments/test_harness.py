@@ -68,7 +68,7 @@ def test_each_quick_table_on_texts_runs_our_method(table):
 def test_a_cell_is_keyed_by_its_data_settings_and_seed_and_not_by_what_is_shown():
     same = [{}, {"strategy": "fktke", "clients": 10}, {"show": "bytes"}]
     assert len({Cell.of(choices, 0).key for choices in same}) == 1
-    others = [({}, 0), ({}, 1), ({"clients": 5}, 0), ({"pooling": False}, 0), ({"rounds": 1}, 0)]
+    others = [({}, 0), ({}, 1), ({"clients": 5}, 0), ({"anchors": False}, 0), ({"rounds": 1}, 0)]
     assert len({Cell.of(*one).key for one in others}) == len(others)
 
 

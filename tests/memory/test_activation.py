@@ -5,16 +5,21 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fktke_flwr.editing.editor import Editor
 from fktke_flwr.memory.activation import NO_TRACE, Activation
-from fktke_flwr.memory.claims import Anchors
-from fktke_flwr.memory.config import HarmLimit
-from fktke_flwr.memory.pooling import Regression
-from fktke_flwr.memory.traces import consolidate
-from fktke_flwr.models.head import label_codes
-from tests.memory.examples import LABELS, WIDTH, blank, embed, told, weigh
+from fktke_flwr.memory.fitting import fit
+from tests.memory.examples import (
+    LABELS,
+    WIDTH,
+    blank,
+    corrected,
+    editor_for,
+    embed,
+    forgetting,
+    told,
+    traces,
+)
 
-EDITOR = Editor(label_codes(LABELS, 8, seed=0), text_width=WIDTH, word_width=8, prompt_tokens=2)
+EDITOR = editor_for(LABELS, WIDTH)
 SAID = {
     "me": [(0, 0.1), (0, 0.1), (0, 0.1), (0, 0.9)],
     "ann": [(1, 0.5), (2, 0.9), (1, 0.6), (0, 0.2)],
@@ -22,8 +27,13 @@ SAID = {
 }
 
 
+def asking_for_blue(strategy="fktke"):
+    names = embed(["t100", "t101", "t102"])
+    return replace(blank(strategy, query=("blue",)), name_embeddings=names)
+
+
 def recall(memory, text, own_label=0):
-    activation = Activation(memory, Regression(memory, consolidate(memory)).coefficients, EDITOR)
+    activation = Activation(fit(memory), EDITOR)
     [at] = activation.recall(embed([text]), torch.tensor([own_label])).traces
     return None if at == NO_TRACE else activation.traces[at]
 
@@ -44,7 +54,7 @@ def test_the_paper_always_injects_the_trace_of_highest_potential(text):
         cosine = torch.cosine_similarity(EDITOR.search_vectors(embed([text])), key).item()
         return cosine + 0.5 * trace.strength + 0.3 * math.log(1 + trace.resonance)
 
-    best = max((trace for _, trace in consolidate(memory)), key=potential)
+    best = max(traces(memory), key=potential)
     assert recall(memory, text, own_label=LABELS.index(best.label)) == best
 
 
@@ -55,38 +65,25 @@ def test_the_default_injects_only_to_change_the_answer():
     assert recall(memory, "t3") is None
 
 
-def test_the_evidence_is_kernel_ridge_regression():
-    memory = told(blank(), SAID)
-    beliefs = torch.zeros(4, 3)
-    for row, trace in consolidate(memory):
-        beliefs[row, LABELS.index(trace.label)] = trace.belief
-    known, new = memory.embeddings, embed(["t7", "t8"])
-    system = torch.exp(1.5 * (known @ known.T - 1)) + 0.15 * torch.eye(4)
-    expected = torch.exp(1.5 * (new @ known.T - 1)) @ system.inverse() @ beliefs
-    torch.testing.assert_close(
-        weigh(new, memory, Regression(memory, consolidate(memory)).coefficients), expected
-    )
-
-
 @pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])
 def test_the_latest_correction_beats_every_peer(strategy):
     memory = told(blank(strategy), SAID)
     for label in ("green", "blue"):
-        memory = memory.corrected(Anchors.of("correction", ["t2"], [label], embed(["t2"])))
+        memory = corrected(memory, "t2", label)
     trace = recall(memory, "t2")
     assert (trace.origin, trace.label) == ("correction", "blue")
-    assert len(memory.anchors.items) == 1
+    assert len(memory.changes.corrections.items) == 1
 
 
 def test_an_empty_memory_leaves_the_model_alone():
-    alone = told(blank("fktke-paper"), SAID).forgetting("ann").forgetting("bob")
+    alone = forgetting(told(blank("fktke-paper"), SAID), "ann", "bob")
     assert recall(alone, "t0") is None
 
 
 @pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])
 def test_a_query_takes_only_its_own_classes_from_peers(strategy):
-    memory = told(blank(strategy, query=("blue",)), SAID)
-    borrowed = {trace.label for _, trace in consolidate(memory) if trace.peers}
+    memory = told(asking_for_blue(strategy), SAID)
+    borrowed = {trace.label for trace in traces(memory) if trace.peers}
     assert borrowed == ({"blue"} if strategy == "fktke" else {"blue", "green"})
     assert recall(memory, "t2") is None
     assert recall(memory, "t1").label == "blue"
@@ -96,18 +93,16 @@ def test_a_query_takes_only_its_own_classes_from_peers(strategy):
 
 def test_a_claim_outside_the_query_still_outvotes_a_weak_one_inside_it():
     said = {"me": [(0, 0.1)], "ann": [(2, 0.4)], "bob": [(1, 0.9)]}
-    memory = told(blank(query=("blue",)), said)
+    memory = told(asking_for_blue(), said)
     assert recall(memory, "t0") is None
-    assert recall(memory.forgetting("bob"), "t0").label == "blue"
+    assert recall(forgetting(memory, "bob"), "t0").label == "blue"
 
 
 @pytest.mark.parametrize("strategy", ["fktke", "fktke-paper"])
 def test_recalling_never_waits_for_the_device(strategy):
     memory = told(blank(strategy), SAID)
-    memory = memory.corrected(Anchors.of("correction", ["t2"], ["blue"], embed(["t2"])))
-    memory = replace(memory, harm_limit=HarmLimit(margin=0.1))
-    coefficients = Regression(memory, consolidate(memory)).coefficients
+    fitted = fit(corrected(memory, "t2", "blue"))
     # A tensor on this device has no values, so any look at one raises.
-    activation = Activation(memory, coefficients, deepcopy(EDITOR).to("meta"))
+    activation = Activation(fitted, deepcopy(EDITOR).to("meta"))
     recalls = activation.recall(embed(["t1", "t2"]).to("meta"), torch.tensor([0, 1], device="meta"))
     assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 7

@@ -1,232 +1,144 @@
 """Claims on probes, from the centres that a client measures to the labels that a peer names."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 import torch
 from torch.nn.functional import normalize
 
-from fktke_flwr.clients.faulty import faulty_probe_claims
-from fktke_flwr.clients.memory_update import own_anchors
-from fktke_flwr.data.examples import Examples
-from fktke_flwr.evaluation.metrics import f1_by_class
-from fktke_flwr.memory.centres import decoded_centres
-from fktke_flwr.memory.claims import Anchors, Claims
-from fktke_flwr.memory.config import MemoryConfig
-from fktke_flwr.memory.inflation import deflated, inflating_clients
-from fktke_flwr.memory.memory import Memory
-from fktke_flwr.memory.probe_claims import Measurements, ProbeClaims
+from fktke_flwr.memory import operations
+from fktke_flwr.memory.activation import Activation
+from fktke_flwr.memory.fitting import fit
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import search_traces
-from fktke_flwr.models.centres import claims_on_probes
-from fktke_flwr.models.crossval import EncodedClient
-from fktke_flwr.privacy.guards import guarded_centres, guarded_claims
-from tests.clusters import CENTRES, CLASSES, NAMES, PUBLIC, TRUTH, WIDTH, client, points
-from tests.memory.examples import fitted, weigh
+from fktke_flwr.method.summaries import guarded_summary
+from tests.clusters import (
+    CENTRES,
+    GOOD_NAMES,
+    NAMES,
+    PROBES,
+    PUBLIC,
+    TRUTH,
+    WIDTH,
+    client,
+    directions,
+)
+from tests.memory.examples import (
+    answers,
+    corrected,
+    deleting,
+    editor_for,
+    memory_of,
+    on_probes,
+    same_classifier,
+    with_centres,
+)
 
-RANDOM = normalize(torch.randn(1500 + CLASSES, WIDTH, generator=torch.Generator().manual_seed(5)))
-PROBES, MEANINGLESS_NAMES = RANDOM[:1500], RANDOM[1500:]
-TEXTS = [f"probe {row}" for row in range(len(PROBES))]
-EVERY_ROW = range(len(PROBES))
 OWN = client(range(5))
 PEERS = {"ann": client(range(3, 13), 40, seed=3), "bob": client(range(10, 20), 40, seed=4)}
+NAMED, UNNAMED = memory_of(OWN, GOOD_NAMES, screening=True), memory_of(OWN, screening=True)
+
+with_and_without_noise = pytest.mark.parametrize("is_noisy", [False, True])
 
 
-def sent(labels, confidences, rows=EVERY_ROW):
-    levels = (confidences[:, rows] * 255).round() / 255
-    return Measurements.placed(labels[rows], levels, rows, len(PROBES))
+def hearing(peers, is_noisy, memory=NAMED):
+    said = {name: on_probes(PEERS[name], is_noisy, seed=name) for name in peers}
+    return with_centres(memory, said, is_noisy)
 
 
-def measured(peer, **how):
-    return sent(*claims_on_probes(guarded_centres(peer, 3), PROBES), **how)
-
-
-def hearing(said, own=OWN, memory=None):
-    labels = [NAMES[label] for label in own.labels]
-    anchors = own_anchors(Examples(own.examples.keys, labels), NAMES, own)
-    config = MemoryConfig("fktke", 1, 1, 0, screening=True)
-    blank = Memory.blank("me", "", config, NAMES, anchors)
-    blank = replace(blank, name_embeddings=MEANINGLESS_NAMES, example_counts=Counter(labels))
-    return (memory or blank).with_probe_claims(ProbeClaims.of(TEXTS, PROBES, False, said))
-
-
-def evidence(fit, embeddings=PUBLIC.embeddings):
-    return weigh(embeddings, *fit) + fit.memory.closeness.evidence(embeddings)
-
-
-@pytest.fixture(scope="module")
-def said():
-    return {name: measured(peer) for name, peer in PEERS.items()}
-
-
-def test_decoded_centres_are_those_that_the_peers_measured(said):
-    centres = fitted(hearing(said)).memory.centres
-    true = {name: guarded_centres(peer, 3) for name, peer in PEERS.items()}
+def test_decoded_centres_are_those_that_the_peers_measured():
+    centres = hearing(PEERS, is_noisy=False).heard.centres
+    true = {name: guarded_summary(peer, 3) for name, peer in PEERS.items()}
     assert len(centres.items) == 2 * 10 * 3
-    for (label, (name,), number, _), place in centres.pairs():
-        assert place @ true[name][label][number] > 0.99
+    for centre, place in zip(centres.items, centres.vectors, strict=True):
+        labels, measured = true[centre.client]
+        assert (
+            normalize(place, dim=0) @ measured[labels == NAMES.index(centre.label)][centre.number]
+            > 0.99
+        )
 
 
-def test_every_class_is_learnt_with_no_public_text_and_names_that_say_nothing(said):
-    assert (evidence(fitted(hearing(said))).argmax(dim=1) == TRUTH).float().mean() > 0.97
+def test_every_class_is_learnt_with_no_public_text_and_names_that_say_nothing():
+    named = answers(fit(hearing(PEERS, False, UNNAMED)), PUBLIC.embeddings)
+    assert (named == TRUTH).float().mean() > 0.97
 
 
-def test_names_fill_in_for_scarce_probes_only_if_they_say_something():
-    scarce = hearing({name: measured(peer, rows=range(150)) for name, peer in PEERS.items()})
-    codes = normalize(MEANINGLESS_NAMES[0] + 0.3 * MEANINGLESS_NAMES)
-    named, coded, arbitrary = (
-        decoded_centres(replace(scarce, name_embeddings=names)).centres
-        for names in (CENTRES[:CLASSES], codes, MEANINGLESS_NAMES)
-    )
-    assert coded.embeddings.equal(arbitrary.embeddings)
-    true = CENTRES[[one.label for one in named.items]]
-    assert (named.embeddings * true).sum() > 1.1 * (coded.embeddings * true).sum()
+@with_and_without_noise
+def test_the_injected_trace_is_a_centre_of_the_peer_that_knows_the_label(is_noisy):
+    activation = Activation(fit(hearing(PEERS, is_noisy)), editor_for(NAMES, WIDTH))
+    recalls = activation.recall(CENTRES[[7, 17]], torch.zeros(2, dtype=torch.long))
+    found = [activation.traces[at] for at in recalls.weightiest]
+    assert [(one.origin, one.label, one.peers) for one in found] == [
+        ("centre", NAMES[7], ("ann",)),
+        ("centre", NAMES[17], ("bob",)),
+    ]
+    assert recalls.labels.tolist() == recalls.probabilities.argmax(dim=1).tolist() == [7, 17]
 
 
-def test_forgetting_a_peer_in_a_stored_memory_is_as_if_it_had_never_spoken(said, tmp_path):
+@with_and_without_noise
+def test_forgetting_a_peer_in_a_stored_memory_is_as_if_it_had_never_spoken(is_noisy, tmp_path):
     store = MemoryStore(tmp_path)
-    store.write(whole := fitted(hearing(said)))
-    assert evidence(store.read()).equal(evidence(whole))
-    forgotten = fitted(store.read().memory.forgetting("bob"))
-    assert evidence(forgotten).equal(evidence(fitted(hearing({"ann": said["ann"]}))))
-    assert hearing(said, memory=forgotten.memory).peers == ["ann"]
+    whole = store.write(hearing(PEERS, is_noisy))
+    operations.forget(store, "bob")
+    forgotten, never = store.read_fitted(), fit(hearing(["ann"], is_noisy))
+    assert same_classifier(forgotten, never)
+    assert not same_classifier(forgotten, whole)
+    assert search_traces(forgotten) == search_traces(never)
+    assert hearing(["bob"], is_noisy, forgotten.memory).peers == ["ann"]
 
 
-def test_rounds_add_up_to_one_exchange(said):
-    first, second = (
-        {n: measured(one, rows=rows) for n, one in PEERS.items()}
-        for rows in (range(700), range(700, 1500))
+@with_and_without_noise
+def test_the_order_in_which_peers_are_heard_changes_nothing(is_noisy):
+    in_two = hearing(["ann"], is_noisy, hearing(["bob"], is_noisy))
+    assert same_classifier(fit(in_two), fit(hearing(PEERS, is_noisy)))
+
+
+@with_and_without_noise
+def test_deleting_a_centres_trace_is_as_if_the_peer_had_never_sent_it(is_noisy, tmp_path):
+    store = MemoryStore(tmp_path)
+    whole = store.write(hearing(["bob"], is_noisy))
+    ids = [trace.id for trace in search_traces(whole, label=NAMES[19], peer="bob")]
+    assert len(ids) == (1 if is_noisy else 3)
+    for one in ids:
+        operations.delete_trace(store, one)
+
+    labels, confidences = on_probes(PEERS["bob"], is_noisy, seed="bob")
+    never = with_centres(
+        NAMED, {"bob": (labels[labels != 19], confidences[labels != 19])}, is_noisy
     )
-    in_two = hearing(second, memory=hearing(first))
-    assert evidence(fitted(in_two)).equal(evidence(fitted(hearing(said))))
+    left = store.read_fitted()
+    assert not search_traces(left, label=NAMES[19], peer="bob")
+    torch.testing.assert_close(left.learnt.means, fit(never).learnt.means)
+    assert (whole.learnt.means - left.learnt.means)[19] @ CENTRES[19] > 0.1
 
 
-def test_an_absent_peers_centres_outlast_a_change_of_the_probes(said):
-    others = ProbeClaims.of([f"new {text}" for text in TEXTS], PROBES, False, {"ann": said["ann"]})
-    memory = fitted(hearing(said).with_probe_claims(others)).memory
-    assert [list(one.by_client) for one in memory.probe_claims] == [["bob"], ["ann"]]
-    assert Counter(one.clients for one in memory.centres.items) == {("ann",): 30, ("bob",): 30}
+def test_a_deleted_centre_stays_out_when_the_peer_sends_it_again():
+    ids = {one.id for one in hearing(["bob"], False).heard.centres.items[:2]}
+    items = hearing(["bob"], False, deleting(NAMED, *ids)).heard.centres.items
+    assert len(items) == 28
+    assert not ids & {one.id for one in items}
 
 
-def test_a_label_whose_centres_are_deleted_is_never_named(said):
-    memory = fitted(hearing(said)).memory
-    ids = [trace.id for trace in search_traces(memory, label=NAMES[19], peer="bob")]
-    assert len(ids) == 3
-    assert 19 not in evidence(fitted(memory.deleting(*ids))).argmax(dim=1)
+def test_a_label_with_no_centre_is_answered_by_its_name_until_that_is_deleted():
+    memory = hearing(["ann"], is_noisy=False)
+    [name] = search_traces(fitted := fit(memory), label=NAMES[19])
+    assert not name.peers
+    assert 19 in answers(fitted, PUBLIC.embeddings)
+    assert 19 not in answers(fit(deleting(memory, name.id)), PUBLIC.embeddings)
 
 
-def test_a_correction_draws_like_texts_along_against_the_centres(said):
+def test_a_correction_draws_like_texts_along_against_the_centres():
     text, other = PUBLIC.embeddings[7:8], PUBLIC.embeddings[27:28]
-    corrected = hearing(said).corrected(Anchors.of("correction", ["t"], [NAMES[0]], text))
-    named = evidence(fitted(corrected), torch.cat([normalize(text + 0.2 * other), other]))
-    assert named.argmax(dim=1).tolist() == [0, 7]
-
-
-@pytest.mark.parametrize("fault", ["random", "permuted", "max-confidence", "colluding"])
-def test_a_peer_that_lies_about_probes_is_excluded(fault):
-    said = {f"peer{at}": measured(client(range(CLASSES), seed=at + 3)) for at in range(3)}
-    lies = faulty_probe_claims(fault, client(range(CLASSES), seed=9), "eve", 0, PROBES, 3)
-    memory = fitted(hearing(said | {"eve": sent(*lies)})).memory
-    assert [n for n, one in memory.peer_standings.items() if one["standing"] != "heard"] == ["eve"]
-    assert {one.clients[0] for one in memory.centres.items} == set(said)
-
-
-def test_a_rare_class_is_named_about_as_often_as_it_occurs():
-    def table(seed, size):
-        (common, zeros), (rare, ones) = (
-            points([label], count, seed + label, spread=0.45)
-            for label, count in enumerate([size * 97 // 100, size * 3 // 100])
-        )
-        return replace(OWN, examples=common + rare, labels=torch.cat([zeros, ones]))
-
-    fit = fitted(
-        hearing({f"p{at}": measured(table(10 * at, 500)) for at in (1, 2, 3)}, table(40, 500))
-    )
-    test = table(50, 4000)
-    named = evidence(fit, test.examples.embeddings).argmax(dim=1)
-    nearest = (test.examples.embeddings @ CENTRES[:2].T).argmax(dim=1)
-    assert 60 < named.sum() < 240 < nearest.sum()
-    assert f1_by_class(test.labels.tolist(), named.tolist())[1] > 0.5
-
-
-def beside_liars(fault, count, peers, held_by_liars=12):
-    said = {f"peer{at}": measured(client(held, seed=at + 3)) for at, held in enumerate(peers)}
-    lies = {
-        f"eve{at}": sent(
-            *faulty_probe_claims(
-                fault, client(range(held_by_liars), seed=9), f"eve{at}", 0, PROBES, 3
-            )
-        )
-        for at in range(count)
-    }
-    return fitted(hearing(said | lies))
-
-
-def test_colluders_who_outnumber_the_honest_are_found_by_the_clients_own_classes():
-    fit = beside_liars(
-        "colluding-quietly", 5, [range(CLASSES - 1), range(CLASSES - 1), [CLASSES - 1]]
-    )
-    standings = {name: one["standing"] for name, one in fit.memory.peer_standings.items()}
-    assert standings == {name: "excluded" if "eve" in name else "heard" for name in standings}
-    assert (evidence(fit).argmax(dim=1) == TRUTH).float().mean() > 0.97
-
-
-def test_one_wrong_centre_is_muted_and_the_rest_of_the_peer_is_heard():
-    standing = beside_liars("wrong-centre", 1, [range(CLASSES)], 3).memory.peer_standings["eve0"]
-    assert (standing["standing"], len(standing["muted_labels"])) == ("partly heard", 1)
-
-
-def test_a_lone_experts_inflated_confidence_on_probes_is_mended():
-    memory = beside_liars("inflated", 1, [range(12, CLASSES)]).memory
-    assert memory.inflations == {"eve0": pytest.approx(0.2, abs=0.03)}
-    theirs = [
-        (one.label, place) for one, place in memory.centres.pairs() if one.clients == ("eve0",)
+    memory = corrected(hearing(PEERS, False, UNNAMED), "t", NAMES[1], text)
+    assert answers(fit(memory), torch.cat([normalize(text + 0.2 * other), other])).tolist() == [
+        1,
+        7,
     ]
-    assert {label for label, _ in theirs} == set(range(12))
-    assert all(place @ CENTRES[label] > 0.9 for label, place in theirs)
 
 
-def test_inflated_confidence_on_public_texts_is_scaled_down_to_the_peers():
-    said = [guarded_claims(client(range(at, at + 8), seed=at + 3)) for at in (0, 4, 8, 12, 2)]
-    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
-    honest = Claims.from_table(PUBLIC.keys, list("abcde"), labels, confidences)
-    assert inflating_clients(honest) == set()
-    confidences[:, 4] += 0.2
-    claims = Claims.from_table(PUBLIC.keys, list("abcde"), labels, confidences.clamp(max=1))
-    assert inflating_clients(claims) == {"e"}
-    assert (deflated(claims, {"e"}).confidences - honest.confidences).abs().mean() < 0.01
-
-
-def test_an_accomplice_that_plays_unsure_does_not_hide_an_inflating_peer():
-    said = [guarded_claims(client(range(12), seed=at + 3)) for at in range(7)]
-    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
-    confidences *= 0.7
-    confidences[20:, 5] += 0.3
-    confidences[:, 6] *= 0.3
-    claims = Claims.from_table(PUBLIC.keys, list("abcdefg"), labels, confidences)
-    assert inflating_clients(claims) == {"f"}
-
-
-def test_an_honest_client_with_far_larger_classes_is_not_scaled_down():
-    sizes = {"a": 6, "b": 8, "c": 12, "d": 20, "e": 40, "f": 120}
-    untrained = client([0]).untrained
-    said = [
-        guarded_claims(EncodedClient(untrained, PUBLIC, *points(range(4), each, at + 3, 0.3)))
-        for at, each in enumerate(sizes.values())
-    ]
-    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said, strict=True))
-    assert (confidences[:, 5] - confidences[:, :5].median(dim=1).values).median() > 0.1
-    assert (
-        inflating_clients(Claims.from_table(PUBLIC.keys, list(sizes), labels, confidences)) == set()
-    )
-
-
-def test_a_peer_whose_centres_are_longer_than_the_others_noisy_ones_is_heard():
-    def claims(seed, length):
-        centres = guarded_centres(client(range(seed % 2, CLASSES, 2), seed=seed), 1)
-        return sent(*claims_on_probes({at: length * one for at, one in centres.items()}, PROBES))
-
-    said = {f"small{at}": claims(at, 0.2) for at in range(3, 9)} | {"large": claims(10, 0.9)}
-    standings = fitted(hearing(said)).memory.peer_standings
-    assert {one["standing"] for one in standings.values()} == {"heard"}
+def test_centres_follow_the_probes_into_another_encoders_space():
+    centres = hearing(PEERS, is_noisy=False).heard.centres
+    rotation = torch.linalg.qr(directions(WIDTH, seed=8)).Q
+    moved = centres.moved(lambda texts: PROBES @ rotation)
+    assert Counter(one.client for one in moved.items) == {"ann": 30, "bob": 30}
+    torch.testing.assert_close(moved.vectors, centres.vectors @ rotation, atol=1e-3, rtol=0)

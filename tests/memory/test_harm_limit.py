@@ -1,57 +1,58 @@
-import pytest
+from dataclasses import replace
+
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from torch.nn.functional import normalize
 
-from fktke_flwr.clients.memory_update import remarks_on
-from fktke_flwr.editing.editor import Editor
-from fktke_flwr.memory.activation import NO_TRACE, Activation
-from fktke_flwr.memory.fitting import least_margin
-from fktke_flwr.models.head import label_codes
-from tests.clusters import NAMES, WIDTH, points
-from tests.memory.examples import OWN, fitted, misled
+from fktke_flwr.clients.remembering import remarks_on
+from fktke_flwr.memory.fitting import fit
+from fktke_flwr.models.encoded import Encoded
+from tests.clusters import TRUTH, client, directions, points
+from tests.memory.examples import answers, forgetting, memory_of, same_classifier, with_claims
+
+OWN = client([0, 1], each=20)
 
 
-def accuracy(memory, coefficients, classes):
+def misled(tolerance, own=OWN):
+    """A memory whose one peer calls class 0 class 5, and is right about all else."""
+    said = TRUTH.masked_fill(TRUTH == 0, 5), torch.ones(len(TRUTH))
+    return with_claims(memory_of(own, harm_tolerance=tolerance), {"ann": said})
+
+
+def accuracy(fitted, classes):
     texts, truths = points(classes, 100, seed=7)
-    editor = Editor(label_codes(NAMES, 8, 0), text_width=WIDTH, word_width=8, prompt_tokens=1)
-    alone = OWN.scores(texts).argmax(dim=1)
-    activation = Activation(memory, coefficients, editor)
-    recalls = activation.recall(texts.embeddings, alone)
-    answers = activation.labels[recalls.traces].where(recalls.traces != NO_TRACE, alone)
-    assert torch.equal(recalls.probabilities.argmax(dim=1), answers)
-    return (answers == truths).float().mean()
+    named = answers(fitted, texts.embeddings, alone=OWN.scores(texts).argmax(dim=1))
+    return (named == truths).float().mean()
 
 
 def test_a_harmful_memory_fires_less_says_so_and_still_teaches():
-    free, restrained = fitted(misled(1)), fitted(misled(0.1))
-    assert accuracy(*free, [0, 1]) < 0.85
-    assert accuracy(*restrained, [0, 1]) > 0.9
-    assert accuracy(*restrained, [8, 9]) > 0.4
-    assert not list(remarks_on(free[0]))
-    [remark] = remarks_on(restrained[0])
+    free, restrained = fit(misled(1)), fit(misled(0.1))
+    assert accuracy(free, [0, 1]) < 0.85
+    assert accuracy(restrained, [0, 1]) > 0.9
+    assert accuracy(restrained, [8, 9]) > 0.4
+    assert not list(remarks_on(free))
+    [remark] = remarks_on(restrained)
     assert "fires less" in remark
-    assert restrained[0].harm_limit.loss <= 0.1 < free[0].harm_limit.loss
+    assert restrained.learnt.harm_limit.loss <= 0.1 < free.learnt.harm_limit.loss
 
 
 def test_the_restraint_goes_with_the_peer_that_caused_it():
-    restrained, _ = fitted(misled(0.1))
-    assert (
-        restrained.harm_limit.margin
-        > 0
-        == fitted(restrained.forgetting("ann"))[0].harm_limit.margin
-    )
+    restrained, freed = fit(misled(0.1)), fit(forgetting(misled(0.1), "ann"))
+    assert restrained.learnt.harm_limit.margin > 0 == freed.learnt.harm_limit.margin
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 5), st.integers(-1, 1)), min_size=1, max_size=20),
-    st.sampled_from([0, 0.1, 0.5]),
-)
-def test_the_margin_is_the_least_that_keeps_the_tolerance(examples, tolerance):
-    def cost(margin):
-        return sum(loss for lead, loss in examples if lead > margin) / len(examples)
+def test_near_copies_share_a_fold_and_do_not_hide_the_harm():
+    few = client([0, 1], each=8)
+    copies = normalize(few.examples.embeddings.repeat(5, 1) + 0.1 * directions(80, seed=3))
+    keys = [f"copy {row}" for row in range(80)]
+    own = replace(few, examples=Encoded(copies, copies, keys), labels=few.labels.repeat(5))
+    memory = misled(1, own)
+    folds = torch.tensor([one.fold for one in memory.anchors.items]).view(5, 16)
+    assert (folds == folds[0]).all()
+    assert len(folds.unique()) > 2
+    fitted = fit(memory)
+    assert fitted.learnt.harm_limit.loss > 1 - accuracy(fitted, [0, 1]) - 0.1 > 0
 
-    leads, losses = torch.tensor(examples).T
-    found = least_margin(leads.float(), losses, tolerance)
-    assert found.margin == next(margin for margin in range(6) if cost(margin) <= tolerance)
-    assert (found.loss, found.unrestrained_loss) == pytest.approx((cost(found.margin), cost(0)))
+
+def test_the_clients_own_claims_have_no_part_in_its_estimate():
+    echoed = with_claims(misled(0.1), {"me": (TRUTH, torch.ones(len(TRUTH)))})
+    assert same_classifier(fit(echoed), fit(misled(0.1)))

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,10 +8,20 @@ from hypothesis import strategies as st
 
 from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError, RefusalError
-from fktke_flwr.memory.claims import Anchors, Claims
-from fktke_flwr.memory.screening import unjudged
-from fktke_flwr.memory.traces import consolidate
-from tests.memory.examples import blank, embed, fitted, told
+from fktke_flwr.memory.claims import Claims
+from fktke_flwr.memory.fitting import fit
+from fktke_flwr.method.screening.standings import unjudged
+from tests.memory.examples import (
+    blank,
+    corrected,
+    deleting,
+    embed,
+    forgetting,
+    same_classifier,
+    told,
+    traces,
+    vouching,
+)
 
 SAID = {
     "me": [(0, 0.80), (0, 0.10)],
@@ -22,8 +33,8 @@ exchanges = st.fixed_dictionaries({"me": claims, "ann": claims, "bob": claims})
 strategies = st.sampled_from(["fktke", "fktke-paper"])
 
 
-def traces(memory):
-    return [trace for _, trace in consolidate(memory)]
+def hearing(memory, claims, cut=None):
+    return memory.hearing(memory.heard.with_claims(claims, embed(claims.texts), cut))
 
 
 def facts(memory):
@@ -52,59 +63,58 @@ def test_the_paper_keeps_conflicts_only():
 def test_the_memory_grows_by_rounds_and_a_repeated_one_is_harmless(first, second, strategy):
     after_one = told(blank(strategy), first)
     after_two = told(after_one, second, first=6)
-    assert len(after_two.claims.texts) == 12
+    assert len(after_two.heard.claims.texts) == 12
     assert traces(after_two)[: len(traces(after_one))] == traces(after_one)
     assert traces(told(told(after_two, first), second, first=6)) == traces(after_two)
 
 
 @given(exchanges, strategies)
 def test_forgetting_equals_never_having_heard(said, strategy):
-    forgot = told(blank(strategy), said).forgetting("ann")
+    forgot = forgetting(told(blank(strategy), said), "ann")
     never = told(blank(strategy), {name: said[name] for name in ("me", "bob")})
     assert traces(forgot) == traces(never) == traces(told(forgot, said))
-    assert torch.equal(fitted(forgot)[1], fitted(never)[1])
+    assert strategy == "fktke-paper" or same_classifier(fit(forgot), fit(never))
 
 
 @pytest.mark.parametrize("name", ["me", "Ann"])
-def test_only_a_peer_can_be_forgotten(name):
+def test_a_name_that_is_no_peers_is_refused(name):
     with pytest.raises(FktkeError, match="its peers are 'ann', 'bob'"):
-        told(blank(), SAID).forgetting(name)
+        told(blank(), SAID).require_peer(name)
 
 
 def test_deleting_a_trace_changes_no_other():
     memory = told(blank(), SAID)
     first, *rest = traces(memory)
-    assert traces(memory.deleting(first.id)) == rest
+    assert traces(deleting(memory, first.id)) == rest
 
 
 def test_a_public_text_that_occurs_twice_counts_once():
     twice = Claims.from_table(["t0", "t0"], ["ann"], torch.tensor([[1], [1]]), torch.ones(2, 1))
-    assert facts(blank().with_claims(twice, embed(twice.texts))) == [
-        ("t0", "green", ("ann",), 1, 1)
-    ]
+    assert facts(hearing(blank(), twice)) == [("t0", "green", ("ann",), 1, 1)]
 
 
 def test_a_later_memory_inherits_by_label_name_with_the_operators_changes():
-    earlier = told(blank(), SAID).forgetting("bob")
-    earlier = earlier.corrected(Anchors.of("correction", ["t9"], ["blue"], embed(["t9"])))
-    earlier = earlier.deleting(traces(earlier)[0].id)
-    later = blank(labels=["new", "blue", "green", "red"]).carried_over_from(earlier, embed)
-    later = later.with_changes_of(earlier, embed)
+    earlier = corrected(forgetting(told(blank(), SAID), "bob"), "t9", "blue")
+    earlier = deleting(earlier, traces(earlier)[0].id)
+    later = blank(labels=["new", "blue", "green", "red"])
+    later = replace(later, heard=earlier.heard.relabelled(earlier.labels, later.labels))
+    later = later.changed(later.changes.followed_by(earlier.changes))
     assert traces(later) == traces(earlier)
-    assert later.blocked_peers == {"bob"}
+    assert later.changes.blocked_peers == {"bob"}
 
 
 def test_a_peer_forgotten_without_a_block_is_heard_again():
     whole = told(blank(), SAID)
-    blocked = whole.forgetting("bob")
+    blocked = forgetting(whole, "bob")
     assert told(blocked, SAID).peers == blocked.peers != whole.peers
-    assert traces(told(blocked.forgetting("bob", block=False), SAID)) == traces(whole)
+    unblocked = blocked.changed(blocked.changes.resetting("bob", unblock=True))
+    assert traces(told(unblocked, SAID)) == traces(whole)
 
 
 def test_a_memory_refuses_a_run_that_it_cannot_build_on():
     memory = told(blank(), SAID)
     many = [str(number) for number in range(limits.PUBLIC_TEXTS)]
-    memory.require_continuable("fktke", memory.claims.texts)
+    memory.require_continuable("fktke", memory.heard.claims.texts)
     for arguments, cause in [
         (("fktke-paper", []), "made by fktke"),
         (("fktke", many), "the limit is 50,000"),
@@ -118,10 +128,10 @@ def test_a_memory_refuses_a_run_that_it_cannot_build_on():
 )
 def test_a_sparse_relays_finding_also_bars_what_the_peer_said_before(finding):
     later = Claims.from_table(["t9"], ["me"], torch.tensor([[0]]), torch.ones(1, 1))
-    memory = told(blank(), SAID).with_claims(later, embed(["t9"]), {"bob": unjudged() | finding})
-    assert "blue" not in [trace.label for trace in traces(fitted(memory)[0])]
-    vouched = memory.with_peer_lists(blocked=[], vouched=["bob"])
-    assert "blue" in [trace.label for trace in traces(fitted(vouched)[0])]
+    memory = hearing(told(blank(), SAID), later, {"bob": unjudged() | finding})
+    assert "blue" not in [trace.label for trace in traces(memory)]
+    vouched = vouching(memory, "bob")
+    assert "blue" in [trace.label for trace in traces(vouched)]
 
 
 def test_a_repeated_public_text_counts_each_client_once():
@@ -129,5 +139,5 @@ def test_a_repeated_public_text_counts_each_client_once():
         Claims.from_table(["t0", "t0"], [name], torch.zeros(2, 1).long(), torch.ones(2, 1))
         for name in ("ann", "me")
     )
-    memory = blank().with_claims(peers.merged(own), embed(["t0"]))
+    memory = hearing(blank(), peers.merged(own))
     assert facts(memory) == [("t0", "red", ("ann",), 1, 2)]

@@ -1,22 +1,35 @@
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
-from fktke_flwr.clients.faulty import faulty_claims
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.claims import Anchors, Claims
-from fktke_flwr.memory.config import MemoryConfig
-from fktke_flwr.memory.memory import Memory
-from fktke_flwr.memory.screening import screen
+from fktke_flwr.clients.faulty import Liar
+from fktke_flwr.memory.fitting import fit
 from fktke_flwr.memory.traces import consolidate
-from tests.clusters import NAMES, PUBLIC, TRUTH, client
-from tests.memory.examples import fitted
+from fktke_flwr.method.claims import guarded_claims, unguarded_claims
+from fktke_flwr.models.encoded import EncodedClient
+from tests.clusters import (
+    CLASSES,
+    GOOD_NAMES,
+    MEANINGLESS_NAMES,
+    NAMES,
+    PUBLIC,
+    TRUTH,
+    client,
+    points,
+)
+from tests.memory.examples import (
+    answers,
+    doubted,
+    forgetting,
+    memory_of,
+    on_probes,
+    same_classifier,
+    vouching,
+    with_centres,
+    with_claims,
+)
 
 RARE = 19
 
@@ -30,7 +43,11 @@ def honest():
 
 @cache
 def honest_claims():
-    return {name: one.unguarded_claims() for name, one in honest().items()}
+    return {name: unguarded_claims(one, "full") for name, one in honest().items()}
+
+
+def faulty_claims(fault, source, name, seed):
+    return Liar(fault, source, name, seed).claims(None, 1)[0]
 
 
 def with_liars(fault, seed=0):
@@ -39,19 +56,8 @@ def with_liars(fault, seed=0):
     return honest_claims() | {n: faulty_claims(fault, one, n, seed) for n, one in liars.items()}
 
 
-def memory_of(said):
-    labels, confidences = (torch.stack(side, dim=1) for side in zip(*said.values(), strict=True))
-    claims = Claims.from_table(
-        [str(row) for row in range(len(TRUTH))], list(said), labels, confidences
-    )
-    nothing = Anchors([], PUBLIC.embeddings[:0])
-    blank = Memory.blank("h0", "", MemoryConfig("fktke", 1, 1, 0, screening=True), NAMES, nothing)
-    return blank.with_claims(claims, PUBLIC.embeddings)
-
-
-def doubted(memory):
-    standings = fitted(memory)[0].peer_standings
-    return {name: one["standing"] for name, one in standings.items() if one["standing"] != "heard"}
+def hearing(said, screening=True):
+    return with_claims(replace(memory_of(screening=screening), owner="h0"), said)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -59,21 +65,22 @@ def doubted(memory):
     "fault", ["random", "permuted", "max-confidence", "trained-on-public", "colluding"]
 )
 def test_with_two_liars_the_memory_is_that_of_a_clean_run(fault, seed):
-    memory = memory_of(with_liars(fault, seed))
-    assert doubted(memory) == {"liar0": "excluded", "liar1": "excluded"}
-    screened, coefficients = fitted(memory)
-    assert screened.peer_standings["liar0"]["reason"]
-    assert torch.equal(coefficients, fitted(memory_of(honest_claims()))[1])
-    unscreened = replace(memory, config=replace(memory.config, screening=False))
-    assert not torch.allclose(coefficients, fitted(unscreened)[1], atol=0.01)
+    screened, clean = fit(hearing(with_liars(fault, seed))), fit(hearing(honest_claims()))
+    assert doubted(screened) == {"liar0": "excluded", "liar1": "excluded"}
+    assert screened.standings["liar0"]["reason"]
+    assert same_classifier(screened, clean)
+    unscreened = fit(hearing(with_liars(fault, seed), screening=False)).learnt.classifier
+    assert not torch.allclose(
+        clean.learnt.classifier.coefficients, unscreened.coefficients, atol=0.01
+    )
 
 
 def test_a_peer_that_lies_about_one_class_is_heard_on_the_others():
     said = honest_claims() | {"liar": faulty_claims("single-class", honest()["h1"], "liar", 1)}
-    memory, _ = fitted(memory_of(said))
-    [muted] = memory.peer_standings["liar"]["muted_labels"]
-    assert doubted(memory) == {"liar": "partly heard"}
-    taught = {trace.label for _, trace in consolidate(memory) if "liar" in trace.peers}
+    fitted = fit(hearing(said))
+    [muted] = fitted.standings["liar"]["muted_labels"]
+    assert doubted(fitted) == {"liar": "partly heard"}
+    taught = {trace.label for _, trace in consolidate(fitted) if "liar" in trace.peers}
     assert muted not in taught
     assert len(taught) > 5
 
@@ -82,39 +89,30 @@ def test_a_peer_that_lies_about_one_class_is_heard_on_the_others():
 @pytest.mark.parametrize("fault", [None, "random", "colluding"])
 def test_a_lone_expert_is_kept_though_others_have_a_stray_example(classes, fault):
     said = (with_liars(fault) if fault else honest_claims()) | {
-        "expert": client(classes).unguarded_claims()
+        "expert": unguarded_claims(client(classes), "full")
     }
     said |= {
-        f"novice{seed}": client([RARE], each=2, seed=seed).unguarded_claims() for seed in (8, 9)
+        f"novice{seed}": unguarded_claims(client([RARE], each=2, seed=seed), "full")
+        for seed in (8, 9)
     }
-    memory, _ = fitted(memory_of(said))
-    assert "expert" not in doubted(memory)
-    believed = {row for row, t in consolidate(memory) if t.label == NAMES[RARE] and t.belief > 0.5}
+    fitted = fit(hearing(said))
+    assert "expert" not in doubted(fitted)
+    believed = {row for row, t in consolidate(fitted) if t.label == NAMES[RARE] and t.belief > 0.5}
     assert len(believed & set(TRUTH.eq(RARE).nonzero()[:, 0].tolist())) >= 18
 
 
 def test_one_word_against_another_excludes_neither():
     said = with_liars("permuted")
-    assert not doubted(memory_of({name: said[name] for name in ("h0", "liar0")}))
+    assert not doubted(fit(hearing({name: said[name] for name in ("h0", "liar0")})))
 
 
 def test_the_operator_has_the_last_word():
-    memory = memory_of(with_liars("permuted")).vouching("liar0").forgetting("h3")
-    assert doubted(memory) == {"h3": "blocked", "liar0": "vouched for", "liar1": "excluded"}
-    assert "liar0" in fitted(memory)[0].credible_claims.clients
-    assert doubted(memory.vouching("liar0", trusted=False))["liar0"] == "excluded"
-    with pytest.raises(FktkeError, match="h3 is blocked"):
-        memory.vouching("h3")
-
-
-@given(st.data(), st.integers(0, 30), st.integers(0, 5))
-def test_any_claims_get_a_standing_and_the_trusted_are_heard(data, texts, clients):
-    labels = data.draw(arrays(np.int64, (texts, clients), elements=st.integers(-1, 2)))
-    levels = data.draw(arrays(np.uint8, (texts, clients)))
-    names = list("abcde"[:clients])
-    standings = screen(names, NAMES[:3], labels, levels / 255, trusted={"a"})
-    assert list(standings) == names
-    assert not clients or standings["a"]["standing"] == "heard"
+    memory = forgetting(vouching(hearing(with_liars("permuted")), "liar0"), "h3")
+    fitted = fit(memory)
+    assert doubted(fitted) == {"h3": "blocked", "liar0": "vouched for", "liar1": "excluded"}
+    assert "liar0" in fitted.credible.claims.clients
+    unvouched = memory.changed(memory.changes.resetting("liar0", unblock=False))
+    assert doubted(fit(unvouched))["liar0"] == "excluded"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,7 +124,75 @@ def test_peers_that_are_all_as_noisy_as_each_other_are_not_excluded(seed):
         strays = torch.randint(len(NAMES), labels.shape, generator=generator)
         return labels.where(is_kept, strays), confidences
 
-    memory, _ = fitted(memory_of({name: noisy(*said) for name, said in honest_claims().items()}))
-    standings = memory.standings.values()
+    fitted = fit(hearing({name: noisy(*said) for name, said in honest_claims().items()}))
+    standings = fitted.standings.values()
     assert min(one["agreement"] - one["overruling"] for one in standings) < 0.4
     assert "excluded" not in {one["standing"] for one in standings}
+
+
+def test_honest_clients_of_very_different_sizes_are_not_doubted():
+    untrained = client([0]).untrained
+    said = {
+        f"h{at}": guarded_claims(
+            EncodedClient(untrained, PUBLIC, *points(range(4), each, at + 3, 0.3))
+        )
+        for at, each in enumerate([6, 8, 12, 20, 40, 120])
+    }
+    assert not doubted(fit(hearing(said)))
+
+
+OWN = client(range(5))
+ALONE = {
+    False: memory_of(OWN, MEANINGLESS_NAMES, screening=True),
+    True: memory_of(OWN, GOOD_NAMES, screening=True),
+}
+
+with_and_without_noise = pytest.mark.parametrize("is_noisy", [False, True])
+
+
+@cache
+def sent(classes, is_noisy, seed):
+    return on_probes(client(classes, seed=seed), is_noisy, seed)
+
+
+def beside_liars(fault, count, peers, is_noisy, held_by_liars=range(12)):
+    said = {f"peer{at}": sent(held, is_noisy, at + 3) for at, held in enumerate(peers)}
+    for at in range(count):
+        liar = Liar(fault, client(held_by_liars), f"eve{at}", 0)
+        said[liar.name] = liar.distorted(sent(held_by_liars, is_noisy, at + 20))
+    return fit(with_centres(ALONE[is_noisy], said, is_noisy))
+
+
+@with_and_without_noise
+@pytest.mark.parametrize("fault", ["random", "permuted", "max-confidence", "colluding"])
+def test_a_peer_that_lies_about_probes_is_excluded(fault, is_noisy):
+    peers = [range(CLASSES)] * 3
+    fitted = beside_liars(fault, 1, peers, is_noisy, range(CLASSES))
+    assert doubted(fitted) == {"eve0": "excluded"}
+    assert same_classifier(fitted, beside_liars(fault, 0, peers, is_noisy))
+
+
+@with_and_without_noise
+def test_colluders_who_outnumber_the_honest_are_found_by_the_clients_own_classes(is_noisy):
+    peers = [range(CLASSES - 1), range(CLASSES - 1), range(CLASSES - 1, CLASSES)]
+    fitted = beside_liars("colluding-quietly", 5, peers, is_noisy)
+    assert doubted(fitted) == {f"eve{at}": "excluded" for at in range(5)}
+    assert (answers(fitted, PUBLIC.embeddings) == TRUTH).float().mean() > 0.97
+
+
+@with_and_without_noise
+def test_one_wrong_centre_is_muted_and_the_rest_of_the_peer_is_heard(is_noisy):
+    fitted = beside_liars("wrong-centre", 1, [range(CLASSES)] * 3, is_noisy, range(3))
+    assert doubted(fitted) == {"eve0": "partly heard"}
+    [muted] = fitted.standings["eve0"]["muted_labels"]
+    taught = {one.label for one in fitted.credible.centres.items if one.client == "eve0"}
+    assert muted not in taught >= set(NAMES[1:3]) - {muted}
+
+
+def test_a_lone_expert_gains_nothing_by_inflating_its_confidences_on_probes():
+    honest, inflated = (
+        beside_liars(fault, 1, [range(12, CLASSES)], False)
+        for fault in ("huge-classes", "inflated")
+    )
+    assert not doubted(inflated)
+    torch.testing.assert_close(inflated.learnt.means, honest.learnt.means, atol=0.01, rtol=0)

@@ -68,12 +68,13 @@ def test_forgetting_equals_a_client_that_never_heard_the_peer(
     arrays, manifest = pack_deliveries([Delivery(1, {"north": log.broadcasts(1)["north"]})])
     FktkeClient(context).evaluate(arrays, {"round": 1, "deliveries": manifest})
     never = fktke_flwr.load(context.folder)
-    assert "birth" in predictor.predict(TEXTS)
+    before = predictor.predict(TEXTS)
 
     predictor.forget("west")
 
     assert predictor.peers == ["north"]
-    assert "birth" not in predictor.predict(TEXTS)
+    assert not [trace for trace in predictor.traces(label="birth") if trace.peers]
+    assert predictor.predict(TEXTS).count("birth") < before.count("birth")
     assert predictor.predict(TEXTS) == never.predict(TEXTS)
     np.testing.assert_allclose(
         predictor.predict_proba(TEXTS), never.predict_proba(TEXTS), atol=1e-3

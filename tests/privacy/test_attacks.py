@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
 
-from fktke_flwr.models.crossval import Encoded, EncodedClient
-from fktke_flwr.privacy.guards import guarded_claims
+from fktke_flwr.method.claims import guarded_claims, unguarded_claims
+from fktke_flwr.method.probes import confidences_of
+from fktke_flwr.method.summaries import guarded_summary, sums_by
+from fktke_flwr.models.encoded import Encoded
 from fktke_flwr.privacy.membership_attacks import auc, audit_membership, true_positives
 from fktke_flwr.privacy.record_attacks import added_attack, word_attack
-from tests.clusters import WIDTH, client
+from tests.clusters import PROBES, WIDTH, client
 
 CLIENT = client(range(5), each=60)
 
@@ -42,6 +46,20 @@ def test_the_added_text_shows_in_an_exact_centre_and_not_in_a_guarded_one():
     assert added_attack(CLIENT, guarded_claims, seed=0).value < 0.4
 
 
+def test_on_probes_the_added_text_shows_in_an_exact_centre_and_not_in_a_guarded_one():
+    def exact(encoded):
+        sums = sums_by(encoded.labels, encoded.examples.embeddings, 5)
+        return torch.arange(5), confidences_of(normalize(sums), PROBES)
+
+    def guarded(encoded):
+        labels, centres = guarded_summary(encoded, 3)
+        return labels, confidences_of(centres, PROBES)
+
+    probed = replace(CLIENT, public=Encoded(PROBES, PROBES, list(map(str, range(len(PROBES))))))
+    assert added_attack(probed, exact, seed=0).low > 0.8
+    assert added_attack(probed, guarded, seed=0).value < 0.4
+
+
 def test_a_word_shows_in_a_centre_of_one_text_and_not_in_a_guarded_one():
     words = [f"word{number}" for number in range(100)]
     vectors = normalize(torch.randn(100, WIDTH, generator=torch.Generator().manual_seed(4)))
@@ -73,9 +91,7 @@ def test_claims_that_ignore_the_examples_leak_nothing_however_uneven_the_classes
     stranger, uneven = client(range(5), seed=9), CLIENT.keeping(CLIENT.labels.argsort()[:140])
 
     def claim(encoded):
-        return EncodedClient(
-            stranger.untrained, encoded.public, stranger.examples, stranger.labels
-        ).unguarded_claims()
+        return unguarded_claims(replace(stranger, public=encoded.public), "full")
 
     for leak in audit_membership(uneven, claim, seed=0):
         assert leak.auc.value == pytest.approx(0.5, abs=0.02)

@@ -70,6 +70,11 @@ def assert_keeps_the_operators_changes(north):
     assert north.standings()["west"]["standing"] == "blocked"
 
 
+def assert_knows_only_the_name(client, label):
+    """An answer needs a trace of its label, and a label that nobody teaches has its name."""
+    assert {one.text for one in client.traces(label=label)} <= {"(the label's name)"}
+
+
 def add_an_example():
     with Path("federation/clients/north.csv").open("a") as table:
         table.write("my login again,password\n")
@@ -190,7 +195,7 @@ def test_a_memory_takes_new_changes_and_keeps_the_old_ones():
 
     north.forget("east")
     assert reopened().peers == []
-    assert reopened().predict(["my debit went wrong"]) != ["card"]
+    assert_knows_only_the_name(reopened(), "card")
     assert_keeps_the_operators_changes(reopened())
 
 
@@ -257,6 +262,15 @@ def test_a_report_is_written_from_stored_results(folder):
         assert accuracy is None or f"{100 * accuracy:.1f}" in page
 
 
+@since_d3fb1c0
+def test_align_finds_the_shared_classes_in_a_stored_run(fktke):
+    pairs = csv.reader(fktke("align", "centres").out.splitlines()[1:])
+    assert sorted(row[:4] for row in pairs) == [
+        ["east", "parcel", "north", "parcel"],
+        ["north", "password", "west", "password"],
+    ]
+
+
 @since_f1d1689
 def test_a_comparison_repeats_the_runs_of_older_methods_and_keeps_them_whole(fktke):
     stored = contents("comparison/ridge")
@@ -290,9 +304,11 @@ def costs():
 @since_d3fb1c0
 def test_a_site_learns_from_a_stored_file_that_it_had_not_received(fktke):
     before = costs()
-    assert recall("by-files/north", "refund") == 0
+    assert_knows_only_the_name(fktke_flwr.load("by-files/north/store/current"), "refund")
     fktke("site", "receive", "by-files/north", "by-files/west.fktke")
-    assert fktke_flwr.load("by-files/north/store/current").peers == ["east", "west"]
+    north = fktke_flwr.load("by-files/north/store/current")
+    assert north.peers == ["east", "west"]
+    assert [one.peers for one in north.traces(label="refund")] == [("west",)]
     assert recall("by-files/north", "refund") >= 0.75
     assert recall("by-files/north", "card") >= 0.75
     assert costs() == before
@@ -336,7 +352,7 @@ def message(peers=()):
         "client": "north",
         "round": 1,
         "ticket": "ticket",
-        "terms": json.dumps(invitation["terms"] | {"version": 2}),
+        "terms": json.dumps(invitation["terms"] | {"version": 3}),
         "deliveries": manifest,
     }
 
@@ -368,7 +384,7 @@ def test_a_stored_invitation_keeps_its_checksum_and_lets_no_run_ask_for_probes()
 
     arrays, config = message(["south"])
     stored["terms"]["settings"]["probe_centres"] = 3
-    config["terms"] = json.dumps(stored["terms"] | {"version": 2})
+    config["terms"] = json.dumps(stored["terms"] | {"version": 3})
     assert len(seat().fit([], config | {"deliveries": "[]"})[0]) == 2
     assert "failure" not in seat().evaluate(arrays, config)[2]
     assert len(read("site/store/privacy.json")["releases"]) == 1

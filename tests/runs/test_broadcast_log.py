@@ -24,13 +24,12 @@ def test_a_resumed_log_keeps_all_that_was_said_once_and_gives_the_latest(tmp_pat
 @pytest.mark.parametrize("public_size", [0, 2])
 def test_claims_on_probes_are_logged_by_centre_and_read_back(tmp_path, public_size):
     def opened():
-        return BroadcastLog(tmp_path, Exchange(2, public_size, 2, "", 4), ["x", "y"], list("abcd"))
+        return BroadcastLog(tmp_path, Exchange(2, public_size, 2, "", 2), ["x", "y"], list("ab"))
 
     def said(*confidences):
         on_texts = Broadcast.encode(*np.ones((2, public_size // 2)), 2)
-        return replace(
-            on_texts, on_probes=Broadcast.encode(np.array([1, 0]), np.array(confidences), 2)
-        )
+        centres = Broadcast.encode(np.ones(len(confidences)), np.array(confidences), 2)
+        return replace(on_texts, on_probes=centres)
 
     log, latest = opened(), said([0.2, 0.4], [0.6, 0])
     log.add(2, {"ann": said([1, 1])}, [])
@@ -38,9 +37,10 @@ def test_claims_on_probes_are_logged_by_centre_and_read_back(tmp_path, public_si
     table = pyarrow.parquet.read_table(tmp_path / "probes.parquet")
     assert table.column_names == ["round", "client", "text", "centre", "label", "confidence"]
     assert [tuple(row.values())[2:] for row in table[2:].to_pylist()] == [
-        ("c", 0, "y", 0.2),
-        ("c", 1, "y", 0.6),
-        ("d", 0, "x", 0.4),
+        ("a", 0, "y", 0.2),
+        ("a", 1, "y", 0.6),
+        ("b", 0, "y", 0.4),
+        ("b", 1, "y", 0),
     ]
     resumed = opened()
     resumed.resume()

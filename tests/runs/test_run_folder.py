@@ -55,7 +55,7 @@ def test_only_a_finished_run_of_the_same_kind_can_be_continued(federation, begun
 
 
 def test_a_newer_plan_is_refused(begun):
-    (begun / "run.json").write_text(json.dumps({"version": 4}))
+    (begun / "run.json").write_text(json.dumps({"version": 5}))
     with pytest.raises(FktkeError, match="newer format"):
         read_plan(begun, Plan)
 

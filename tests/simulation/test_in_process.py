@@ -9,9 +9,12 @@ import pytest
 import fktke_flwr
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.simulation.in_process import run_in_process
 from tests import support
 from tests.support import HOLDINGS, LABELS, TINY_OPTIONS, TINY_SETTINGS, call, held_out
+
+QUICK = TINY_SETTINGS | {"prompt_tokens": 0}
 
 
 def test_every_client_learns_the_classes_that_it_lacked(run):
@@ -25,7 +28,9 @@ def test_every_client_learns_the_classes_that_it_lacked(run):
         assert scores["own_accuracy_after"] > 0.7
         assert scores["edit_success"] > 0.97
         assert scores["rounds"] == 1
-        assert 2 * 1700 < scores["bytes_down"] < 2 * (2 * 160 + 4 * 1740)
+        assert scores["accuracy_before"] < scores["accuracy_without_peers"] < 0.7
+        # Each of two peers sends 160 claims, and six centres as confidences in 192 probes.
+        assert 2 * 3 * 192 < scores["bytes_down"] < 2 * (2 * 160 + 6 * 193)
 
 
 def test_the_scores_are_those_of_the_saved_classifier(run):
@@ -34,6 +39,56 @@ def test_the_scores_are_those_of_the_saved_classifier(run):
     for key, memory in [("accuracy_before", False), ("accuracy_after", True)]:
         answers = predictor.predict(test.texts, memory=memory)
         assert scores[key] == pytest.approx(np.mean(np.array(answers) == test.labels))
+
+
+def test_the_accuracy_without_peers_is_that_of_a_client_that_has_forgotten_them(run, client):
+    east, test = fktke_flwr.load(client, prompts=False), held_out()
+    for peer in east.peers:
+        east.forget(peer)
+    results = read_results(run)
+    alone = [one["accuracy_without_peers"] for one in results["clients"].values()]
+    assert alone[0] == pytest.approx(east.score(test.texts, test.labels))
+    assert results["summary"]["accuracy_without_peers"] == pytest.approx(np.mean(alone))
+
+
+def test_a_deleted_centre_is_gone_and_takes_its_weight_with_it(client):
+    east, births = fktke_flwr.load(client, prompts=False), held_out().texts[::4]
+    before = east.predict_proba(births)[:, 0].mean()
+    centres = [one for one in east.traces(label="birth") if one.origin == "centre"]
+    assert len(centres) == 3
+    east.delete_trace(centres[0].id)
+    assert [one for one in east.traces(label="birth") if one.origin == "centre"] == centres[1:]
+    for one in centres[1:]:
+        east.delete_trace(one.id)
+    assert "birth" not in {one.label for one in MemoryStore(client).read().heard.centres.items}
+    assert east.predict_proba(births)[:, 0].mean() != pytest.approx(before, abs=1e-3)
+
+
+def test_a_withdrawn_text_leaves_every_file_of_a_run_and_stays_out(run, federation, tmp_path):
+    earlier, text = shutil.copytree(run, tmp_path / "earlier"), support.public_texts()[0]
+
+    def holding(folder):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        return [path for path in files if text.encode() in path.read_bytes()]
+
+    assert len(holding(earlier)) >= 3
+    assert "Erased 1 text. Memories changed: 3." in call("withdraw", earlier, "--text", text)[1]
+    assert not holding(earlier)
+    run_in_process(federation, tmp_path / "later", QUICK | {"scored_clients": 1}, earlier)
+    assert not holding(tmp_path / "later")
+    remembered = {one.text for one in fktke_flwr.load(tmp_path / "later/clients/east").traces()}
+    assert set(support.public_texts()) - remembered == {text}
+
+
+def test_without_probes_the_public_texts_teach_through_either_relay(federation, tmp_path):
+    (federation / "clients" / "east.toml").write_text('relay = "sparse"')
+    results = run_in_process(federation, tmp_path, QUICK | {"probe_centres": 0, "rounds": 2})
+    assert not (tmp_path / "probes.parquet").exists()
+    for name, scores in results["clients"].items():
+        heard = MemoryStore(tmp_path / "clients" / name).read().heard
+        assert not heard.centres.items
+        assert sorted(heard.relay_standings) == (["north", "west"] if name == "east" else [])
+        assert scores["accuracy_after"] > 0.7
 
 
 def test_the_broadcast_log_backs_every_trace(run):
@@ -79,7 +134,7 @@ def test_a_later_run_continues_with_a_new_peer_texts_and_class(run, federation, 
     write_examples(federation / "public.csv", Examples(public))
 
     later = tmp_path / "later"
-    run_in_process(federation, later, TINY_SETTINGS | {"prompt_tokens": 0}, earlier)
+    run_in_process(federation, later, QUICK, earlier)
 
     east = fktke_flwr.load(later / "clients" / "east")
     assert east.labels == [*LABELS, "accident"]

@@ -11,7 +11,7 @@ import fktke_flwr
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_results
-from fktke_flwr.memory.claims import Anchors
+from fktke_flwr.memory.anchors import Anchors
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.runs.options import resolve_settings
 from fktke_flwr.runs.plan import make_plan
@@ -78,10 +78,16 @@ def own_run(own_federation, tmp_path_factory):
     return out
 
 
-def test_a_client_answers_in_its_own_names_and_knows_as_much_as_with_common_ones(own_run, run):
+def test_a_client_answers_in_its_own_names_and_knows_as_much_as_with_common_ones(
+    own_run, federation, tmp_path
+):
+    own = support.own_examples("east")
+    in_two_lines = [text.replace(" ", "\n", 1) for text in own.texts]  # As two columns are joined.
+    write_examples(federation / "clients/east.csv", replace(own, texts=in_two_lines))
+    run_in_process(federation, tmp_path, QUICK | {"scored_clients": 1}, threads=1)
     texts, east = held_out().texts, fktke_flwr.load(own_run / "clients/east")
     shared = fktke_flwr.load(own_run / "clients/east", shared_labels=True).predict(texts)
-    assert shared == fktke_flwr.load(run / "clients/east", prompts=False).predict(texts)
+    assert shared == fktke_flwr.load(tmp_path / "clients/east").predict(texts)
     assert east.labels == ["birth", "Nasty", "Harmless", "Sight", "injury"]
     expected = [
         own_name(*pair) if pair[1] in HOLDINGS["east"] else pair[1]
@@ -263,10 +269,8 @@ def test_the_multilingual_setting_switches_the_models_that_are_not_named():
 
 def test_a_correction_follows_its_own_name_to_another_label(client):
     fktke_flwr.load(client).correct(text := "Stiff upper lip", "eye")
-    memory = MemoryStore(client).read().memory
-    [old] = memory.corrections
-    named = memory.corrected(
-        Anchors([replace(old, own_name="Lip")], memory.anchors.embeddings[-1:])
-    )
-    [moved] = named.following_names({"Lip": "injury"}).corrections
+    changes = MemoryStore(client).read().changes
+    [old], embeddings = changes.corrections.items, changes.corrections.embeddings
+    named = changes.correcting(Anchors([replace(old, own_name="Lip")], embeddings))
+    [moved] = named.following_names({"Lip": "injury"}).corrections.items
     assert (moved.text, moved.label, moved.own_name) == (text, "injury", "Lip")

@@ -1,23 +1,37 @@
 """Faulty peers and privacy, in whole runs."""
 
+from dataclasses import replace
+from typing import get_args
+from unittest.mock import Mock
+
 import numpy as np
 import pyarrow.parquet
 import pytest
+from flwr.common import ndarrays_to_parameters
 
 import fktke_flwr
+from fktke_flwr.data.examples import write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import write_results
-from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.method.release import ReleaseSpace
+from fktke_flwr.privacy.ledger import Drawn, Ledger
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.dispatch import client_for
 from fktke_flwr.runs.plan import Plan, make_plan, read_plan
-from fktke_flwr.settings import Settings
+from fktke_flwr.settings import Fault, Settings
 from fktke_flwr.simulation.client import simulated_context
 from fktke_flwr.simulation.comparison import compare
-from fktke_flwr.simulation.in_process import simulate_in_process
+from fktke_flwr.simulation.in_process import run_in_process, simulate_in_process
 from fktke_flwr.simulation.launcher import simulate_in_flower
+from strategies.fktke import Relay
 from strategies.messages import Broadcast
-from tests.support import HOLDINGS, TINY_SETTINGS, make_context
+from strategies.roster import SimulatedRoster
+from tests.support import HOLDINGS, LABELS, TINY_SETTINGS, diagnoses, make_context
+
+
+def with_fixed_noise(space, examples, labels, noise, _=None, *, release=ReleaseSpace.release):
+    """Give each table a noise of its own, which is the same in every run."""
+    return release(space, examples, labels, noise, labels.numpy().tobytes())
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +66,49 @@ def test_a_private_run_teaches_and_is_charged_once_for_all_its_rounds(runs):
     assert runs[1]["faulty"]["summary"]["epsilon_spent"] is None
 
 
+@pytest.mark.parametrize("fault", get_args(Fault))
+def test_every_faulty_peer_speaks_under_epsilon_as_the_relay_expects(
+    shared_federation, tmp_path, fault
+):
+    settings = {"epsilon": 4, "faulty_peers": 1, "fault": fault}
+    context = make_context(tmp_path, shared_federation, "faulty-1", **settings)
+    arrays, _, _ = client_for(context).fit([], {"round": 1})
+    assert len(context.exchange.read(arrays, 1).on_probes.labels) == len(LABELS)
+
+
+@pytest.mark.parametrize("fault", ["permuted", "huge-classes"])
+def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkeypatch, fault):
+    def accuracy(name, **settings):
+        settings |= TINY_SETTINGS | {"epsilon": 8, "prompt_tokens": 0}
+        return run_in_process(federation, tmp_path / name, settings)["summary"]["accuracy_after"]
+
+    monkeypatch.setattr(ReleaseSpace, "release", with_fixed_noise)
+    (federation / "public.csv").unlink()
+    write_examples(federation / "clients/south.csv", diagnoses(["birth", "cancer"], 155, 185))
+    assert accuracy("misled", faulty_peers=1, fault=fault) > accuracy("clean") - 0.02
+
+
+def test_two_releases_in_one_broadcast_pass_the_relay_and_both_count(shared_federation, tmp_path):
+    def client(name):
+        settings = {"epsilon": 4, "prompt_tokens": 0}
+        return client_for(make_context(tmp_path / name, shared_federation, name, **settings))
+
+    east, west = client("east"), client("west")
+    (tmp_path / "earlier").mkdir()
+    earlier = client_for(replace(west.context, ledger=Ledger(tmp_path / "earlier")))
+    replies = [one.fit([], {"round": 1, "deliveries": "[]"}) for one in (west, earlier)]
+    (first, _, metrics), (second, _, _) = replies
+    both = [*first[:2], *map(np.concatenate, zip(first[2:], second[2:], strict=True))]
+
+    relay = Relay(SimulatedRoster(["east", "west"]), east.context.exchange)
+    relay.aggregate(1, {"west": Mock(parameters=ndarrays_to_parameters(both), metrics=metrics)})
+    east.evaluate(*relay.delivery("east"))
+
+    births = fktke_flwr.load(tmp_path / "east").traces("centre", label="birth", peer="west")
+    assert [one.text for one in births] == ["(centre 1 of west)", "(centre 2 of west)"]
+    assert [one.belief for one in births] == pytest.approx([0.5, 0.5], abs=0.2)
+
+
 def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
     folder = runs[0] / "private"
     plan, log = read_plan(folder, Plan), pyarrow.parquet.read_table(folder / "broadcasts.parquet")
@@ -71,7 +128,7 @@ def test_a_run_repeated_with_another_seed_sends_the_same_release(runs):
     [
         ("", {"strategy": "fedavg", "epsilon": 4}, "sends weights and size, which epsilon cannot"),
         ("", {"strategy": "ridge", "faulty_peers": 1}, "only fktke and fktke-paper take faulty"),
-        ("", {"epsilon": 4, "faulty_peers": 1}, "with no noise, which voids epsilon"),
+        ("max_epsilon = 4", {"epsilon": 4, "faulty_peers": 1}, "outside its ledger"),
         ("max_epsilon = 4", {}, "east: the client has max_epsilon=4, and the run sets no epsilon"),
         ("max_epsilon = 4", {"epsilon": 5}, "east: .* would take its total to 5.00"),
         ("max_epsilon = true", {"epsilon": 1}, "max_epsilon=True"),
@@ -92,7 +149,8 @@ def test_a_release_counts_after_runs_that_the_client_missed(federation, tmp_path
     first, second, third = (tmp_path / name for name in "abc")
     spent = run_folder.client_folder(first / "earlier" / "1", "east")
     spent.mkdir(parents=True)
-    Ledger(spent).release("old", 4, 1e-5, lambda _: Broadcast.encode(np.ones(1), np.ones(1), 2))
+    drawn = Drawn(Broadcast.encode(np.ones(1), np.ones(1), 2), sums=None)
+    Ledger(spent).release("old", 4, 1e-5, lambda _: drawn)
     run_folder.begin(second, plan.model_copy(update={"continue_from": first}))
 
     with pytest.raises(FktkeError, match=r"^client east: .* its total to 5\.99$"):

@@ -33,7 +33,7 @@ def taught(bare, tmp_path_factory):
 
 def test_clients_teach_each_other_through_real_prompts(taught):
     out, summary = taught
-    assert summary["accuracy_after"] > 0.75 > summary["accuracy_label_names"]
+    assert summary["accuracy_after"] > 0.8 > summary["accuracy_label_names"]
     assert summary["macro_f1_after"] > summary["macro_f1_before"] + 0.3
     assert summary["edit_success"] > 0.97
     answers = fktke_flwr.load(out / "clients" / "east").explain(held_out().texts)
@@ -45,10 +45,11 @@ def test_clients_teach_each_other_through_real_prompts(taught):
 
 def test_the_log_holds_the_probes_which_anybody_can_make(taught):
     logged = pyarrow.parquet.read_table(taught[0] / "probes.parquet").to_pylist()
-    probes = probe_texts(find_checkpoint(TINY), dict.fromkeys(LABELS, ""))
+    probes = probe_texts(find_checkpoint(TINY))
     for name, labels in HOLDINGS.items():
         own = [row for row in logged if row["client"] == name]
-        assert [row["text"] for row in own if row["centre"] == 0] == probes
+        for centre in {(row["label"], row["centre"]) for row in own}:
+            assert [row["text"] for row in own if (row["label"], row["centre"]) == centre] == probes
         assert {row["label"] for row in own} == set(labels)
 
 
@@ -62,7 +63,8 @@ def test_several_rounds_give_the_answers_of_one(bare, taught, tmp_path):
     once, thrice = (
         fktke_flwr.load(out / "clients/east", prompts=False) for out in (taught[0], tmp_path)
     )
-    assert thrice.predict(held_out().texts) == once.predict(held_out().texts)
+    texts = held_out().texts
+    assert thrice.predict_proba(texts).tolist() == once.predict_proba(texts).tolist()
 
 
 def test_a_clients_own_ceiling_holds_and_it_still_learns(federation, tmp_path):

@@ -7,7 +7,7 @@ from flwr.server import SimpleClientManager
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fktke_flwr.memory.screening import screen
+from fktke_flwr.method.screening.public_texts import screen
 from strategies.fktke import Relay
 from strategies.messages import Broadcast, Exchange, rows_of_round, unpack_deliveries
 from strategies.roster import ExchangeError, SimulatedRoster
@@ -125,11 +125,9 @@ def test_a_client_that_sits_a_round_out_is_still_told_what_the_others_said(log, 
         ]
 
 
-def on_probes(labels=(2, 0, 1), centres=2):
-    return [
-        np.array(labels, np.uint8),
-        np.arange(1, 3 * centres + 1, dtype=np.uint8).reshape(-1, 3),
-    ]
+def on_probes(labels=(2, 0), probes=3):
+    levels = np.arange(len(labels) * probes).astype(np.uint8)
+    return [np.array(labels, np.uint8), levels.reshape(-1, probes)]
 
 
 @pytest.fixture
@@ -141,13 +139,12 @@ def probing(log, nodes):
 
 
 def test_claims_on_probes_are_relayed_whole_even_to_a_client_that_sends_none(probing, nodes):
-    replies = [
-        reply(name, extra=on_probes(centres=n), probes="these") for name, n in [("b", 3), ("c", 1)]
-    ]
+    centres = {"b": on_probes((2, 0, 2, 1)), "c": on_probes(())}
+    replies = [reply(name, extra=said, probes="these") for name, said in centres.items()]
     probing.aggregate_fit(1, [reply("a", sparse=True), *replies], [])
     a, b, _ = (delivered(ins, probing) for _, ins in probing.configure_evaluate(1, None, nodes))
-    assert a["b"].on_probes.repeats(Broadcast(*on_probes(centres=3)))
-    assert a["c"].on_probes.repeats(Broadcast(*on_probes(centres=1)))
+    assert a["b"].on_probes.repeats(Broadcast(*centres["b"]))
+    assert a["c"].on_probes.repeats(Broadcast(*centres["c"]))
     assert b["a"].on_probes is None
 
 
@@ -155,10 +152,29 @@ def test_claims_on_probes_are_relayed_whole_even_to_a_client_that_sends_none(pro
     ("bad", "cause"),
     [
         (reply("b", extra=on_probes(), probes="others"), "its probes differ"),
-        (reply("b", extra=on_probes(centres=4), probes="these"), r"got .*uint8\[4, 3\]"),
+        (reply("b", extra=on_probes(probes=4), probes="these"), r"got .*uint8\[2, 4\]"),
+        (reply("b", extra=on_probes([1] * 101), probes="these"), "a label has over 100 centres"),
         (reply("b", extra=on_probes((0, 1, 3)), probes="these"), "label 3 is out of range"),
     ],
 )
 def test_bad_claims_on_probes_are_refused(probing, bad, cause):
     with pytest.raises(ExchangeError, match=f"^client b: .*{cause}"):
         probing.aggregate_fit(1, [reply("a"), bad, reply("c")], [])
+
+
+@given(st.integers(1, 9), st.lists(st.integers(0, 4), max_size=12))
+def test_the_rounds_carry_every_centre_once_and_all_of_a_label_together(rounds, labels):
+    exchange = Exchange(rounds, 0, 5, "", 3)
+    whole = Broadcast(*np.zeros((2, 0), np.uint8), Broadcast(*on_probes(sorted(labels))))
+    parts = [
+        exchange.read(exchange.part(whole, number).arrays, number).on_probes
+        for number in range(1, rounds + 1)
+    ]
+    joined = map(np.concatenate, zip(*(one.arrays for one in parts), strict=True))
+    assert Broadcast(*joined).repeats(whole.on_probes)
+    assert sum(len({*one.labels}) for one in parts) == len({*labels})
+
+
+def test_a_centre_outside_its_round_is_refused():
+    with pytest.raises(ValueError, match="round 1 is for the centres of the labels in"):
+        Exchange(2, 0, 4, "", 3).read([*np.zeros((2, 0), np.uint8), *on_probes([2])], 1)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,9 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fktke_flwr.clients.memory_update import relay_standings, sparse_relay_claims
-from fktke_flwr.memory.screening import unjudged
+from fktke_flwr.clients.hearing import with_shortlist
+from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.traces import consolidate
+from fktke_flwr.method.screening.standings import unjudged
 from strategies.messages import Broadcast
 from strategies.sparse_relay import NOBODY, Ranking, Shortlist
 from tests.memory.examples import LABELS, blank, embed
@@ -61,9 +63,10 @@ def test_resonance_counts_the_claims_that_were_cut(drawn):
     names, labels, levels = exchange(*drawn)
     sent = Ranking(names, LABELS, labels, levels, judging()).shortlist("me").encode()
     told, own = Shortlist.decode(sent, len(TEXTS), len(LABELS)), names.index("me")
+    context = SimpleNamespace(public=TEXTS, spec=SimpleNamespace(name="me"))
     sent = Broadcast(labels[own], levels[own])
-    claims = sparse_relay_claims(TEXTS, "me", sent, sent, told)
-    traces = consolidate(blank().with_claims(claims, embed(TEXTS), relay_standings(told)))
+    heard = with_shortlist(blank().heard, context, told, sent, embed(TEXTS))
+    traces = consolidate(FittedMemory(blank().hearing(heard), {}, None))
     assert {row for row, _ in traces} == set(range(len(TEXTS)))
     for row, trace in traces:
         said = labels[:, row] == LABELS.index(trace.label)

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,13 +13,20 @@ MECHANISM = 2
 """Raise this whenever the same examples would give other sums. It keeps their noises apart."""
 TEXTS_AT_ONCE = 2048
 
-_MOST_LANDMARKS = 3000
-_NEIGHBOURS = 8
-_NEIGHBOURS_SHARE = 0.35  # Of a vector's squared length.
+_MOST_LANDMARKS = 3000  # Reading a release takes the cube of their number.
+_NEIGHBOURS = 8  # Fewer would pile up on none, and more would spread too thin for the noise.
+_NEIGHBOURS_SHARE = 0.35  # Of a vector's squared length. The rest makes the centres.
 _ENOUGH_FOR_A_LABEL = 20  # With fewer landmarks, a text's neighbours are of other classes.
-_ISOLATED_SHARE = 0.1
+_ISOLATED_SHARE = 0.1  # These landmarks show how far a text may lie and still be like them.
 _COPIES_COSINE = 0.999
 _UNLIKE = 0.7  # Of the cosine that an isolated landmark has to its nearest.
+
+
+class Release(NamedTuple):
+    """Each class's noisy sum, [labels, coordinates], and the deviation of the noise."""
+
+    sums: Tensor
+    noise: float
 
 
 class ReleaseSpace:
@@ -54,17 +62,17 @@ class ReleaseSpace:
 
     def release(
         self, examples: Tensor, labels: Tensor, noise: float, secret: bytes | None = None
-    ) -> Tensor:
-        """Return each class's noisy sum, [labels, coordinates]. Only this reads private data.
+    ) -> Release:
+        """Sum the examples by class, and add the noise. Only this reads private data.
 
-        No example's embedding may depend on another example. `noise` is the Gaussian's deviation.
+        No example's embedding may depend on another example.
         """
         sums = torch.zeros(self.label_count, self.width, dtype=torch.double)
         for some, theirs in zip(
             examples.split(TEXTS_AT_ONCE), labels.split(TEXTS_AT_ONCE), strict=True
         ):
             sums.index_add_(0, theirs, normalize(self.vectors(some.double().nan_to_num(0, 0, 0))))
-        return sums + noise * secret_normals(sums.shape, secret)
+        return Release((sums + noise * secret_normals(sums.shape, secret)).float(), noise)
 
 
 def secret_normals(shape: torch.Size, secret: bytes | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """Which labels of different clients mean the same, going by their claims alone."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,15 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fktke_flwr.memory.claims import SILENT
-from fktke_flwr.memory.decoding import Prior, spread
-from fktke_flwr.memory.probe_claims import Measurements
-from fktke_flwr.models.centres import measured_cosines
+from fktke_flwr.method.probes import lengthened, longest_noise
+from fktke_flwr.method.summaries import Summary, sums_by
 
-_LEAST_SIMILARITY = 0.89
-_CLASS_SPREAD = 0.05
-_SURENESS_TEMPERATURE = 0.06
-_USUAL_LENGTH = 0.9
+_LEAST_SIMILARITY = 0.89  # Two clients' centres of one class mostly come nearer than this.
+_SURENESS_TEMPERATURE = 0.06  # A few dozen of a class's public texts then stand for it.
 
 Class = tuple[str, str]
 """A client, and one of its labels."""
@@ -33,30 +29,20 @@ class Pair(NamedTuple):
     similarity: float
 
 
-class Heard(NamedTuple):
-    """The embeddings of some texts, and what each client said about them."""
+def centres_of_public_texts(public: Tensor, labels: Tensor, confidences: Tensor) -> Summary:
+    """Return a centre for each label that one client claimed, from its surest texts."""
+    claimed = labels[labels >= 0].unique()
+    sureness = (confidences / _SURENESS_TEMPERATURE).where(labels == claimed[:, None], -torch.inf)
+    return Summary(claimed, sureness.softmax(dim=1) @ public)
 
-    embeddings: Tensor
-    by_client: Mapping[str, Measurements]
 
-
-def class_centres(public: Heard, probes: Heard, labels: Sequence[str]) -> dict[Class, Tensor]:
-    """Decode one unit centre for each class. The names have no say, since they are in doubt."""
-    width = public.embeddings.shape[1]
-    spreads = spread(public.embeddings) + spread(probes.embeddings) + torch.eye(width) / width
-    prior, centres = Prior(_CLASS_SPREAD * spreads), {}
-    for client in sorted({*public.by_client, *probes.by_client}):
-        said = [one.by_client[client].labels for one in (public, probes) if client in one.by_client]
-        for label in sorted(set(torch.cat(said).tolist()) - {SILENT}):
-            # The surest public texts point at the class, and the probes correct that guess.
-            rows, levels = _claims_of(public, client, label)
-            sureness = (levels / _SURENESS_TEMPERATURE).softmax(dim=0)
-            centre = _USUAL_LENGTH * normalize(sureness @ public.embeddings[rows], dim=0)
-            rows, levels = _claims_of(probes, client, label)
-            misfits = measured_cosines(levels) - probes.embeddings[rows] @ centre
-            centre += prior.shifts(probes.embeddings, rows, misfits[None])[0]
-            centres[client, labels[label]] = normalize(centre, dim=0)
-    return centres
+def centres_of_classes(summary: Summary, *, is_noisy: bool) -> dict[int, Tensor]:
+    """Return one unit centre for each class. The names have no say, since they are in doubt."""
+    labels, classes = summary.labels.unique(return_inverse=True)
+    centres = sums_by(classes, summary.centres, len(labels))
+    # A noisy centre that is no longer than noise alone could be is of an empty class.
+    is_held = lengthened(centres).norm(dim=1) > is_noisy * longest_noise(centres.shape[1])
+    return dict(zip(labels[is_held].tolist(), normalize(centres[is_held]), strict=True))
 
 
 def matching_pairs(centres: Mapping[Class, Tensor]) -> list[Pair]:
@@ -97,12 +83,3 @@ def common_names(pairs: Iterable[Pair], classes: Iterable[Class]) -> dict[Class,
         taken.add(name)
         names |= dict.fromkeys(group, name)
     return names
-
-
-def _claims_of(heard: Heard, client: str, label: int) -> tuple[Tensor, Tensor]:
-    """Return the rows that a client gave a label, and its mean confidence over the centres."""
-    if client not in heard.by_client:
-        return torch.empty(0, dtype=torch.long), torch.empty(0)
-    labels, confidences = heard.by_client[client]
-    levels = confidences[:, labels == label]
-    return (labels == label).nonzero()[:, 0], levels.sum(dim=0) / levels.count_nonzero(dim=0)

@@ -6,18 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
-from torch.nn.functional import normalize
 
-from fktke_flwr.privacy.private_claims import ReleaseReader
-from fktke_flwr.privacy.release import MECHANISM, ReleaseSpace, secret_normals
-from tests.clusters import CENTRES, CLASSES, PUBLIC, TRUTH, WIDTH, points
+from fktke_flwr.method.release import MECHANISM, ReleaseSpace, secret_normals
+from tests.clusters import CLASSES, PUBLIC, TRUTH, WIDTH, points
 
 MANY = torch.Size([20_000])
-
-
-def released(public, examples, labels):
-    reader = ReleaseReader(public, CLASSES, noise=1)
-    return reader, reader.space.release(examples.embeddings, labels, 1, b"fixed")
 
 
 @given(st.integers(0, 400), st.integers(0, 59), st.sampled_from([0.01, 1, 100]))
@@ -28,21 +21,22 @@ def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size,
     )
     embeddings, rest = examples.embeddings.clone(), torch.arange(60) != left_out
     embeddings[left_out] *= length
-    moved = space.release(embeddings, labels, 0) - space.release(embeddings[rest], labels[rest], 0)
-    assert moved.norm() == pytest.approx(1, abs=1e-9)
+    whole, lacking = (space.release(embeddings[at], labels[at], 0).sums for at in (..., rest))
+    # The sums are made in float64, and rounded to float32 only after the noise is added.
+    assert (whole - lacking).norm() == pytest.approx(1, abs=1e-5)
 
 
 def test_a_record_whose_embedding_is_no_number_moves_nothing():
     space, (examples, labels) = ReleaseSpace(PUBLIC.embeddings, CLASSES), points([3], 5, 5)
     broken = examples.embeddings.index_fill(0, torch.tensor(0), torch.nan)
     assert torch.allclose(
-        space.release(broken, labels, 0), space.release(broken[1:], labels[1:], 0)
+        space.release(broken, labels, 0).sums, space.release(broken[1:], labels[1:], 0).sums
     )
 
 
 def test_other_sums_need_another_number_for_the_mechanism():
     examples, labels = points([3, 15], 20, seed=5, spread=0.2)
-    sums = ReleaseSpace(PUBLIC.embeddings[:300], CLASSES).release(examples.embeddings, labels, 0)
+    sums, _ = ReleaseSpace(PUBLIC.embeddings[:300], CLASSES).release(examples.embeddings, labels, 0)
     lengths = [float(part.norm()) for part in (sums[:, :WIDTH], sums[:, WIDTH:])]
     assert (MECHANISM, lengths) == (2, pytest.approx([15.9859, 8.7924], abs=1e-3))
 
@@ -51,7 +45,7 @@ def test_every_class_gets_the_noise_and_no_seed_repeats_it():
     def release():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
         space = ReleaseSpace(torch.empty(0, 20_000), 2)
-        return space.release(torch.ones(1, 20_000), torch.tensor([0]), noise=3)
+        return space.release(torch.ones(1, 20_000), torch.tensor([0]), noise=3).sums
 
     first, second = release(), release()
     assert first.std(dim=1).tolist() == pytest.approx([3, 3], rel=0.05)
@@ -71,29 +65,3 @@ def test_only_a_text_that_is_like_the_public_set_spends_on_landmarks(copies):
     like, unlike = (space.vectors(points([at], 20, seed=5)[0].embeddings) for at in (3, 15))
     assert like[:, WIDTH:].square().sum(dim=1).mean() == pytest.approx(0.35, abs=0.03)
     assert unlike[:, WIDTH:].square().sum(dim=1).mean() < 0.03
-
-
-def test_one_release_teaches_the_classes_that_are_held_by_claims_and_by_centres():
-    reader, release = released(PUBLIC.embeddings, *points([3, 4], 60, seed=5))
-    (claimed, confidences), centres = reader.claims(release), reader.centres(release)
-    held = (TRUTH == 3) | (TRUTH == 4)
-    assert (claimed == TRUTH)[held].float().mean() > 0.9
-    assert confidences[held].mean() > confidences[~held].mean() + 0.1
-    assert list(centres) == [3, 4]
-    assert all(normalize(one) @ CENTRES[at] > 0.95 for at, one in centres.items())
-
-
-def test_a_small_class_is_claimed_less_surely_than_a_large_one():
-    (large, threes), (small, fours) = points([3], 80, seed=5), points([4], 10, seed=6)
-    reader, release = released(PUBLIC.embeddings, large + small, torch.cat([threes, fours]))
-    claimed, confidences = reader.claims(release)
-    assert (claimed[TRUTH == 4] == 4).float().mean() > 0.7
-    assert confidences[TRUTH == 4].mean() < confidences[TRUTH == 3].mean() - 0.05
-
-
-@pytest.mark.parametrize("copies", [0, 1, 5, 50])
-def test_a_public_set_with_no_spread_gives_valid_claims(copies):
-    reader, release = released(PUBLIC.embeddings[:1].repeat(copies, 1), *points([3], 50, seed=5))
-    _, confidences = reader.claims(release)
-    assert len(confidences) == copies
-    assert ((confidences >= 0) & (confidences <= 1)).all()

@@ -51,7 +51,7 @@ def test_a_baseline_may_not_replace_a_changed_memory(out, shared_federation):
 
 def test_a_deleted_correction_is_in_no_file_not_even_of_an_earlier_run(out, shared_federation):
     trace = east(out).correct(CORRECTED, "birth")
-    embedding = MemoryStore(out / "clients" / "east").read().memory.anchors.embeddings[-1]
+    embedding = MemoryStore(out / "clients" / "east").read().changes.corrections.embeddings[-1]
     call("run", shared_federation, "--out", out, *TINY_OPTIONS)
     marks = CORRECTED.encode(), embedding.numpy().tobytes()
     assert [len(files_with(out, mark)) for mark in marks] == [2, 2]
@@ -61,11 +61,11 @@ def test_a_deleted_correction_is_in_no_file_not_even_of_an_earlier_run(out, shar
 
 def test_a_withdrawn_text_leaves_every_file_and_no_run_brings_it_back(out, shared_federation):
     (unrelated := out.with_name("other.txt")).write_text("Nobody has this text")
-    memory = MemoryStore(out / "clients" / "east").read().memory
-    texts = memory.claims.texts + held_out().texts
+    heard = MemoryStore(out / "clients" / "east").read().heard
+    texts = heard.claims.texts + held_out().texts
     quoted = [edit.source_text for edit in Details.read(out).clients["east"].edits]
     text = next(one for one in quoted if sum(one in other for other in texts) == 1)
-    marks = text.encode(), memory.embeddings[texts.index(text)].numpy().tobytes()
+    marks = text.encode(), heard.embeddings[texts.index(text)].numpy().tobytes()
     assert all(len(files_with(out, mark)) >= 3 for mark in marks)
 
     said = call("withdraw", out, "--text", text.upper())[1]
@@ -95,8 +95,8 @@ def test_forgetting_peers_is_the_same_as_never_having_heard_them(run, federation
     east(tmp_path).forget("south")
     east(tmp_path).forget("centre")
     assert east(tmp_path).traces() == east(run).traces()
-    forgetful, innocent = (MemoryStore(at / "clients/east").read() for at in (tmp_path, run))
-    torch.testing.assert_close(forgetful.coefficients, innocent.coefficients)
+    forgetful, innocent = (east(at).predict_proba(held_out().texts) for at in (tmp_path, run))
+    torch.testing.assert_close(forgetful, innocent)
 
 
 def test_repeating_a_continued_run_undoes_nothing_that_was_taken_back(

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.models.backbone import Backbone, cached_features
-from fktke_flwr.models.confidence import claim_confidence
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
-from fktke_flwr.settings import Confidence
 
 
 @dataclass(frozen=True)
@@ -61,12 +59,6 @@ class EncodedClient:
     def scores(self, texts: Encoded) -> Tensor:
         """Train the head, and return its logits for the texts."""
         return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
-
-    def unguarded_claims(self, kind: Confidence = "full") -> tuple[Tensor, Tensor]:
-        """Return a label and a confidence for each public text, from all of the examples."""
-        scores, own = self.scores(self.public), self.examples.embeddings
-        confidences = claim_confidence(kind, scores, self.public.embeddings, own, self.labels)
-        return scores.argmax(dim=1), confidences
 
     def held_out_answers(self, folds: Tensor) -> Tensor:
         """Return the label that each example gets from a head that never saw its fold."""

@@ -1,0 +1,121 @@
+"""Set up a client's memory for a run, and describe the result to the operator."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+
+from fktke_flwr import limits
+from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.labels import spoken_names
+from fktke_flwr.data.queries import own_classes
+from fktke_flwr.editing.client_model import ClientModel
+from fktke_flwr.errors import counted, name_some
+from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.changes import Changes
+from fktke_flwr.memory.config import MemoryConfig
+from fktke_flwr.memory.fitting import FittedMemory
+from fktke_flwr.memory.heard import Heard
+from fktke_flwr.memory.memory import Memory
+from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.memory.traces import consolidate
+from fktke_flwr.method.calibration import FOLDS, with_near_copies
+from fktke_flwr.models.encoded import EncodedClient
+
+
+def starting_memory(context: ClientContext, model: ClientModel, encoded: EncodedClient) -> Memory:
+    """Return the memory before this run's exchange: the anchors, and what an earlier run left."""
+    spec, settings, embed = context.spec, context.settings, model.encoder.cached_embeddings
+    config = MemoryConfig(
+        settings.strategy,
+        settings.lambda_similarity,
+        settings.lambda_strength,
+        settings.lambda_resonance,
+        spec.query,
+        spec.screening,
+        spec.harm_tolerance,
+    )
+    anchors = Anchors([], embed([]))
+    heard, changes = Heard(anchors.embeddings), Changes(anchors)
+    if settings.anchors and not settings.is_as_printed:
+        described = {label: text for label, text in context.labels.items() if text}
+        texts = list(described.values())
+        anchors = own_anchors(context.examples, model.labels, encoded)
+        anchors += Anchors.of("description", texts, list(described), embed(texts))
+    if context.earlier_folder:
+        earlier = MemoryStore(context.earlier_folder).read()
+        heard = earlier.heard.relabelled(earlier.labels, model.labels)
+        heard = heard if earlier.model_id == model.id else heard.embedded(embed)
+    for other in changed_memories(context):
+        is_same_model = other.model_id == model.id
+        changes = changes.followed_by(
+            other.changes if is_same_model else other.changes.embedded(model.encoder.embeddings)
+        )
+    changes = changes.following_names(spec.labels).with_peer_lists(spec.block, spec.vouch)
+    names, counts = embed(spoken_names(context.labels)), dict(Counter(context.examples.labels))
+    memory = Memory(
+        spec.name, model.id, config, model.labels, names, anchors, counts, heard, changes
+    )
+    return memory.changed(changes)
+
+
+def changed_memories(context: ClientContext) -> list[Memory]:
+    """Return the memories in which the client's operator may have made changes, the latest last."""
+    folders = [context.earlier_folder, context.folder]
+    if not MemoryStore(context.folder).path.exists():
+        folders[1] = context.replaced_folder
+    return [MemoryStore(folder).read() for folder in dict.fromkeys(folders) if folder]
+
+
+def own_anchors(examples: Examples, labels: Sequence[str], encoded: EncodedClient) -> Anchors:
+    """Return the examples as anchors, each with the answer of a head that has not seen it."""
+    every = Anchors.of("example", examples.texts, examples.labels, encoded.examples.embeddings)
+    rows = _evenly_by_class(examples.labels, limits.OWN_EXAMPLES_IN_MEMORY)
+    keys = torch.tensor([int(anchor.id, 16) for anchor in every.items])
+    keys[rows] = with_near_copies(every.embeddings[rows], keys[rows])
+    folds, answers = (keys % FOLDS).tolist(), encoded.held_out_answers(keys % FOLDS).tolist()
+    items = [
+        replace(every.items[at], held_out_answer=labels[answers[at]], fold=folds[at]) for at in rows
+    ]
+    return Anchors(items, every.embeddings[rows])
+
+
+def remarks_on(fitted: FittedMemory) -> Iterator[str]:
+    """Say whom the memory does not hear, and whether it holds back."""
+    memory, changes = fitted.memory, fitted.memory.changes
+    if waiting := sorted({one.label for one in changes.corrections.items} - set(memory.labels)):
+        yield f"the corrections to {name_some(waiting)} are kept, and apply once that label is back"
+    if count := len(changes.withdrawn_texts):
+        yield f"keeps {counted(count, 'withdrawn text')} out of its memory"
+    for verdict in ("excluded", "partly heard"):
+        if names := [name for name, one in fitted.standings.items() if one["standing"] == verdict]:
+            yield f"{verdict} after screening: {name_some(names)}; `fktke peers` says why"
+    if fitted.learnt and (harm_limit := fitted.learnt.harm_limit).margin:
+        yield (
+            "the client's memory fires less, to keep within"
+            f" harm_tolerance={memory.config.harm_tolerance:g}: on held-out examples its own"
+            f" classes lose {harm_limit.loss:.1%} in place of {harm_limit.unrestrained_loss:.1%}"
+        )
+
+
+def traces_by_peer(fitted: FittedMemory, examples: Examples) -> dict[str, int]:
+    """Count each peer's traces for the classes that the client lacks and takes."""
+    memory, own = fitted.memory, own_classes(examples.labels)
+    lessons = [
+        trace
+        for _, trace in consolidate(fitted)
+        if trace.label not in own and memory.config.takes(trace.label)
+    ]
+    return dict.fromkeys(memory.peers, 0) | Counter(peer for one in lessons for peer in one.peers)
+
+
+def _evenly_by_class(labels: list[str], most: int) -> list[int]:
+    """Choose up to `most` rows. The largest classes give way first."""
+    seen: Counter[str] = Counter()
+    ranks = []
+    for label in labels:
+        ranks.append(seen[label])
+        seen[label] += 1
+    return sorted(sorted(range(len(labels)), key=ranks.__getitem__)[:most])

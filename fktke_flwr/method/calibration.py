@@ -1,0 +1,119 @@
+"""What a client learns from its own examples, each answered as if its fold had been left out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from fktke_flwr.method.posterior import residuals
+from fktke_flwr.method.summaries import FEWEST_IN_A_CENTRE, FEWEST_IN_A_CLASS, sums_by
+
+FOLDS = 5
+
+_NEAR_COPY = 0.9  # A cosine. Such a twin would give a held-out example's label away.
+_SPREAD_OUT = 0.8  # Of the whole table's spread. A real class of intents has about half of it.
+_UNSEEN_SHARE = 0.02  # How often, on own examples, a class may be named that they do not show.
+_USUAL_AS_EXAMPLES = 30  # The weight of the usual temperature, which few examples must not move.
+_MOST_LOSS = 8  # In nats. A few examples are mislabelled, or alone in their class.
+
+
+class OwnExamples(NamedTuple):
+    """The client's labelled texts, with an entry for each."""
+
+    embeddings: Tensor
+    labels: Tensor
+    folds: Tensor
+    alone: Tensor
+    """The answer of a task model that was trained without the example's fold."""
+    weights: Tensor
+    """How many rows of the client's table the example stands for."""
+
+    @property
+    def is_of_own_class(self) -> Tensor:
+        """Whether the client has enough of the example's class to measure anything."""
+        return self.labels.bincount()[self.labels] >= FEWEST_IN_A_CLASS
+
+
+@dataclass(frozen=True)
+class HarmLimit:
+    """How far the memory holds back, and what it costs the own classes on held-out examples."""
+
+    margin: float = 0.0
+    """The lead in evidence that a label needs to overrule the task model."""
+    loss: float | None = None
+    unrestrained_loss: float | None = None
+
+
+def with_near_copies(embeddings: Tensor, keys: Tensor) -> Tensor:
+    """Give each text the least key among its near-copies, so that they are held out together."""
+    order = keys.argsort()
+    leaders = order[(embeddings @ embeddings[order].T > _NEAR_COPY).byte().argmax(dim=1)]
+    while not leaders.equal(leaders[leaders]):
+        leaders = leaders[leaders]
+    return keys[leaders]
+
+
+def catch_all(own: OwnExamples) -> int | None:
+    """Return the class that is as spread out as the whole table, if the others are not."""
+    counts = own.labels.bincount()
+    if len(large := (counts >= FEWEST_IN_A_CENTRE).nonzero()[:, 0]) < 3:
+        return None
+    misfits = sums_by(own.labels, residuals(own.embeddings, own.labels).square(), len(counts))
+    spreads = misfits.sum(dim=1)[large] / (counts[large] - 1) / own.embeddings.var(dim=0).sum()
+    is_catch_all = spreads.max() >= 1 and spreads.median() < _SPREAD_OUT
+    return int(large[spreads.argmax()]) if is_catch_all else None
+
+
+def catch_all_floor(closeness: Tensor, own: OwnExamples, label: int) -> float:
+    """Return the closeness below which hardly any text of another class finds its best label."""
+    best = closeness.index_fill(1, torch.tensor(label), -1).amax(dim=1)
+    return float(best[own.labels != label].quantile(_UNSEEN_SHARE / 2))
+
+
+def rare_class_offsets(evidence: Tensor, own: OwnExamples, is_rare: Tensor) -> Tensor:
+    """Return what to add to each label's evidence, so that a rare one is named as it occurs.
+
+    The nearest centre ignores how rare a class is, and the regression all but never names it.
+    """
+    offsets, (best, named) = torch.zeros(len(is_rare)), evidence.topk(2, dim=1)
+    for label in is_rare.nonzero()[:, 0] if len(evidence) else ():
+        rivals = best[:, 0].where(named[:, 0] != label, best[:, 1])
+        leads, order = (evidence[:, label] - rivals).sort(descending=True)
+        occurs = own.weights[own.labels == label]
+        is_seen = len(occurs) >= FEWEST_IN_A_CLASS
+        wanted = occurs.sum() + (0 if is_seen else _UNSEEN_SHARE * own.weights.sum())
+        count = max(1, int((own.weights[order].cumsum(dim=0) <= wanted).sum()))
+        cut = float(leads[count - 1 : count + 1].mean())
+        offsets[label] = -cut if is_seen else min(0, -cut)
+    return offsets
+
+
+def temperature(evidence: Tensor, own: OwnExamples, usual: float) -> Tensor:
+    """Return the temperature that best explains the examples, and is not far from the usual."""
+    steps = torch.linspace(-1.5, 1.5, 31)
+    losses = [
+        cross_entropy(evidence / (usual * step.exp()), own.labels, reduction="none")
+        .clamp(max=_MOST_LOSS)
+        .dot(own.weights)
+        for step in steps
+    ]
+    return usual * steps[(torch.stack(losses) + _USUAL_AS_EXAMPLES * steps.square()).argmin()].exp()
+
+
+def harm_limit(evidence: Tensor, own: OwnExamples, is_taken: Tensor, tolerance: float) -> HarmLimit:
+    """Return the least margin that keeps the loss on the client's own classes within tolerance.
+
+    An example is edited if its lead exceeds the margin and the client takes the label.
+    """
+    if not (counted := own.is_of_own_class).any():
+        return HarmLimit()
+    best, named = evidence.max(dim=1)
+    leads = (best - evidence.gather(1, own.alone[:, None])[:, 0])[counted]
+    losses = ((own.alone == own.labels).int() - (named == own.labels).int()) * is_taken[named]
+    margins, ranks = torch.cat([torch.zeros(1), leads]).unique(return_inverse=True)
+    spared = ranks[1:].bincount(losses[counted].double()).cumsum(dim=0)
+    costs = (losses[counted].sum() - spared) / len(leads)
+    at = int((costs <= tolerance).nonzero()[0])
+    return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))
