@@ -30,7 +30,10 @@ def unguarded_claims(client: EncodedClient, kind: Confidence, scores: Tensor | N
     sureness, labels = scores.softmax(dim=1).max(dim=1)
     if kind == "softmax":
         return labels, sureness
-    confidences = (familiarity(client, labels) + _SOFTMAX_WEIGHT * sureness.log()).clamp(0, 1)
+    familiar = familiarity(
+        client.public.embeddings, client.examples.embeddings, client.labels, labels
+    )
+    confidences = (familiar + _SOFTMAX_WEIGHT * sureness.log()).clamp(0, 1)
     if kind == "full":
         shares = class_share(client, labels)
         confidences = (_FAMILIARITY_WEIGHT * confidences + _SHARE_WEIGHT * shares).clamp(0, 1)
@@ -54,7 +57,7 @@ def guarded_claims(
     return unguarded_claims(drawn, kind, scores.masked_fill(~is_taught, -torch.inf))
 
 
-def familiarity(client: EncodedClient, predicted: Tensor) -> Tensor:
+def familiarity(public: Tensor, examples: Tensor, labels: Tensor, predicted: Tensor) -> Tensor:
     """Return each public text's mean cosine to the nearest examples of its predicted class.
 
     The nearest example is skipped, since it would tell a peer whether a text is in the client's
@@ -62,8 +65,8 @@ def familiarity(client: EncodedClient, predicted: Tensor) -> Tensor:
     """
     closeness = torch.zeros(len(predicted))
     for label in predicted.unique():
-        texts, alike = predicted == label, client.examples.embeddings[client.labels == label]
-        cosines = client.public.embeddings[texts] @ alike.T
+        texts, alike = predicted == label, examples[labels == label]
+        cosines = public[texts] @ alike.T
         nearest = cosines.topk(min(_NEIGHBOURS, len(alike)), dim=1).values[:, 1:]
         closeness[texts] = nearest.sum(dim=1) / max(_FEWEST_AVERAGED, nearest.shape[1])
     return closeness

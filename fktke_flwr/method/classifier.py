@@ -9,11 +9,12 @@ from torch.nn.functional import normalize, one_hot
 from fktke_flwr.method.kernel_ridge import kernel_
 from fktke_flwr.method.posterior import Posterior, covariance
 
-_MEANS_SHARE = 0.4  # A part knows its corner of a class, and the mean is the less noisy.
+_PARTS_SHARE = 0.6  # A part knows its corner of a class, and the mean is the less noisy.
 _SOFTNESS = 0.015  # A hard maximum would favour the labels that have many parts.
 _BENEFIT_OF_DOUBT = 0.2  # An uncertain centre is far from its own texts too, and would lose them.
-_MOST_RIDGE = 3.0  # In mean eigenvalues. It is the best on every data set of topics that was tried.
-_TOPICS_DIRECTIONS = 60  # Tables of topics or intents vary in at least so many.
+_RIDGE = 1.25  # In typical eigenvalues. More whitening magnifies the centres' noise among topics.
+_LEAST_BREADTH = 0.01  # Less would magnify it even among texts that differ in a word.
+_TOPICS_DIRECTIONS = 0.18  # Texts about topics or intents vary in at least this share of all.
 _PARTS_SPREAD = 0.5  # Against own examples. It is all that a small client knows of other classes.
 _LEAST_EXPONENT = -70  # Below that, float32 gets slow and then 0.
 _HAIR = 1e-4
@@ -38,16 +39,19 @@ class NearestCentres:
         cls, posterior: Posterior, parts: Labelled, corrections: Labelled, residuals: Tensor
     ) -> "NearestCentres":
         """Blend each part with its label's mean. A correction stands for itself."""
-        means = posterior.means
-        count, (places, labels), whitening = (
-            len(means),
-            parts,
-            whitening_of(residuals, parts[0] - normalize(means)[parts[1]]),
+        means, (places, labels) = posterior.means, parts
+        count, directions = len(means), share_of_directions(residuals)
+        # Texts that differ in a word vary in few directions. Those hide the word, and they split a
+        # class into its parts, so we remove them and trust the parts less.
+        breadth = max(_LEAST_BREADTH, min(1, directions / _TOPICS_DIRECTIONS) ** 5)
+        spread = covariance(residuals) + _PARTS_SPREAD * covariance(
+            places - normalize(means)[labels]
         )
+        whitening = whitening_of(spread, _RIDGE * breadth / directions)
         whole = (labels.bincount(minlength=count) == 0).nonzero()[:, 0]
         places, labels = torch.cat([places, means[whole]]), torch.cat([labels, whole])
-        blended = normalize(places @ whitening).lerp(
-            normalize(means @ whitening)[labels], _MEANS_SHARE
+        blended = normalize(means @ whitening)[labels].lerp(
+            normalize(places @ whitening), _PARTS_SHARE * breadth
         )
         blended *= (
             1
@@ -100,22 +104,18 @@ class Classifier(NearestCentres):
         return (evidence.scatter(1, own_labels[:, None], kept) / self.temperature).softmax(dim=1)
 
 
-def whitening_of(residuals: Tensor, of_parts: Tensor) -> Tensor:
-    """Return the map that evens out the spread within classes, as far as that is safe.
-
-    Texts that differ in a word vary in few directions, which hide that word and can well be
-    removed. Topics vary in many, and there removing more would only magnify the centres' noise.
-    """
-    spread, width = covariance(residuals), residuals.shape[1]
+def share_of_directions(residuals: Tensor) -> float:
+    """Return in what share of all directions texts effectively vary about their classes."""
+    spread, (count, width) = covariance(residuals), residuals.shape
     # Few rows span few directions anyway. A class of two gives two rows, and one direction.
-    rank = (
-        len(residuals)
-        if len(residuals) > width
-        else int(torch.linalg.matrix_rank(spread, hermitian=True))
-    )
+    rank = count if count > width else int(torch.linalg.matrix_rank(spread, hermitian=True))
     directions = 1 / (spread.square().sum() - 1 / max(1, rank)).clamp(min=1 / width)
-    ridge = _MOST_RIDGE * (directions / _TOPICS_DIRECTIONS).clamp(max=1) ** 3
-    variances, axes = torch.linalg.eigh(spread + _PARTS_SPREAD * covariance(of_parts))
+    return float(directions) / width
+
+
+def whitening_of(spread: Tensor, ridge: float) -> Tensor:
+    """Return the map that evens out a spread, but for a ridge of so many mean eigenvalues."""
+    variances, axes = torch.linalg.eigh(spread)
     variances = (variances / variances.mean()).nan_to_num()
     whitening: Tensor = axes * (variances.clamp(min=0) + ridge).rsqrt()
     return whitening

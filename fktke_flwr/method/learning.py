@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from fktke_flwr.method import calibration
 from fktke_flwr.method.calibration import HarmLimit, OwnExamples
+from fktke_flwr.method.claims import familiarity
 from fktke_flwr.method.classifier import Classifier, Labelled, NearestCentres
 from fktke_flwr.method.kernel_ridge import Exact, regression_on
 from fktke_flwr.method.posterior import Posterior, Sums, residuals
@@ -161,7 +162,7 @@ class _Fit:
     def _beliefs(self, nearest: NearestCentres) -> Tensor:
         """Return how likely each public text has each label, by the claims and by its closeness."""
         evidence, trust = self.model.evidence, self.model.trust
-        claimed = evidence.claimed.clamp(min=_GUESSWORK)
+        claimed = evidence.claimed.maximum(self._own_claims).clamp(min=_GUESSWORK)
         logits = (claimed + trust * nearest.closeness(evidence.public)) / _TEMPERATURE
         # Noise makes some centres draw too many texts, so the less is known, the more we even out.
         balance = trust * self.posterior.doubts.mean() / self.posterior.variances.sum()
@@ -181,6 +182,14 @@ class _Fit:
         return NearestCentres.around(
             posterior, every_part, self.model.evidence.corrections, misfits
         )
+
+    @cached_property
+    def _own_claims(self) -> Tensor:
+        """What defends a class that no peer has. It may draw level with a peer, and not win."""
+        public, claimed = self.model.evidence.public, self.model.evidence.claimed
+        predicted = self.nearest.closeness(public).argmax(dim=1)
+        confidences = familiarity(public, *self._examples, predicted).minimum(claimed.amax(dim=1))
+        return torch.zeros_like(claimed).scatter_(1, predicted[:, None], confidences[:, None])
 
     @cached_property
     def _examples(self) -> Labelled:
