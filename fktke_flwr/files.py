@@ -1,5 +1,6 @@
 """Atomic writes, locks, content digests and the cache's location."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -36,6 +37,35 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error  # A full disk names none.
     finally:
         draft.unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: str) -> None:
+    """Add a whole line to a file on disk, or none. Half a line that a crash has left is dropped."""
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        open_privately(path, "ab").close()
+        with path.open("r+b", buffering=0) as file:
+            whole = path.read_bytes().rfind(b"\n") + 1
+            try:
+                file.truncate(file.seek(whole))
+                rest = f"{line}\n".encode()
+                while rest:
+                    rest = rest[file.write(rest) :]
+                os.fsync(file.fileno())
+            except OSError as error:
+                file.truncate(whole)
+                raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def read_small(path: Path, most_bytes: int) -> bytes:
+    """Return a file's content without a byte-order mark, or refuse one that is too large."""
+    try:
+        with path.open("rb") as file:
+            content = b"" if path.stat().st_size > most_bytes else file.read(most_bytes + 1)
+        if max(len(content), path.stat().st_size) > most_bytes:
+            raise FktkeError(f"{path} is too large: such a file has {most_bytes:,} bytes at most")
+    except OSError as error:
+        raise FktkeError(f"{path}: {error.strerror}") from error
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 @contextmanager

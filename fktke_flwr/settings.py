@@ -24,6 +24,7 @@ from pydantic_core import ErrorDetails
 
 from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.files import read_small
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -264,6 +265,8 @@ class ClientSettings(Strict):
     """The client's tables hold their labels in this column."""
     label_separator: str | None = None
     """This sign separates several labels in a cell of the client's tables."""
+    person_column: str | None = Field(default=None, min_length=1)
+    """This column says whose text a row is. `epsilon` then [covers people](privacy.md#records)."""
     encoding: Encoding | None = None
     """The client's tables of plain text are in this encoding."""
     max_tokens: int | None = Field(default=None, ge=0)
@@ -283,7 +286,7 @@ class ClientSettings(Strict):
     probe_centres: int | None = Field(default=None, ge=0, le=limits.PROBE_CENTRES)
     """The client sends at most this many centres of a class, whatever the run asks for."""
     max_epsilon: float | None = Field(default=None, gt=0)
-    """All the client's releases together [may cost at most this ε](privacy.md#the-ledger)."""
+    """No record of the client's [may cost more than this ε](privacy.md#releases) in all."""
 
     @field_validator("query", "block", "vouch", mode="before")
     @classmethod
@@ -334,10 +337,11 @@ def parse(kind: type[_AnySettings], values: Mapping[str, object]) -> _AnySetting
 
 def read_toml(kind: type[_AnySettings], path: Path) -> _AnySettings:
     """Read and validate a settings file."""
+    content = read_small(path, limits.SETTINGS_BYTES)
     try:
-        return parse(kind, tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise FktkeError(f"{path}: {error.strerror}") from error
+        return parse(kind, tomllib.loads(content.decode()))
+    except UnicodeError as error:
+        raise FktkeError(f"{path} is not UTF-8, as TOML has to be; save it as UTF-8") from error
     except (ValueError, FktkeError) as error:
         raise FktkeError(f"{path}: {error}") from error
 

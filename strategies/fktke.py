@@ -4,11 +4,12 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from logging import getLogger
+from inspect import currentframe
+from traceback import walk_stack
 
 import numpy as np
 from flwr.common import FitIns, FitRes, Parameters, parameters_to_ndarrays
-from flwr.server import ClientManager
+from flwr.server import ClientManager, Server
 from flwr.server.client_proxy import ClientProxy
 
 from strategies.base import BaseStrategy, Config, Message, Recorder, Replies
@@ -53,8 +54,11 @@ class Relay(BaseStrategy):
             if self.exchange is _UNKNOWN and not terms:
                 raise ExchangeError("no FktkeClient has answered; see the clients' logs")
             self.exchange = terms if terms and self.exchange is _UNKNOWN else self.exchange
-            if self.steps > 1:  # A strategy cannot see how many rounds its server will run.
-                getLogger("flwr").warning("the exchange ends only with num_rounds=%d", self.steps)
+            if (rounds := _rounds_of_the_server()) is not None and rounds < self.steps:
+                raise ExchangeError(
+                    f"the clients have rounds={self.steps}, and the server would stop after"
+                    f" {rounds}; give it ServerConfig(num_rounds={self.steps})"
+                )
         return super().initialize_parameters(client_manager)
 
     def configure_fit(
@@ -152,3 +156,11 @@ class Relay(BaseStrategy):
                 "its probes differ from the run's, so its encoder or its fktke is another one"
             )
         return broadcast
+
+
+def _rounds_of_the_server() -> int | None:
+    """Flower tells a strategy nothing of this, so it is read from the call that is running."""
+    calls = (
+        frame for frame, _ in walk_stack(currentframe()) if frame.f_code is Server.fit.__code__
+    )
+    return next((frame.f_locals["num_rounds"] for frame in calls), None)

@@ -186,6 +186,11 @@ def unpack_deliveries(
     return deliveries
 
 
+def peers_in(manifest: str) -> set[str]:
+    """Return whose claims a manifest announces."""
+    return {peer for _, peers in json.loads(manifest) for peer in peers}
+
+
 def _centres(broadcast: Broadcast) -> int | None:
     return len(broadcast.on_probes.labels) if broadcast.on_probes else None
 

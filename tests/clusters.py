@@ -3,7 +3,7 @@
 import torch
 from torch.nn.functional import normalize
 
-from fktke_flwr.method.release import ReleaseSpace
+from fktke_flwr.method.release import Release, ReleaseSpace
 from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.head import Head, label_codes
 
@@ -38,7 +38,9 @@ GOOD_NAMES = normalize(CENTRES + 0.7 * directions(CLASSES, seed=107))
 def release(examples, labels, noise, seed=0, label_count=CLASSES):
     """Return a seeded noisy release, made with no public set."""
     space = ReleaseSpace(examples[:0], label_count)
-    return space.release(examples, labels, noise, secret=f"seed {seed}".encode())
+    return Release.of(
+        space.sums(examples, labels, range(len(labels))), noise, f"seed {seed}".encode()
+    )
 
 
 def through_one_byte(confidences):

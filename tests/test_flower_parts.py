@@ -10,6 +10,7 @@ import fktke_flwr
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.flower import FktkeClient, Relay, probes_for
 from fktke_flwr.models.encoder import Encoder
+from fktke_flwr.privacy.ledger import Ledger
 from strategies.roster import ExchangeError
 from tests.support import (
     LABELS,
@@ -48,7 +49,8 @@ def table(examples):
 
 
 def client(folder, name, labels=LABELS, public=PUBLIC, **settings):
-    given = {"public": public, "test": table(held_out()), "settings": QUICK | settings}
+    settings = QUICK | {"epsilon": "off", "share_scores": True} | settings
+    given = {"public": public, "test": table(held_out()), "settings": settings}
     return FktkeClient.from_examples(table(own_examples(name)), labels, folder / name, **given)
 
 
@@ -110,6 +112,30 @@ def test_a_client_with_other_labels_is_left_out_and_no_score_leaves_under_epsilo
     assert not (tmp_path / "west/memory.safetensors").exists()
     with pytest.raises(ExchangeError, match="two clients are named 'east'"):
         serve(clients[0], clients[0])
+
+
+def test_a_client_has_a_sites_defaults(tmp_path):
+    def east(examples):
+        return FktkeClient.from_examples(
+            table(examples), LABELS, tmp_path / "east", test=table(held_out()), settings=QUICK
+        )
+
+    history = serve(east(own_examples("east")), client(tmp_path, "north", public=None, epsilon=4))
+    assert not history.metrics_distributed
+    grown, message = (
+        east(own_examples("east") + diagnoses(["birth"], 200, 220)),
+        {"round": 1, "deliveries": "[]"},
+    )
+    assert len(grown.fit([], message)[0][2]) == len(LABELS)
+    grown.release()
+    assert len(grown.fit([], message)[0][2]) == 2 * len(LABELS)
+    assert Ledger(tmp_path / "east").spent() == 4
+
+
+def test_a_server_with_too_few_rounds_is_refused_before_the_first(tmp_path):
+    with pytest.raises(ExchangeError, match=r"ServerConfig\(num_rounds=2\)"):
+        serve(*(client(tmp_path, name, rounds=2) for name in ("east", "north")))
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def client_fn(context: Context) -> Client:
         folder=Path(str(config["out"]), table.stem),
         public=read(federation / "public.csv"),
         test=read(federation / "test.csv"),
-        settings={"backbone": config["model"], "encoder": config["model"]},
+        # Whoever runs this simulation holds all tables. Between real partners, keep the defaults.
+        settings={"epsilon": "off", "share_scores": True}
+        | dict.fromkeys(["backbone", "encoder"], config["model"]),
     ).to_client()
 
 

@@ -28,6 +28,7 @@ class Learner:
 
     def __init__(self, context: ClientContext):
         self._context, self._options, self._seed = context, context.options, context.settings.seed
+        context.evict_deleted_rows()
         self.setup = SharedSetup(
             context.spec.model,
             context.labels,
@@ -86,7 +87,7 @@ class Learner:
         key = digest(
             "local model", _TRAINING_VERSION, tensor_digest(inputs), labels.tolist(), setup
         )
-        weights = cached(key, train)["weights"].numpy()
+        weights = cached(key, train, self._context.examples.texts)["weights"].numpy()
         return self.setup.first_network(architecture).with_vector(weights)
 
     def trained_until_best(

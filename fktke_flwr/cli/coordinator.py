@@ -1,5 +1,6 @@
 """`fktke coordinator`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,15 +67,34 @@ def init(
         "tls": not no_tls,
         "authentication": not no_authentication,
         "settings": settings,
-        "fixed_encoder": _at_its_commit(settings.encoder),
+        **_pinned(settings.encoder),
     }
     _invite(Coordinator.create(folder, values, public, text_column, labels))
 
 
 @app.command()
-def invite(folder: _Folder) -> None:
+def invite(
+    folder: _Folder,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="Rename a label. A NEW that exists merges the two."),
+    ] = None,
+) -> None:
     """Write the invitation anew, after a change of address, settings, public set or labels."""
-    _invite(_open(folder))
+    _invite(_open(folder), rename or ())
+
+
+@app.command()
+def roster(
+    folder: _Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Write the signed roster here.")],
+) -> None:
+    """Write the keys of all registered sites into one signed file, for `site trust --roster`."""
+    from fktke_flwr.deployment import keys
+
+    written = _open(folder).write_roster(out)
+    print(f"Send {out} to each site. It lists {', '.join(written.partners)}.")
+    print(f"The coordinator's fingerprint is {keys.fingerprint(written.signer)}.")
 
 
 @app.command()
@@ -110,7 +130,7 @@ def revoke(folder: _Folder, name: _Name) -> None:
     from fktke_flwr.deployment import control
 
     control.revoke(_open(folder), name)
-    remark(f"Revoked {name}. The other sites keep its claims until they run `fktke forget`.")
+    remark(f"Revoked {name}. The other sites hear it until they take a new roster, or forget it.")
 
 
 @app.command()
@@ -159,16 +179,21 @@ def run(
     print(f"Report: {launcher.report(out)}")
 
 
-def _at_its_commit(encoder: str) -> str | None:
+def _pinned(encoder: str) -> dict[str, object]:
+    """Return the settings by which every site can tell that it has this very encoder."""
     from fktke_flwr.errors import FktkeError
     from fktke_flwr.models.checkpoints import find_checkpoint
+    from fktke_flwr.models.checks.samples import sample_of
 
     try:
         checkpoint = find_checkpoint(encoder)
+        return {
+            "fixed_encoder": checkpoint.revision and f"{checkpoint.source}@{checkpoint.revision}",
+            "encoder_samples": {encoder: sample_of(checkpoint)},
+        }
     except FktkeError as error:
         remark(f"warning: the invitation fixes no commit of the encoder: {error}")
-        return None
-    return checkpoint.revision and f"{checkpoint.source}@{checkpoint.revision}"
+        return {}
 
 
 def _open(folder: Path) -> "Coordinator":
@@ -177,10 +202,12 @@ def _open(folder: Path) -> "Coordinator":
     return Coordinator.open(folder)
 
 
-def _invite(coordinator: "Coordinator") -> None:
-    from fktke_flwr.deployment.coordinator import INVITATION_FILE
+def _invite(coordinator: "Coordinator", renames: Sequence[str] = ()) -> None:
+    from fktke_flwr.deployment.invitation import INVITATION_FILE
 
-    invitation = coordinator.invite()
+    invitation = coordinator.invite(renames)
+    for change in invitation.label_changes():
+        print(change)
     print(invitation.privacy)
     checksum = invitation.checksum
     print(f"Send {coordinator.folder / INVITATION_FILE} to each site.\nIts checksum is {checksum}.")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client
+from fktke_flwr.errors import name_some
 
 
 def forget(
@@ -21,6 +22,8 @@ def forget(
     from fktke_flwr.memory import operations
     from fktke_flwr.memory.store import MemoryStore
 
-    operations.forget(MemoryStore(client), peer, block=not no_block)
+    untaught = operations.forget(MemoryStore(client), peer, block=not no_block)
     later = "hears that peer again" if no_block else "ignores that peer"
     print(f"Forgot {peer}. A run that continues from this memory {later}.")
+    if untaught:
+        print(f"Nobody else teaches {name_some(untaught, len(untaught))}.")

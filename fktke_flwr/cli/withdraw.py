@@ -34,7 +34,7 @@ def withdraw(
     No later run brings them back into these memories. Take them out of the public set too.
     """
     from fktke_flwr.data.examples import read_examples
-    from fktke_flwr.deployment.protocol import Invitation
+    from fktke_flwr.deployment.invitation import Invitation
     from fktke_flwr.deployment.site_folder import CONFIG_FILE, SiteFolder
     from fktke_flwr.runs import withdrawal
 

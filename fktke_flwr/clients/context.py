@@ -1,13 +1,15 @@
 """All that one client has to work with."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from fktke_flwr.cache import evict_deleted
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.data.examples import Examples, Layout, copy_key
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
@@ -21,6 +23,14 @@ from fktke_flwr.settings import Options, Settings
 from fktke_flwr.texts.passages import find_boilerplate
 from fktke_flwr.texts.windows import Reading
 from strategies.messages import Exchange
+
+
+class Namesake(NamedTuple):
+    """An older client of the same name, which may be of another federation altogether."""
+
+    folder: Path
+    has_same_table: bool
+    """Whether it read its examples from the same place."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +50,19 @@ class ClientContext:
     ledger: Ledger
     hardware: Hardware
     progress: Progress
-    replaced_folder: Path | None = None
-    """The client's folder in the run that this one has moved aside, if that has a memory."""
+    namesakes: Sequence[Namesake] = ()
+    """The clients of this name, with a memory, in the runs that were moved aside, latest first."""
     seen_by_peers: Collection[str] = ()
     """The `copy_key` of each test row that a peer trains on, which only a simulation can know."""
     options: Options = field(default_factory=Options)
     """A baseline reads its options here. FKT-KE's are part of `settings`."""
     given_tables: ClientTables | None = None
-    """A caller may hold the examples in memory, and the test rows too."""
+    """A site reads its own tables, and a caller may hold them in memory, the test rows too."""
     given_test: Examples | None = None
+    shares_scores: bool = False
+    """Whether the scores on `given_test` go to the server."""
+    has_lasting_lists: bool = True
+    """Whether a peer stays blocked or vouched for once the settings no longer name it."""
 
     @cached_property
     def public(self) -> list[str]:
@@ -67,6 +81,11 @@ class ClientContext:
         """The most centres of a class that the client sends."""
         return self.spec.centres_sent(self.settings)
 
+    @property
+    def has_a_say(self) -> bool:
+        """Whether there is anything for the client to make claims on."""
+        return bool(self.public or self.probe_centres)
+
     @cached_property
     def exchange(self) -> Exchange:
         """What the client has to agree on with the relay."""
@@ -77,9 +96,9 @@ class ClientContext:
     @cached_property
     def tables(self) -> ClientTables:
         """The client's examples, under its own names for the labels."""
-        return self.given_tables or ClientTables.read(
-            self.spec, self.public if self.spec.predictions else []
-        )
+        if self.given_tables:
+            return self.given_tables.within(self.labels)
+        return ClientTables.read(self.spec, self.public if self.spec.predictions else [])
 
     @cached_property
     def examples(self) -> Examples:
@@ -100,7 +119,12 @@ class ClientContext:
         index_of = {label: index for index, label in enumerate(self.labels)}
         if strays := sorted(set(self.examples.labels) - set(index_of)):
             raise FktkeError(f"{self.spec.data}: the federation has no label {name_some(strays)}")
-        return torch.tensor([index_of[label] for label in self.examples.labels])
+        return torch.tensor([index_of[label] for label in self.examples.labels], dtype=torch.long)
+
+    def indices_of(self, labels: Iterable[str]) -> list[int]:
+        """Return where older labels stand among today's, or -1 for one that was dropped."""
+        index_of = {label: index for index, label in enumerate(self.labels)}
+        return [index_of.get(self.spec.former_labels.get(one, one), -1) for one in labels]
 
     @cached_property
     def test(self) -> Examples:
@@ -111,6 +135,11 @@ class ClientContext:
             {*self.seen_by_peers, *map(copy_key, self.examples.texts + self.public)}
         )
 
+    def evict_deleted_rows(self) -> None:
+        """Take out of the cache what was made from rows that the client's table has lost."""
+        places = filter(None, [self.spec.data, self.ledger.folder])
+        evict_deleted(self.examples.texts, *((self.spec.name, str(one)) for one in places))
+
     def _read_test(self) -> Examples:
         spec = self.spec
         if not (table := spec.test or self.test_table):
@@ -120,4 +149,4 @@ class ClientContext:
         except FktkeError as error:  # What was learnt is worth more than its scores.
             self.progress(f"warning: nothing is scored: {error}")
             return Examples([])
-        return test.renamed(spec.labels if spec.test else {})
+        return test.renamed(spec.former_labels | spec.labels if spec.test else {})

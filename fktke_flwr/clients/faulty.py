@@ -15,7 +15,7 @@ from fktke_flwr.files import seed_from
 from fktke_flwr.method.claims import PrivateClaims, Said, guarded_claims, unguarded_claims
 from fktke_flwr.method.summaries import Summary, guarded_summary
 from fktke_flwr.models.encoded import EncodedClient
-from fktke_flwr.privacy.ledger import noise_for
+from fktke_flwr.privacy.accounting import Guarantee
 from fktke_flwr.settings import Fault
 from strategies.base import Config
 
@@ -34,7 +34,7 @@ class FaultyClient(NumPyClient):
         assert fault, "only a faulty peer gets this client"
         backbone, encoder = untrained_models(context)
         honest = encode_client(context, backbone, encoder)
-        noise = settings.epsilon and noise_for(settings.epsilon, settings.delta)
+        noise = settings.epsilon and Guarantee(settings.epsilon, settings.delta).noise
         liar = Liar(fault, honest, context.spec.name, settings.seed)
         on_texts, summary = liar.claims(noise, context.probe_centres)
         said = (
@@ -62,13 +62,12 @@ class Liar:
         honest, (count, width) = self.honest, self.honest.public.embeddings.shape
         if noise:
             private = PrivateClaims(honest.public.embeddings, honest.label_count)
-            release = private.space.release(honest.examples.embeddings, honest.labels, noise)
+            release = private.release(honest, noise)
             said, summary = private.of(release), Summary.of_releases([release], width)
         else:
             said, summary = guarded_claims(honest), guarded_summary(honest, most_centres)
-        if (
-            self.fault == "huge-classes"
-        ):  # Whatever it has, every label gets a centre of full length.
+        if self.fault == "huge-classes":
+            # Whatever it has, every label gets a centre of full length.
             lacked = (summary.labels.bincount(minlength=honest.label_count) == 0).nonzero()[:, 0]
             strays = honest.examples.embeddings[lacked % len(honest.labels)]
             summary = Summary(

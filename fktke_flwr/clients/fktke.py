@@ -44,8 +44,9 @@ class FktkeClient(NumPyClient):
     ) -> Self:
         """Return the client for any Flower app. It has its folder's name, and is stored there.
 
-        `examples` and `test` have the columns `text` and `label`. The scores on `test` go to the
-        server, unless `epsilon` is set. All clients need the same `labels` and `public` texts.
+        `examples` and `test` have the columns `text` and `label`. All clients need the same
+        `labels` and `public` texts. The client has a site's defaults: no record ever costs more
+        than ε = 4, and no score leaves it.
         """
         given = settings or {}
         return cls(
@@ -62,6 +63,10 @@ class FktkeClient(NumPyClient):
     def warm_up(self) -> None:
         """Do the work that comes before any message, and that other runs may share."""
         self._participant.warm_up()
+
+    def release(self) -> None:
+        """Release the records that wait. From now on, every broadcast carries them too."""
+        self._participant.broadcast(release=True)
 
     def fit(self, parameters: NDArrays, config: Config) -> tuple[NDArrays, int, Config]:
         """Remember the earlier rounds' broadcasts, and make this round's."""
@@ -80,7 +85,7 @@ class FktkeClient(NumPyClient):
         if absent := json.loads(str(config.get("absent", "[]"))):
             context.progress(f"no broadcast came from {name_some(absent):.1000}")
         scores = self._participant.finish(replaced)
-        if context.given_test and context.test and context.settings.epsilon is None:
+        if context.shares_scores and context.test and context.settings.epsilon is None:
             shared: Config = {key: one for key, one in scores.items() if one is not None}
             return 1 - float(shared["accuracy_after"]), len(context.test), shared
         return 0.0, _HIDDEN_COUNT, {}

@@ -1,6 +1,6 @@
 """Turn the relay's messages into what a memory has heard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -11,51 +11,75 @@ from torch import Tensor
 from fktke_flwr import limits
 from fktke_flwr.clients.broadcasting import unpacked
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.memory.centres import Centres
 from fktke_flwr.memory.claims import SILENT, Claims
 from fktke_flwr.memory.heard import Heard
+from fktke_flwr.method.claims import Said
 from fktke_flwr.method.probes import cosines_of, decoder
 from fktke_flwr.method.screening.standings import Standing, unjudged
 from fktke_flwr.method.summaries import Summary
 from strategies.messages import CONFIDENCE_LEVELS, Broadcast, Delivery
 from strategies.sparse_relay import NOBODY, Shortlist
 
+Embed = Callable[[Sequence[str]], Tensor]
+
 
 def with_broadcasts(
-    heard: Heard,
-    context: ClientContext,
-    delivery: Delivery,
-    embed: Callable[[Sequence[str]], Tensor],
+    heard: Heard, context: ClientContext, delivery: Delivery, embed: Embed
 ) -> Heard:
     """Lay a round over what was heard. A client that is absent keeps its older claims."""
-    rows, said = context.exchange.rows(delivery.number), delivery.broadcasts
-    labels, confidences = (
-        torch.stack(one, dim=1) for one in zip(*map(unpacked, said.values()), strict=True)
+    said, rows = delivery.broadcasts, context.exchange.rows(delivery.number)
+    heard = with_claims(
+        heard, context, rows, {name: unpacked(one) for name, one in said.items()}, embed
     )
-    spoken = labels.masked_fill(confidences == 0, SILENT)
-    claims = Claims.from_table(
-        [context.public[row] for row in rows], list(said), spoken, confidences
-    )
-    heard = heard.with_claims(claims, embed(context.public)[rows])
-    if not (
-        on_probes := {name: unpacked(one.on_probes) for name, one in said.items() if one.on_probes}
-    ):
+    if not context.probes:
         return heard
-
-    names, probes = list(context.labels), embed(context.probes)
+    names, is_noisy = list(context.labels), context.settings.epsilon is not None
     due = {names[at] for at in context.exchange.labels(delivery.number)}
-    kept = heard.centres.where(lambda one: not (one.client in on_probes and one.label in due))
+    centres = heard.centres.where(lambda one: not (one.client in said and one.label in due))
+    if on_probes := {name: unpacked(one.on_probes) for name, one in said.items() if one.on_probes}:
+        summaries = decoded(on_probes, embed(context.probes))
+        centres += as_centres(summaries, names, context, embed, is_noisy=is_noisy)
+    return replace(heard, centres=centres)
+
+
+def with_claims(
+    heard: Heard, context: ClientContext, rows: range, said: Mapping[str, Said], embed: Embed
+) -> Heard:
+    """Lay some clients' claims on these rows of the public set over what was heard."""
+    if not said:
+        return heard
+    labels, confidences = (torch.stack(one, dim=1) for one in zip(*said.values(), strict=True))
+    texts, spoken = (
+        [context.public[row] for row in rows],
+        labels.masked_fill(confidences == 0, SILENT),
+    )
+    claims = Claims.from_table(texts, list(said), spoken, confidences)
+    return heard.with_claims(claims, embed(context.public)[rows])
+
+
+def decoded(on_probes: Mapping[str, Said], probes: Tensor) -> dict[str, Summary]:
+    """Return the centres that some clients' claims on the probes spell."""
     # In float32, a centre's last digits would depend on how many others its round carries.
-    decoding, is_noisy = decoder(probes).double(), context.settings.epsilon is not None
-    summaries = {
-        name: Summary(one[0], (cosines_of(one[1]).double() @ decoding).float())
-        for name, one in on_probes.items()
+    decoding = decoder(probes).double()
+    return {
+        name: Summary(labels, (cosines_of(confidences).double() @ decoding).float())
+        for name, (labels, confidences) in on_probes.items()
     }
-    centres = replace(kept, probe_texts=context.probes, probes=probes).with_summaries(
-        summaries, names, is_noisy=is_noisy
-    )
-    return replace(
-        heard, centres=centres.where(lambda one: one.is_noisy or one.number < limits.PROBE_CENTRES)
-    )
+
+
+def as_centres(
+    summaries: Mapping[str, Summary],
+    labels: Sequence[str],
+    context: ClientContext,
+    embed: Embed,
+    *,
+    is_noisy: bool,
+) -> Centres:
+    """Return summaries as a memory holds them, with no more of a label than may be sent."""
+    none = Centres(probe_texts=context.probes, probes=embed(context.probes))
+    centres = none.with_summaries(summaries, labels, is_noisy=is_noisy)
+    return centres.where(lambda one: is_noisy or one.number < limits.PROBE_CENTRES)
 
 
 def with_shortlist(

@@ -5,20 +5,19 @@ from functools import cached_property, reduce
 
 from torch import Tensor
 
-from fktke_flwr.clients.broadcasting import Broadcaster, inputs_of_release
+from fktke_flwr.clients.broadcasting import Broadcaster
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.coverage import warn_of_poor_coverage
 from fktke_flwr.clients.hearing import with_broadcasts, with_shortlist
 from fktke_flwr.clients.remembering import remarks_on, starting_memory, traces_by_peer
 from fktke_flwr.clients.scoring import keep_own_names, score_locally
-from fktke_flwr.clients.training import encode_client, prepare
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import counted, name_some
 from fktke_flwr.evaluation.metrics import Scores
+from fktke_flwr.memory.heard import Heard
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.method.calibration import HarmLimit
-from fktke_flwr.models.encoded import EncodedClient
 from strategies.messages import Broadcast, Delivery
 from strategies.sparse_relay import Shortlist
 
@@ -27,29 +26,33 @@ class Participant:
     """It keeps nothing between two messages but the client's folder."""
 
     def __init__(self, context: ClientContext):
-        self.context, self._store, settings = context, MemoryStore(context.folder), context.settings
-        # Refusals come before any training, and before anything is sent.
-        context.ledger.require_room(inputs_of_release(context), settings.epsilon, settings.delta)
-        if context.earlier_folder:
+        self.context, self._store = context, MemoryStore(context.folder)
+        self._broadcaster = Broadcaster(context)
+        if context.earlier_folder:  # Refusals come before any training.
             earlier = MemoryStore(context.earlier_folder).read()
-            earlier.require_continuable(settings.strategy, context.public)
+            earlier.require_continuable(context.settings.strategy, context.public)
 
-    @cached_property
+    @property
     def model(self) -> ClientModel:
         """The client's frozen parts, which are trained on first use."""
-        return prepare(self.context)
+        return self._broadcaster.model
 
     def warm_up(self) -> None:
         """Do the work that comes before any message, and that other runs may share."""
         self._embed(self.context.probes)
-        _ = self._encoded
+        _ = self._broadcaster.encoded
 
-    def broadcast(self, number: int = 1) -> Broadcast:
-        """Return a round's claims, once the ledger has them."""
+    def check_coverage(self) -> None:
+        """Warn the operator of the classes that the client cannot teach."""
+        warn_of_poor_coverage(self.context, self._broadcaster.encoded)
+
+    def broadcast(self, number: int = 1, *, release: bool = False) -> Broadcast:
+        """Return a round's claims, once the ledger has them. `release` adds the waiting records."""
         context, is_first = self.context, number == 1 or not self._store.path.exists()
+        self._broadcaster.require_room()
         if is_first:
-            warn_of_poor_coverage(context, self._encoded)
-        self._broadcaster.book()
+            self.check_coverage()
+        self._broadcaster.book(release=release)
         broadcast = context.exchange.part(self._broadcaster.claims(), number)
         sizes = {
             "public text": len(broadcast.labels),
@@ -80,6 +83,10 @@ class Participant:
             heard = with_shortlist(memory.heard, context, shortlist, self._own_claims, public)
             self._store.write(memory.hearing(heard))
 
+    def memory_of(self, heard: Heard) -> Memory:
+        """Return the memory that has heard this of the peers, and nothing else."""
+        return self._with_delivery(self._starting_memory().hearing(heard), Delivery(1, {}))
+
     def finish(self, replaced_accuracy: float | None) -> Scores:
         """Give the classifier its own names, score it, and tell the operator how it stands."""
         context, fitted = self.context, self._store.read_fitted()
@@ -102,14 +109,6 @@ class Participant:
         return scores
 
     @cached_property
-    def _encoded(self) -> EncodedClient:
-        return encode_client(self.context, self.model.backbone, self.model.encoder)
-
-    @cached_property
-    def _broadcaster(self) -> Broadcaster:
-        return Broadcaster(self.context, self.model, self._encoded)
-
-    @cached_property
     def _own_claims(self) -> Broadcast:
         """What the memory hears from the client itself. Its examples stand for its centres."""
         return self._broadcaster.claims(with_probes=not self.context.settings.anchors)
@@ -118,7 +117,7 @@ class Participant:
         return self.model.encoder.cached_embeddings(texts)
 
     def _starting_memory(self) -> Memory:
-        return starting_memory(self.context, self.model, self._encoded)
+        return starting_memory(self.context, self.model, self._broadcaster.encoded)
 
     def _with_delivery(self, memory: Memory, delivery: Delivery) -> Memory:
         context, number = self.context, delivery.number

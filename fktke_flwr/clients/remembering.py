@@ -7,13 +7,14 @@ from dataclasses import replace
 import torch
 
 from fktke_flwr import limits
-from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.context import ClientContext, Namesake
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.labels import spoken_names
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import counted, name_some
-from fktke_flwr.memory.anchors import Anchors
+from fktke_flwr.memory.anchors import Anchors, Origin, trace_id
+from fktke_flwr.memory.centres import centre_text
 from fktke_flwr.memory.changes import Changes
 from fktke_flwr.memory.config import MemoryConfig
 from fktke_flwr.memory.fitting import FittedMemory
@@ -23,6 +24,7 @@ from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.memory.traces import consolidate
 from fktke_flwr.method.calibration import FOLDS, with_near_copies
 from fktke_flwr.models.encoded import EncodedClient
+from strategies.messages import MOST_CENTRES
 
 
 def starting_memory(context: ClientContext, model: ClientModel, encoded: EncodedClient) -> Memory:
@@ -46,14 +48,16 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
         anchors += Anchors.of("description", texts, list(described), embed(texts))
     if context.earlier_folder:
         earlier = MemoryStore(context.earlier_folder).read()
-        heard = earlier.heard.relabelled(earlier.labels, model.labels)
-        heard = heard if earlier.model_id == model.id else heard.embedded(embed)
+        heard = heard_in(context, model, earlier)
     for other in changed_memories(context):
         is_same_model = other.model_id == model.id
         changes = changes.followed_by(
             other.changes if is_same_model else other.changes.embedded(model.encoder.embeddings)
         )
-    changes = changes.following_names(spec.labels).with_peer_lists(spec.block, spec.vouch)
+    changes = changes.following(spec.labels, spec.former_labels)
+    changes = changes.deleting(*_deleted_under_former_labels(context, changes, heard))
+    lay_over = changes.with_peer_lists if context.has_lasting_lists else changes.with_settings
+    changes = lay_over(spec.block, spec.vouch)
     names, counts = embed(spoken_names(context.labels)), dict(Counter(context.examples.labels))
     memory = Memory(
         spec.name, model.id, config, model.labels, names, anchors, counts, heard, changes
@@ -61,19 +65,63 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
     return memory.changed(changes)
 
 
+def _deleted_under_former_labels(
+    context: ClientContext, changes: Changes, heard: Heard
+) -> set[str]:
+    """Return today's names of deleted traces. A trace's name follows from its label."""
+    if not (changes.deleted_traces and context.spec.former_labels):
+        return set()
+    texts: dict[Origin, Sequence[str]] = {
+        "example": context.examples.texts,
+        "description": list(context.labels.values()),
+        "public": [*context.public, *heard.claims.texts],
+        "centre": [centre_text(peer, at) for peer in heard.clients for at in range(MOST_CENTRES)],
+    }
+    return {
+        trace_id(origin, text, new)
+        for old, new in context.spec.former_labels.items()
+        for origin in texts
+        for text in texts[origin]
+        if trace_id(origin, text, old) in changes.deleted_traces
+    }
+
+
+def heard_in(context: ClientContext, model: ClientModel, older: Memory) -> Heard:
+    """Return what an older memory has heard, under the labels and the model of today."""
+    heard = older.heard.relabelled(older.labels, context.indices_of(older.labels), model.labels)
+    return heard if older.model_id == model.id else heard.embedded(model.encoder.cached_embeddings)
+
+
 def changed_memories(context: ClientContext) -> list[Memory]:
     """Return the memories in which the client's operator may have made changes, the latest last."""
-    folders = [context.earlier_folder, context.folder]
-    if not MemoryStore(context.folder).path.exists():
-        folders[1] = context.replaced_folder
-    return [MemoryStore(folder).read() for folder in dict.fromkeys(folders) if folder]
+    folders = dict.fromkeys(filter(None, [context.earlier_folder, context.folder]))
+    memories = [store.read() for store in map(MemoryStore, folders) if store.path.exists()]
+    if MemoryStore(context.folder).path.exists():
+        return memories
+    for namesake in context.namesakes:
+        if _is_same_client(context, older := MemoryStore(namesake.folder).read(), namesake):
+            return [*memories, older]
+    return memories
+
+
+def _is_same_client(context: ClientContext, older: Memory, namesake: Namesake) -> bool:
+    """Tell by the examples, or else by the table's place and the labels. A name proves nothing."""
+    own = zip(context.examples.texts, context.examples.labels, strict=True)
+    examples = {one.id for one in older.anchors.items if one.origin == "example"}
+    return _are_mostly_alike(examples, {trace_id("example", *one) for one in own}) or (
+        namesake.has_same_table and _are_mostly_alike({*older.labels}, {*context.labels})
+    )
+
+
+def _are_mostly_alike(some: set[str], others: set[str]) -> bool:
+    return 2 * len(some & others) >= max(1, min(len(some), len(others)))
 
 
 def own_anchors(examples: Examples, labels: Sequence[str], encoded: EncodedClient) -> Anchors:
     """Return the examples as anchors, each with the answer of a head that has not seen it."""
     every = Anchors.of("example", examples.texts, examples.labels, encoded.examples.embeddings)
     rows = _evenly_by_class(examples.labels, limits.OWN_EXAMPLES_IN_MEMORY)
-    keys = torch.tensor([int(anchor.id, 16) for anchor in every.items])
+    keys = torch.tensor([int(anchor.id, 16) for anchor in every.items], dtype=torch.long)
     keys[rows] = with_near_copies(every.embeddings[rows], keys[rows])
     folds, answers = (keys % FOLDS).tolist(), encoded.held_out_answers(keys % FOLDS).tolist()
     items = [

@@ -10,6 +10,7 @@ import joblib
 
 from fktke_flwr import limits
 from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.releasing import adopt_older_releases, space_of
 from fktke_flwr.data.checks import CheckResult
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.data.columns import as_text
@@ -23,8 +24,16 @@ from fktke_flwr.models.checks.language import language_errors
 from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.vocabulary import probe_texts
+from fktke_flwr.privacy.accounting import guarantee_of
 from fktke_flwr.privacy.ledger import Ledger
-from fktke_flwr.settings import DEFAULT_MODEL, ClientSettings, Settings, default_models, parse
+from fktke_flwr.settings import (
+    DEFAULT_MODEL,
+    DEPLOYED_EPSILON,
+    ClientSettings,
+    Settings,
+    default_models,
+    parse,
+)
 
 Labels = Iterable[object] | Mapping[str, str]
 """The federation's labels in order, or each with its description."""
@@ -41,6 +50,10 @@ _OF_A_SIMULATION = {
 }
 
 
+class _OwnSettings(ClientSettings):
+    share_scores: bool = False
+
+
 def probes_for(labels: Labels = (), encoder: str = DEFAULT_MODEL) -> list[str]:
     """Return the probes in the order of a broadcast's claims. They are the same for any labels."""
     return probe_texts(find_checkpoint(encoder))
@@ -55,15 +68,19 @@ def standalone_context(
     given: Mapping[str, object],
 ) -> ClientContext:
     """Check what a run checks before it starts, and return the context."""
-    own_keys = ClientSettings.model_fields.keys() - {"data", "test", "predictions"}
+    own_keys = ClientSettings.model_fields.keys() - {"data", "test", "predictions"} | {
+        "share_scores"
+    }
     run_keys = Settings.model_fields.keys() - _OF_A_SIMULATION
     if unknown := sorted(given.keys() - own_keys - run_keys):
         raise FktkeError(f"a client has no setting {name_some(unknown)}; see docs/settings.md")
     models = default_models(given.get("language"), "backbone", "encoder")
-    settings = parse(Settings, models | {key: given[key] for key in given.keys() & run_keys})
-    own = parse(ClientSettings, {key: given[key] for key in given.keys() - run_keys})
+    defaults = {"epsilon": DEPLOYED_EPSILON, **models}
+    settings = parse(Settings, defaults | {key: given[key] for key in given.keys() & run_keys})
+    own = parse(_OwnSettings, {key: given[key] for key in given.keys() - run_keys})
     spec, layout = client_spec(folder.name, None, own, Path.cwd(), settings), Layout.of(settings)
-    private = examples_of(examples, layout, "the examples").renamed({n: n for n in spec.labels})
+    with_people = replace(layout, person_column=spec.person_column)
+    private = examples_of(examples, with_people, "the examples").renamed(spec.spellings)
     checked = CheckResult(specs={spec.name: spec}, labels=_described(labels))
     checked.tables[spec.name] = tables = ClientTables(spec, private, Examples([]))
     if public is not None:
@@ -74,7 +91,7 @@ def standalone_context(
     if errors := _errors(checked, settings, is_english=given.get("language") == "english"):
         raise FktkeError("\n".join(errors))
     threads = int(os.environ.get("OMP_NUM_THREADS") or joblib.cpu_count())  # Ray sets an actor's.
-    return ClientContext(
+    context = ClientContext(
         spec=spec,
         settings=settings,
         labels=checked.labels,
@@ -82,12 +99,15 @@ def standalone_context(
         test_table=None,
         folder=folder,
         earlier_folder=None,
-        ledger=Ledger(folder, ceiling=spec.max_epsilon),
+        ledger=Ledger(folder, ceiling=spec.max_epsilon, agreed=guarantee_of(settings)),
         hardware=Hardware.for_training(settings.precision, threads),
         progress=lambda line: logging.getLogger("flwr").info("%s: %s", spec.name, line),
         given_tables=tables,
         given_test=checked.test,
+        shares_scores=own.share_scores,
     )
+    adopt_older_releases(context, {context.exchange.fingerprint: space_of(context)})
+    return context
 
 
 def _described(labels: Labels) -> dict[str, str]:

@@ -36,6 +36,7 @@ _FINETUNING_RATE = 5e-5
 
 def prepare(context: ClientContext) -> ClientModel:
     """Return the client's frozen parts. They are trained only if none on disk would be the same."""
+    context.evict_deleted_rows()
     backbone, encoder = _base_models(context)
     model_id = _model_id(context, backbone, encoder)
     private_folder(context.folder)

@@ -62,10 +62,12 @@ def check_tables(folder: Path, settings: Settings) -> CheckResult:
     return checked
 
 
-def check_site_tables(spec: ClientSpec, public: list[str], labels: dict[str, str]) -> CheckResult:
-    """Read and check one site's files against the federation's public set and labels."""
-    checked = CheckResult(public=Examples(public), labels=labels)
-    checked.errors = _read_client(checked, spec)
+def check_site_tables(
+    tables: ClientTables, public: list[str], labels: dict[str, str]
+) -> CheckResult:
+    """Check one site's files against the federation's public set and labels."""
+    checked, spec = CheckResult(public=Examples(public), labels=labels), tables.spec
+    checked.errors = _add_client(checked, tables)
     if unlisted := _unlisted(checked.clients[spec.name], labels):
         checked.errors.append(
             f"{spec.data or spec.predictions}: the federation has no label {unlisted}; {_OWN_NAMES}"
@@ -119,14 +121,21 @@ def _read_clients(checked: CheckResult, folder: Path, settings: Settings) -> Non
         if ";" in name:
             checked.errors.append(f"client {name}: a name cannot hold ';', which separates peers")
         with checked.noting_errors(f"client {name}" if name.isprintable() else ""):
-            faults = _read_client(checked, listing.spec(name, position, settings))
+            spec = listing.spec(name, position, settings)
+            faults = _add_client(checked, ClientTables.scan(spec, checked.public.texts))
             checked.errors += [f"client {name}: {fault}" for fault in faults]
     checked.warnings += listing.unused(checked.specs)
 
 
-def _read_client(checked: CheckResult, spec: ClientSpec) -> list[str]:
+def _add_client(checked: CheckResult, tables: ClientTables) -> list[str]:
     """Add a client's tables to `checked`, and return their faults."""
-    name, tables = spec.name, ClientTables.scan(spec, checked.public.texts)
+    spec, name = tables.spec, tables.spec.name
+    people = zip(tables.private.rows, tables.private.persons, strict=False)
+    if nameless := [row for row, person in people if not person.strip()]:
+        checked.warnings.append(
+            f"client {name}: {spec.person_column!r} is empty in {name_rows(nameless)}, so no"
+            " release covers those texts"
+        )
     checked.specs[name], checked.tables[name], checked.clients[name] = spec, tables, tables.examples
     checked.own_tests[name], test_faults = scan_own_test(spec)
     return tables.faults + image_faults(str(spec.data), tables.private) + test_faults

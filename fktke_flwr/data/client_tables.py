@@ -1,6 +1,6 @@
 """A client's examples, from its table and from what a model of its own said of the public set."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
@@ -19,11 +19,19 @@ class ClientTables:
     faults: list[str] = field(default_factory=list)
 
     @classmethod
-    def scan(cls, spec: ClientSpec, public: Sequence[str]) -> "ClientTables":
-        """Return the sound rows, and the faults in the rest."""
-        private, faults = Layout.of(spec).scan(spec.data) if spec.data else (Examples([]), [])
+    def scan(
+        cls, spec: ClientSpec, public: Sequence[str], *, row_by_row: bool = False
+    ) -> "ClientTables":
+        """Return the sound rows, and the faults in the rest.
+
+        With `row_by_row`, no row has any part in the verdict on another.
+        """
+        layout = replace(
+            Layout.of(spec), person_column=spec.person_column, doubts_lone_labels=not row_by_row
+        )
+        private, faults = layout.scan(spec.data) if spec.data else (Examples([]), [])
         predicted, more = _scan_predictions(spec, public)
-        spelt = {name: name for name in spec.labels}
+        spelt = spec.spellings
         return cls(spec, private.renamed(spelt), predicted.renamed(spelt), faults + more)
 
     @classmethod
@@ -38,13 +46,22 @@ class ClientTables:
         """The private examples and then the predicted ones, with the federation's labels."""
         return (self.private + self.predicted).renamed(self.spec.labels)
 
+    def within(self, labels: Collection[str]) -> "ClientTables":
+        """Leave out the rows whose label is none of the federation's `labels`."""
+
+        def listed(table: Examples) -> Examples:
+            shared = table.renamed(self.spec.labels).labels
+            return table.take([at for at, label in enumerate(shared) if label in labels])
+
+        return replace(self, private=listed(self.private), predicted=listed(self.predicted))
+
 
 def scan_own_test(spec: ClientSpec) -> tuple[Examples, list[str]]:
     """Return the client's own test rows with the federation's labels, and the table's faults."""
     if not spec.test:
         return Examples([]), []
     test, faults = Layout.of(spec).scan(spec.test, part="test")
-    return test.renamed(spec.labels), faults + image_faults(spec.test, test)
+    return test.renamed(spec.former_labels | spec.labels), faults + image_faults(spec.test, test)
 
 
 def _scan_predictions(spec: ClientSpec, public: Sequence[str]) -> tuple[Examples, list[str]]:

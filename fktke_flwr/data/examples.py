@@ -33,6 +33,8 @@ class Examples:
     labels: list[str] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
     images: list[bytes] = field(default_factory=list)
+    persons: list[str] = field(default_factory=list)
+    """Whose text each is, if the table has a column for that."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -49,8 +51,7 @@ class Examples:
 
     def take(self, indices: Sequence[int]) -> "Examples":
         """Return the labelled examples at `indices`."""
-        texts, labels = [self.texts[at] for at in indices], [self.labels[at] for at in indices]
-        return Examples(texts, labels, images=[self.images[at] for at in indices if self.images])
+        return Examples(*([part[at] for at in indices if part] for part in vars(self).values()))
 
     def without(self, keys: Collection[str]) -> "Examples":
         """Return the labelled examples whose `copy_key` is none of these."""
@@ -96,6 +97,14 @@ class Layout:
     label_column: str | None = "label"
     label_separator: str = ""
     encoding: str = "utf-8"
+    person_column: str = ""
+    doubts_lone_labels: bool = True
+    """Whether a label that no other row has may be taken for the end of a badly quoted text."""
+
+    @property
+    def columns_beside_text(self) -> list[str]:
+        """The label's column and then the person's, as far as the table has them."""
+        return list(filter(None, (self.label_column, self.person_column)))
 
     @classmethod
     def of(cls, settings: Any, *, labelled: bool = True) -> "Layout":
@@ -138,11 +147,12 @@ class Layout:
             size = f"more than {most_rows:,} rows, which is the limit" if rows else "no rows"
             return examples, [f"{source}: the table has {size}"]
 
-        counts = Counter(cell.strip() for _, cells in rows for cell in cells[1:])
-        for number, (cell, *label_cell) in rows:
-            text, labels = cell.strip(), self._labels_in(*label_cell) if label_cell else []
+        counts = Counter(cell.strip() for _, cells in rows for cell in cells[1:2])
+        for number, (cell, *others) in rows:
+            text, labels = cell.strip(), self._labels_in(others[0]) if others else []
             faults = self._faults(text, labels)
-            if len(labels) == 1 and counts[labels[0]] == 1 and _END_OF_A_TEXT.match(label_cell[0]):
+            is_lone = self.doubts_lone_labels and len(labels) == 1 and counts[labels[0]] == 1
+            if is_lone and _END_OF_A_TEXT.match(others[0]):
                 faults.append(
                     f"{self.label_column!r} reads as the end of a text whose comma lacks quotes"
                 )
@@ -156,6 +166,7 @@ class Layout:
                 examples.labels.extend(labels)
                 examples.rows.extend([number] * copies)
                 examples.images.extend([images[number]] * copies if images else [])
+                examples.persons.extend(others[1:] * copies)
         return examples, _describe(source, faulty_rows)
 
     def _labels_in(self, cell: str) -> list[str]:
@@ -219,8 +230,7 @@ def _read_up_to(
     count: int, source: str | Path, layout: Layout, part: str
 ) -> tuple[list[Row], dict[int, bytes]]:
     """Return the rows, and by their numbers the images, if the table holds any."""
-    labels = [] if layout.label_column is None else [layout.label_column]
-    request = Request([layout.text_column, *labels], layout.encoding)
+    request = Request([layout.text_column, *layout.columns_beside_text], layout.encoding)
     image_rows = open_images(source, request.columns, part)
     if image_rows is None:
         return list(islice(read_texts(source, request), count)), {}

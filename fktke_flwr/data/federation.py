@@ -24,12 +24,15 @@ class ClientSpec:
     model_labels: dict[str, str]
     finetune_epochs: int
     label_separator: str = ""
+    person_column: str = ""
     encoding: str = "utf-8"
     max_tokens: int = 0
     predictions: str | None = None
     test: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     """The federation's label for each of the client's own names."""
+    former_labels: dict[str, str] = field(default_factory=dict)
+    """Today's label for each that the federation has renamed or merged."""
     query: tuple[str, ...] = ()
     """The classes that the client asks to be taught. With none, it asks for all that it lacks."""
     relay: RelayKind = "full"
@@ -42,6 +45,25 @@ class ClientSpec:
     max_epsilon: float | None = None
     fault: Fault | None = None
     """The way in which the client misbehaves, if it was added to a simulation to do so."""
+
+    def following(self, former_labels: Mapping[str, str]) -> "ClientSpec":
+        """Return the client under today's labels, whichever ones its settings name."""
+
+        def now(label: str) -> str:
+            return former_labels.get(label, label)
+
+        return replace(
+            self,
+            former_labels=dict(former_labels),
+            labels={name: now(label) for name, label in self.labels.items()},
+            model_labels={name: now(label) for name, label in self.model_labels.items()},
+            query=tuple(dict.fromkeys(map(now, self.query))),
+        )
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """What a label in the client's tables is read as: an own name, or a label of today."""
+        return self.former_labels | {name: name for name in self.labels}
 
     def centres_sent(self, settings: SharedSettings) -> int:
         """Return the most centres of a class that the client sends in a run."""

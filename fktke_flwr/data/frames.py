@@ -57,9 +57,9 @@ def examples_of(
 ) -> Examples:
     """Return a table's examples, or raise one error that lists all of its faulty cells."""
     columns = list(_columns(table, layout, what).values())
-    labels = [columns.pop()] if layout.label_column else []
-    texts = ["\n".join(filter(str.strip, cells)) for cells in zip(*columns, strict=True)]
-    rows = list(starmap(Row, enumerate(zip(texts, *labels, strict=True), start=1)))
+    count = len(columns) - len(layout.columns_beside_text)
+    texts = ["\n".join(filter(str.strip, cells)) for cells in zip(*columns[:count], strict=True)]
+    rows = list(starmap(Row, enumerate(zip(texts, *columns[count:], strict=True), start=1)))
     examples, faults = layout.sort_out(what, rows, {}, most_rows)
     refuse(faults)
     return examples
@@ -86,7 +86,7 @@ def _columns(table: Table, layout: Layout, what: str) -> dict[str, list[str]]:
     header, whole = list(map(str, keys)), layout.text_column
     wanted = [whole] if names_all(header, [whole]) else whole.split(",")
     try:
-        names = spelt_as_in(header, [*wanted, *filter(None, [layout.label_column])])
+        names = spelt_as_in(header, [*wanted, *layout.columns_beside_text])
         columns = {name: list(map(as_text, _cells(table, key_of[name]))) for name in names}
     except ValueError as error:
         raise FktkeError(f"{what}: {error}") from error

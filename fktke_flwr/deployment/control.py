@@ -21,20 +21,23 @@ _STATES = {"online": "connected", "offline": "not connected", "registered": "nev
 def register(coordinator: Coordinator, name: str, public_key: Path | None) -> None:
     """Admit a site, under the name by which its peers will know it."""
     check_site_name(name)
+    config, key = coordinator.config, public_key and keys.read_public_key(public_key)
+    if not key and (config.authentication or not config.address):
+        raise FktkeError(f"give the site.pub that {name} made with `fktke site init`")
     with coordinator.register_lock():
-        sites = coordinator.sites()
-        if name in sites:
+        held = coordinator.register()
+        if name in held.sites and (name in held.keys or not key):
             raise FktkeError(
                 f"{name} is registered already; revoke the site before giving it a new key"
             )
-        node_id = None
-        if coordinator.config.authentication:
-            if public_key is None:
-                raise FktkeError(f"give the site.pub that {name} made with `fktke site init`")
-            key = str(keys.require_public_key(public_key).resolve())
+        if (owner := next((one for one in held.keys if held.keys[one] == key), name)) != name:
+            raise FktkeError(f"{public_key} is the key of {owner}, and a key speaks for one site")
+        node_id = held.sites.get(name)  # Older releases kept no keys.
+        if key and config.authentication and config.address and not node_id:
             with _connected(coordinator) as superlink:
                 node_id = _registered(superlink, key)
-        coordinator.write_sites({**sites, name: node_id})
+        with_key = held.keys | ({name: key} if key else {})
+        coordinator.change_register(sites=held.sites | {name: node_id}, keys=with_key)
 
 
 def revoke(coordinator: Coordinator, name: str) -> None:
@@ -44,7 +47,7 @@ def revoke(coordinator: Coordinator, name: str) -> None:
         if name not in sites:
             raise FktkeError(f"there is no site {name!r}; the sites are {name_some(sites, 50)}")
         del sites[name]
-        coordinator.write_sites(sites)
+        coordinator.change_register(sites=sites)
     if coordinator.is_serving:
         unregister_revoked(coordinator)
 
@@ -59,6 +62,13 @@ def unregister_revoked(coordinator: Coordinator) -> None:
 
 def describe_sites(coordinator: Coordinator) -> list[str]:
     """Return a line for each site that says whether the site is connected."""
+    if not coordinator.config.address:
+        known = coordinator.register().keys
+        return [
+            f"{name}: {keys.fingerprint(known[name])}"
+            for name in sorted(coordinator.sites())
+            if name in known
+        ]
     with _connected(coordinator) as superlink:
         states = _node_states(superlink)
     sites = sorted(coordinator.sites().items())
@@ -140,13 +150,14 @@ def _connected(coordinator: Coordinator, log_folder: Path | None = None) -> Iter
 
 
 def _registered(superlink: SuperLink, key: str) -> str:
+    (file := superlink.scratch / "site.pub").write_text(key)
     try:
-        return str(superlink.flwr("supernode", "register", key)["node-id"])
+        return str(superlink.flwr("supernode", "register", str(file))["node-id"])
     except FktkeError as error:
         if "already in use" not in str(error):
             raise
         raise FktkeError(
-            f"the key {key} was revoked, or is another site's; a key is registered only once, so"
+            "the key was revoked, or is another site's; a key is registered only once, so"
             " the site has to make a new one with `fktke site init`"
         ) from error
 

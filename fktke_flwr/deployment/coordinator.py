@@ -1,6 +1,6 @@
 """A coordinator's folder: its configuration, keys, public set and register of sites."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,9 +21,13 @@ from fktke_flwr.data.labels import (
 )
 from fktke_flwr.data.listing import find_table
 from fktke_flwr.deployment import keys, protocol
-from fktke_flwr.deployment.protocol import Invitation, PublicSet
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import lock_or_refuse, new_folder, write_atomically, write_json
+from fktke_flwr.deployment.invitation import INVITATION_FILE, Invitation
+from fktke_flwr.deployment.partners import RosterFile
+from fktke_flwr.deployment.protocol import PublicSet
+from fktke_flwr.deployment.renaming import renamed
+from fktke_flwr.deployment.signed_files import next_number
+from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.files import lock_or_refuse, new_folder, read_small, write_atomically, write_json
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.processes.environment import is_listening
@@ -37,9 +41,9 @@ from fktke_flwr.settings import (
 )
 
 CONFIG_FILE = "coordinator.toml"
-INVITATION_FILE = "invitation.json"
 
 _SITES_FILE = "sites.json"
+_ISSUED_FILE = "issued.json"
 _SERVING_LOCK_FILE = ".link.lock"
 
 
@@ -53,6 +57,7 @@ class CoordinatorConfig(Strict):
     tls: bool = True
     authentication: bool = True
     fixed_encoder: str | None = None
+    encoder_samples: dict[str, protocol.Sample] | None = None
     encoder_folder: str | None = Field(default=None, min_length=1)
     settings: DeployedSettings = DeployedSettings(probe_centres=0)
 
@@ -133,7 +138,9 @@ class Coordinator:
     def public_set(self) -> PublicSet:
         """Read public.csv and labels.txt as they are now."""
         table = find_table(self.folder, "public")
-        return _read_public_set(table, "text", self.folder / "labels.txt")
+        return renamed(
+            _read_public_set(table, "text", self.folder / "labels.txt"), self._issued(), ()
+        )
 
     def probes(self, settings: DeployedSettings) -> list[str]:
         """Return a run's probes, for which the encoder's tokenizer is all that is loaded."""
@@ -143,20 +150,53 @@ class Coordinator:
         )
         return probe_texts(find_checkpoint(encoder)) if settings.has_probes else []
 
-    def invite(self) -> Invitation:
-        """Write the invitation anew."""
-        public_set = self.public_set()
-        require_something_to_label(len(public_set.texts), self.config.settings)
+    def invite(self, renames: Sequence[str] = ()) -> Invitation:
+        """Write the invitation anew. Each `OLD=NEW` renames a label, or merges it into another."""
+        config, issued, label_file = self.config, self._issued(), self.folder / "labels.txt"
+        listed = _read_public_set(find_table(self.folder, "public"), "text", label_file)
+        public_set = renamed(listed, issued, renames)
+        require_something_to_label(len(public_set.texts), config.settings)
         invitation = Invitation(
-            address=self.config.address,
+            address=config.address,
             authority=self.authority.read_text() if self.authority else None,
-            authentication=self.config.authentication,
-            terms=protocol.terms_of(self.config.settings, public_set.fingerprint),
-            fixed_encoder=self.config.fixed_encoder,
+            authentication=config.authentication,
+            terms=protocol.terms_of(config.settings, public_set.fingerprint),
+            fixed_encoder=config.fixed_encoder,
+            encoder_sample=(config.encoder_samples or {}).get(config.settings.encoder),
             public_set=public_set,
         )
-        invitation.write(self.folder / INVITATION_FILE)
-        return Invitation.read(self.folder / INVITATION_FILE)
+        # The copy is the federation's history, wherever the invitation is moved to.
+        (invitation.after(issued) if issued else invitation).write(self.folder / _ISSUED_FILE)
+        if public_set.labels != listed.labels:
+            write_atomically(label_file, label_lines(public_set.labels))
+        written = Invitation.read(self.folder / _ISSUED_FILE)
+        written.write(self.folder / INVITATION_FILE)
+        return written
+
+    def write_roster(self, out: Path) -> RosterFile:
+        """Sign the keys of all registered sites."""
+        with self.register_lock():
+            register = self.register()
+            if keyless := [name for name in register.sites if name not in register.keys]:
+                raise FktkeError(
+                    f"no key is kept for {name_some(keyless)}; give each site's with `fktke"
+                    " coordinator register`"
+                )
+            if not register.sites:
+                raise FktkeError("no site is registered; see `fktke coordinator register`")
+            if out.exists() and not read_small(out, limits.SETTINGS_BYTES).startswith(
+                RosterFile.opening()
+            ):
+                raise FktkeError(f"{out} exists, and is no roster; name a new file")
+            roster = RosterFile(
+                signer=keys.key_in_certificate((self.folder / "ca.crt").read_text()),
+                number=next_number(register.last_roster),
+                partners={name: register.keys[name] for name in sorted(register.sites)},
+                removed=sorted(register.keys.keys() - register.sites.keys()),
+            )
+            self.change_register(last_roster=roster.number)
+            roster.write(out, self.folder / "ca.key")
+        return roster
 
     @property
     def has_register(self) -> bool:
@@ -167,18 +207,35 @@ class Coordinator:
         """Return the lock to hold while the register, or the SuperLink's copy of it, changes."""
         return FileLock(self.folder / ".sites.lock")
 
-    def sites(self) -> dict[str, str | None]:
-        """Return each registered site's node id, which is `None` without authentication."""
+    def register(self) -> "Register":
+        """Read the register of sites."""
         path = self.folder / _SITES_FILE
-        return _Register.from_json(path.read_bytes(), path).sites if self.has_register else {}
+        return (
+            Register.from_json(path.read_bytes(), path) if self.has_register else Register(sites={})
+        )
 
-    def write_sites(self, sites: Mapping[str, object]) -> None:
-        """Replace the register."""
-        write_json(self.folder / _SITES_FILE, parse(_Register, {"sites": sites}).model_dump())
+    def sites(self) -> dict[str, str | None]:
+        """Return each registered site's node id, which is `None` where no server asks for one."""
+        return self.register().sites
+
+    def change_register(self, **changes: object) -> None:
+        """Replace parts of the register."""
+        values = self.register().model_dump(exclude={"version"}) | changes
+        write_json(self.folder / _SITES_FILE, parse(Register, values).model_dump())
+
+    def _issued(self) -> Invitation | None:
+        files = (self.folder / name for name in (_ISSUED_FILE, INVITATION_FILE))
+        return next((Invitation.read(one) for one in files if one.exists()), None)
 
 
-class _Register(protocol.Document):
+class Register(protocol.Document):
+    """The content of sites.json."""
+
+    version: protocol.VersionWithProbes = protocol.VERSION_WITH_PROBES
     sites: dict[protocol.SiteName, str | None]
+    keys: dict[protocol.SiteName, str] = {}
+    """The public keys, those of revoked sites too."""
+    last_roster: int = 0
 
 
 def _read_public_set(table: str | Path | None, text_column: str, label_file: Path) -> PublicSet:

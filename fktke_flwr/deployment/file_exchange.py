@@ -1,47 +1,29 @@
 """An exchange with no server: the site takes part through signed files."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
-from filelock import FileLock
-from pydantic import AwareDatetime, Field
-
-from fktke_flwr.clients.broadcasting import fingerprints, from_named_probes, unpacked
-from fktke_flwr.clients.participant import Participant
-from fktke_flwr.clients.scoring import score_of_earlier
-from fktke_flwr.data.client_tables import ClientTables
-from fktke_flwr.deployment.broadcast_file import BroadcastFile
-from fktke_flwr.deployment.protocol import Document, Invitation, SiteName
-from fktke_flwr.deployment.site_client import log_sent
+from fktke_flwr.clients.broadcasting import fingerprints
+from fktke_flwr.clients.gains import Comparison
+from fktke_flwr.deployment.broadcast_file import BroadcastFile, Verified
+from fktke_flwr.deployment.inbox import Inbox
+from fktke_flwr.deployment.peer_files import FileReader
+from fktke_flwr.deployment.sent_log import log_sent
+from fktke_flwr.deployment.signed_files import next_number
+from fktke_flwr.deployment.site_classifier import SiteClassifier
 from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
-from fktke_flwr.deployment.site_store import within_invitation, working_context
 from fktke_flwr.errors import FktkeError, Progress
-from fktke_flwr.files import digest, write_json
-from fktke_flwr.memory.migration import by_centre
 from fktke_flwr.memory.store import CURRENT, MemoryStore
-from fktke_flwr.progress import reporting
-from fktke_flwr.runs.run_folder import progress_log
-from fktke_flwr.settings import Strict
-from strategies.messages import Broadcast, Delivery, Exchange
-
-_RECEIPTS_FILE = "received.json"
-_CLOCK_ERROR = timedelta(days=1)
 
 
-class _Receipt(Strict):
-    time: AwareDatetime
-    taken_in_by: str = ""
-    """A digest of the site's settings and examples, once the file is in its classifier."""
+class Receipt(NamedTuple):
+    """Whose files were new, and what they change on the site's own data, if that can be told."""
 
-
-class _Receipts(Document):
-    """The time of each peer's latest file. It is noted first, so no kill lets an older one in."""
-
-    peers: dict[SiteName, _Receipt] = Field(default_factory=dict)
+    peers: list[str]
+    comparison: Comparison | None
 
 
 @dataclass(frozen=True)
@@ -51,156 +33,81 @@ class FileExchange:
     site: SiteFolder
     progress: Progress
 
-    def broadcast(self, out: Path) -> None:
+    def broadcast(self, out: Path | None, *, release: bool = False) -> None:
         """Write the site's broadcast, once its ledger and its log have it."""
-        if not out.parent.is_dir():
+        site, invitation = self.site, self.site.invitation()
+        if out and not out.parent.is_dir():
             raise FktkeError(f"cannot write {out}: its folder is missing")
-        if out.exists() and not BroadcastFile.is_replaceable(out, self.site.config.name):
+        if out and out.exists() and not BroadcastFile.is_replaceable(out, site.config.name):
             raise FktkeError(f"{out} exists, and is no broadcast of this site; name a new file")
-        with self._participant() as participant:
-            arrays, values = participant.broadcast().arrays, fingerprints(participant.context)
-        log_sent(self.site, "by files", "1", arrays, values)
-        fields = {
-            "site": self.site.config.name,
-            "invitation": self._invitation.checksum,
-            "time": datetime.now(UTC),
-            "probes": values.get("probes", ""),
-        }
-        file = BroadcastFile.model_validate(fields | BroadcastFile.pack(arrays))
-        file.write(out, self.site.folder / KEY_FILE)
+        with SiteClassifier.opened(site, self.progress, by_files=True) as classifier:
+            context = classifier.context
+            arrays = classifier.participant.broadcast(release=release).arrays
+            if out:
+                log_sent(site.store, "by files", "1", arrays, values := fingerprints(context))
+                inbox = classifier.inbox
+                fields = {
+                    "site": site.config.name,
+                    "invitation": invitation.checksum,
+                    "time": datetime.now(UTC),
+                    "number": inbox.changed(last_sent=next_number(inbox.last_sent))
+                    .saved()
+                    .last_sent,
+                    "releases": len(context.ledger.releases),
+                    "encoder_sample": FileReader(site, invitation).encoder_sample,
+                    "probes": values.get("probes", ""),
+                }
+                file = BroadcastFile.model_validate(fields | BroadcastFile.pack(arrays))
+                file.write(out, site.folder / KEY_FILE)
+            classifier.refresh()
 
-    def read(self, path: Path) -> BroadcastFile:
-        """Read a file of this site's or of a trusted peer's."""
-        file = BroadcastFile.read(path, self._invitation.checksum, self._exchange, self.site.key_of)
-        if file.time > datetime.now(UTC) + _CLOCK_ERROR:  # It would shut out all later files.
-            raise FktkeError(f"{path} is dated {file.time:%F}; one of the two clocks is wrong")
-        if file.probes and file.probes != digest(self._probes_of(file)):
-            raise FktkeError(
-                f"{path} is about other probes than this site's, so the encoders differ"
-            )
-        return file
+    def receive(self, paths: Sequence[Path], *, dry_run: bool = False) -> Receipt:
+        """Take in the files that are new, or none if one that is named is refused."""
+        files = self._read_all(paths)
+        with SiteClassifier.opened(self.site, self.progress, by_files=True) as classifier:
+            if not (new := self._newest(files, classifier.inbox)):
+                if not dry_run:
+                    classifier.refresh()
+                return Receipt([], None)
+            before = classifier.fitted()
+            after = classifier.fitted(new) if dry_run else classifier.take(new)
+            return Receipt([one.file.site for one in new], classifier.compare(before, after))
 
-    def claims(self, file: BroadcastFile) -> Iterator[tuple[str, str, float]]:
-        """Yield the text, the label and the confidence of every claim. A probe has one a centre."""
-        said, public = file.broadcast(self._exchange), self._invitation.public_set
-        labels = list(public.labels)
-        yield from zip(
-            public.texts, [labels[at] for at in said.labels], said.confidences.tolist(), strict=True
-        )
-        if said.on_probes:
-            rows = unpacked(said.on_probes)
-            centres, confidences = by_centre(*rows) if file.has_named_probes else rows
-            for text, column in zip(self._probes_of(file), confidences.T.tolist(), strict=True):
-                claims = zip(centres.tolist(), column, strict=True)
-                yield from (
-                    (text, labels[at], round(255 * one) / 255)
-                    for at, one in claims
-                    if one or not file.has_named_probes
-                )
-
-    def receive(self, paths: Sequence[Path]) -> list[str]:
-        """Take in the files that are new, or none if any is refused. Return their sites."""
-        files, refusals = {}, []
-        for path in paths:
-            try:
-                files[path] = self.read(path)
-            except FktkeError as error:
-                refusals.append(str(error))
+    def _read_all(self, paths: Sequence[Path]) -> dict[Path, Verified]:
+        """Others write to a shared folder too, so a bad file there keeps no good one out."""
+        reader, files, refusals = FileReader(self.site, self.site.invitation()), {}, []
+        for given in paths:
+            if not (found := BroadcastFile.found_in(given) if given.is_dir() else [given]):
+                self.progress(f"{given} holds no broadcast")
+            for path in found:
+                try:
+                    files[path] = reader.read(path)
+                except FktkeError as error:
+                    if path == given:
+                        refusals.append(str(error))
+                    else:
+                        self.progress(f"warning: left out: {error}")
         if refusals:
             raise FktkeError("\n".join([*refusals, "nothing was taken in"]))
-        with FileLock(self.site.store / ".receive.lock"):
-            if new := self._newest(files):
-                with self._participant() as participant:
-                    self._note(new.values(), taken_in_by="")
-                    replaced = score_of_earlier(participant.context)
-                    said = {peer: self._said(new[peer], participant) for peer in sorted(new)}
-                    participant.receive([Delivery(1, said)])
-                    participant.finish(replaced)
-                self.progress(
-                    f"the classifier in {self.site.store / CURRENT} has the peers' claims"
-                )
-                self._note(new.values(), self._state)
-        return sorted(new)
+        return files
 
-    def _newest(self, files: Mapping[Path, BroadcastFile]) -> dict[str, BroadcastFile]:
-        receipts, new = self._receipts().peers, dict[str, BroadcastFile]()
-        heard, blocked = self._heard_and_blocked()
-        for path, file in sorted(files.items(), key=lambda item: item[1].time, reverse=True):
-            held = new.get(file.site) or receipts.get(file.site)
-            is_in = file.site in new or (
-                file.site in heard
-                and isinstance(held, _Receipt)
-                and held.taken_in_by == self._state
-            )
-            if file.site == self.site.config.name:
+    def _newest(self, files: dict[Path, Verified], inbox: Inbox) -> list[Verified]:
+        store, new = MemoryStore(self.site.store / CURRENT), dict[str, Verified]()
+        forgotten = (
+            store.read().changes.with_settings((), ()).blocked_peers if store.path.exists() else ()
+        )
+        for path, one in sorted(files.items(), key=lambda item: item[1].file.order, reverse=True):
+            peer = one.file.site
+            if peer == self.site.config.name:
                 why = "is the site's own broadcast"
-            elif file.site in blocked:
-                why = f"is from {file.site}, who is blocked"
-            elif held and file.time < held.time:
-                why = f"is older than another file of {file.site}"
-            elif held and file.time == held.time and is_in:
-                why = f"repeats a file of {file.site}"
-            else:
-                new[file.site] = file
+            elif peer in forgotten:
+                why = f"is from {peer}, who is blocked"
+            elif not (why := inbox.objection(one, new.get(peer))):
+                new[peer] = one
+                if peer in self.site.config.block:
+                    self.progress(
+                        f"{path} is from {peer}, who is blocked; it is kept, and not heard"
+                    )
                 continue
             self.progress(f"{path} {why}, and changes nothing")
-        return new
-
-    def _heard_and_blocked(self) -> tuple[set[str], set[str]]:
-        store, listed = MemoryStore(self.site.store / CURRENT), set(self.site.spec.block)
-        if not store.path.exists():
-            return set(), listed
-        memory = store.read()
-        return set(memory.peers), listed | memory.changes.blocked_peers
-
-    def _said(self, file: BroadcastFile, participant: Participant) -> Broadcast:
-        said = file.broadcast(self._exchange)
-        if file.has_named_probes:
-            return from_named_probes(participant.context, participant.model.encoder, said)
-        return said
-
-    def _probes_of(self, file: BroadcastFile) -> list[str]:
-        return self.site.named_probes(self._invitation) if file.has_named_probes else self._probes
-
-    def _receipts(self) -> _Receipts:
-        path = self.site.store / _RECEIPTS_FILE
-        return _Receipts.from_json(path.read_bytes(), path) if path.exists() else _Receipts()
-
-    def _note(self, files: Collection[BroadcastFile], taken_in_by: str) -> None:
-        new = {one.site: _Receipt(time=one.time, taken_in_by=taken_in_by) for one in files}
-        receipts = _Receipts(peers=self._receipts().peers | new)
-        write_json(self.site.store / _RECEIPTS_FILE, receipts.model_dump(mode="json"))
-
-    @contextmanager
-    def _participant(self) -> Iterator[Participant]:
-        site, invitation = self.site, self._invitation
-        for warning in site.check(invitation):
-            self.progress(f"warning: {warning}")
-        settings = invitation.terms.settings.model_copy(update={"rounds": 1})
-        site.require_agreed(settings, invitation)
-        progress = progress_log(site.store, self.progress)
-        with (
-            working_context(site, settings, invitation.public_set, progress) as context,
-            reporting(progress),
-        ):
-            yield Participant(within_invitation(context, invitation))
-
-    @cached_property
-    def _state(self) -> str:
-        spec, public = self.site.spec, self._invitation.public_set.texts
-        own = ClientTables.read(spec, public if spec.predictions else []).examples
-        return digest(self.site.config.model_dump_json(), own.texts, own.labels)
-
-    @cached_property
-    def _invitation(self) -> Invitation:
-        return self.site.invitation()
-
-    @cached_property
-    def _probes(self) -> list[str]:
-        return self.site.probes(self._invitation)
-
-    @cached_property
-    def _exchange(self) -> Exchange:
-        public, probes = self._invitation.public_set, self._probes
-        sizes = len(public.texts), len(public.labels)
-        return Exchange(1, *sizes, public.fingerprint, len(probes), digest(probes))
+        return [new[peer] for peer in sorted(new)]

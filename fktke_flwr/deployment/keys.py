@@ -1,11 +1,12 @@
 """The federation's certificate authority, the coordinator's certificate, and sites' keys."""
 
 import ipaddress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import (
@@ -19,8 +20,9 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from fktke_flwr import limits
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import digest, write_atomically
+from fktke_flwr.files import digest, read_small, write_atomically
 
 _AUTHORITY_NAME = "fktke federation"
 _LIFETIME = timedelta(days=3650)
@@ -51,9 +53,7 @@ def create_authority(certificate: Path, key_file: Path) -> None:
 
 def issue_certificate(host: str, authority_key: Path, certificate: Path, key_file: Path) -> None:
     """Certify a new key for `host`, and for loopback, where the proxy meets the SuperLink."""
-    signer = load_pem_private_key(require_private(authority_key).read_bytes(), password=None)
-    if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise FktkeError(f"{authority_key} is not the key that `coordinator init` made")
+    signer = _private_key(authority_key)
     names = [_subject(name) for name in dict.fromkeys([host, "localhost", "127.0.0.1"])]
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     draft = (
@@ -69,48 +69,44 @@ def issue_certificate(host: str, authority_key: Path, certificate: Path, key_fil
 def create_site_key(key_file: Path, public_file: Path) -> None:
     """Make a key pair in the OpenSSH format that Flower reads."""
     public = _new_key(key_file, PrivateFormat.OpenSSH).public_key()
-    write_atomically(public_file, public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH))
+    write_atomically(public_file, _spelt(public).encode())
 
 
-def require_public_key(path: Path) -> Path:
-    """Refuse a file that is no site's public key."""
-    content = path.read_bytes()
+def read_public_key(path: Path) -> str:
+    """Return a site's public key in its one spelling, or refuse the file."""
+    content = read_small(path, limits.KEY_BYTES)
     if b"PRIVATE KEY" in content:
         raise FktkeError(f"{path} is a private key, which must stay at its site; give site.pub")
     try:
-        is_elliptic = isinstance(load_ssh_public_key(content), ec.EllipticCurvePublicKey)
-    except Exception:  # Each kind of key that is unknown raises its own error.
-        is_elliptic = False
-    if not is_elliptic:
-        raise FktkeError(f"{path} is not a site.pub that `fktke site init` made")
-    return path
+        return _spelt(load_ssh_public_key(content.strip()))
+    except Exception as error:  # Each kind of key that is unknown raises its own error.
+        raise FktkeError(
+            f"{path} is not a site.pub that `fktke site init` made; ask for it again"
+        ) from error
+
+
+def key_in_certificate(certificate: str) -> str:
+    """Return the public key of the federation's authority."""
+    return _spelt(x509.load_pem_x509_certificate(certificate.encode()).public_key())
 
 
 def sign(content: bytes, key_file: Path) -> bytes:
-    """Return a site's signature."""
-    try:
-        key = load_ssh_private_key(require_private(key_file).read_bytes(), password=None)
-    except ValueError:
-        key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise FktkeError(f"{key_file} is not the key that `fktke site init` made")
-    return key.sign(content, ec.ECDSA(hashes.SHA256()))
+    """Return the signature of a site, or of the federation's authority."""
+    return _private_key(key_file).sign(content, ec.ECDSA(hashes.SHA256()))
 
 
-def is_signed(content: bytes, signature: bytes, public_file: Path) -> bool:
-    """Tell whether the holder of a site's key has signed exactly this."""
-    key = load_ssh_public_key(require_public_key(public_file).read_bytes())
-    assert isinstance(key, ec.EllipticCurvePublicKey), "any other key has been refused"
-    try:
-        key.verify(signature, content, ec.ECDSA(hashes.SHA256()))
-    except InvalidSignature:
-        return False
-    return True
+def is_signed(content: bytes, signature: bytes, public_key: str) -> bool:
+    """Tell whether the holder of a key has signed exactly this."""
+    with suppress(InvalidSignature, UnsupportedAlgorithm, ValueError):
+        if isinstance(key := load_ssh_public_key(public_key.encode()), ec.EllipticCurvePublicKey):
+            key.verify(signature, content, ec.ECDSA(hashes.SHA256()))
+            return True
+    return False
 
 
-def fingerprint(public_file: Path) -> str:
-    """Return a digest of a site's public key, for two operators to compare."""
-    return digest(require_public_key(public_file).read_text().split()[:2])
+def fingerprint(public_key: str) -> str:
+    """Return a digest of a public key, for two operators to compare."""
+    return digest(public_key.split()[:2])
 
 
 def require_private(key_file: Path) -> Path:
@@ -118,6 +114,21 @@ def require_private(key_file: Path) -> Path:
     if key_file.stat().st_mode & 0o077:
         raise FktkeError(f"others can read the key {key_file}; run `chmod 600` on that file")
     return key_file
+
+
+def _private_key(key_file: Path) -> ec.EllipticCurvePrivateKey:
+    content = read_small(require_private(key_file), limits.KEY_BYTES)
+    load = load_ssh_private_key if b"OPENSSH" in content else load_pem_private_key
+    with suppress(ValueError):
+        if isinstance(key := load(content, password=None), ec.EllipticCurvePrivateKey):
+            return key
+    raise FktkeError(f"{key_file} is not the key that `init` made; restore it from a backup")
+
+
+def _spelt(key: object) -> str:
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise ValueError("the key is of another kind")
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _new_key(path: Path, form: PrivateFormat) -> ec.EllipticCurvePrivateKey:

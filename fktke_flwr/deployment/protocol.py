@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
-from pydantic_core import from_json, to_json
+from pydantic import AfterValidator, Field, ValidationError, field_validator
 
 from fktke_flwr import limits
 from fktke_flwr.data.federation import exchange_fingerprint
-from fktke_flwr.errors import FktkeError, RefusalError
+from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.metrics import Scores, score
-from fktke_flwr.files import digest, write_atomically, write_json
 from fktke_flwr.runs.plan import AnyPlan, Plan, read_plan
 from fktke_flwr.runs.registry import METHODS
 from fktke_flwr.settings import (
@@ -59,6 +56,7 @@ Version = Annotated[int, AfterValidator(not_newer)]
 VersionWithProbes = Annotated[int, AfterValidator(partial(not_newer, newest=VERSION_WITH_PROBES))]
 Address = Annotated[str, AfterValidator(_host_and_port)]
 SiteName = Annotated[str, AfterValidator(check_site_name)]
+Sample = Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]
 _Text = Annotated[str, Field(max_length=limits.TEXT_CHARACTERS)]
 _Description = Annotated[str, Field(max_length=limits.DESCRIPTION_CHARACTERS)]
 _Label = Annotated[str, Field(min_length=1, max_length=limits.LABEL_CHARACTERS)]
@@ -86,6 +84,8 @@ class PublicSet(Document):
 
     texts: list[_Text] = Field(max_length=limits.PUBLIC_TEXTS)
     labels: dict[_Label, _Description] = Field(min_length=2, max_length=limits.CLASSES)
+    former_labels: dict[_Label, _Label] = {}
+    """Today's label for each that was renamed or merged. Such a name never gets another meaning."""
 
     @property
     def fingerprint(self) -> str:
@@ -114,89 +114,6 @@ class Terms(Document):
     def in_a_run(self) -> Self:
         """Return stored terms with the version of today's messages, which older sites refuse."""
         return self.model_copy(update={"version": VERSION_OF_MESSAGES})
-
-
-class Invitation(Document):
-    """The one file that a site gets from the coordinator. An invitation holds no secret."""
-
-    version: VersionWithProbes = VERSION_WITH_PROBES
-    address: Address | None
-    """The address that sites dial, or `None` in a federation that exchanges files."""
-    authority: str | None
-    """The certificate that must have signed the coordinator's, or `None` without TLS."""
-    authentication: bool
-    terms: Terms
-    public_set: PublicSet
-    fixed_encoder: str | None = None
-    """The encoder as `NAME@commit`, so that every site embeds with the same weights."""
-    _stored: bytes = PrivateAttr()
-
-    @property
-    def checksum(self) -> str:
-        """A digest for the two sides to compare, over another channel than the file came by.
-
-        It covers what the file says, whatever its spacing, so no new field changes an old one's.
-        """
-        return digest(to_json(from_json(self._stored)).decode())
-
-    @property
-    def privacy(self) -> str:
-        """A sentence that says which guarantee the sites get."""
-        settings = self.terms.settings
-        if settings.epsilon is None:
-            centres = " Peers can reconstruct the centre of each of a site's classes."
-            return (
-                "The federation has no epsilon, so broadcasts have no formal privacy guarantee."
-                + (centres if settings.has_probes else "")
-            )
-        return (
-            f"Broadcasts are differentially private, with epsilon={settings.epsilon:g} and"
-            f" delta={settings.delta:g}. No run can loosen that."
-        )
-
-    def require_no_looser(self, asked: SharedSettings) -> None:
-        """Refuse a run's settings if they would give a weaker guarantee than the invitation's."""
-        agreed = self.terms.settings
-        if agreed.epsilon is None:
-            return
-        if asked.epsilon is None or asked.epsilon > agreed.epsilon or asked.delta > agreed.delta:
-            terms = (
-                f"epsilon={asked.epsilon:g} and delta={asked.delta:g}"
-                if asked.epsilon
-                else "no epsilon"
-            )
-            raise RefusalError(
-                f"the invitation has epsilon={agreed.epsilon:g} and delta={agreed.delta:g}, and"
-                f" the run has {terms}; looser terms need a new invitation"
-            )
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        """Read an invitation, and refuse one whose public set is not the one that it names."""
-        invitation = cls.from_json(stored := path.read_bytes(), path)
-        invitation._stored = stored
-        if invitation.public_set.fingerprint != invitation.terms.fingerprint:
-            raise FktkeError(f"{path} is damaged: its public set does not match its hash")
-        return invitation
-
-    def write(self, path: Path) -> None:
-        """Write the oldest format that holds the terms, so that equal terms keep their checksum."""
-        content = self.model_dump()
-        if not self.terms.settings.probe_centres:
-            del content["terms"]["settings"]["probe_centres"]
-            content["version"] = content["terms"]["version"] = VERSION
-        if self.fixed_encoder:
-            content["version"] = VERSION_WITH_PROBES
-        else:
-            del content["fixed_encoder"]
-        with suppress(FktkeError, OSError):  # The file may lack keys that later releases added.
-            if self.read(path).model_dump() == self.model_validate(content).model_dump():
-                return
-        write_json(path, content)
-
-    def copy_to(self, path: Path) -> None:
-        """Copy the file that the invitation was read from."""
-        write_atomically(path, self._stored)
 
 
 class DeployedPlan(AnyPlan):

@@ -1,35 +1,32 @@
 """A site's Flower client, which checks what is asked of the site and logs all that it sends."""
 
-import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from flwr.common import NDArrays
 
+from fktke_flwr.data.checks import check_site_tables
+from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.protocol import (
     FAILED,
-    VERSION,
     VERSION_OF_MESSAGES,
-    Invitation,
     PublicSet,
     Terms,
     shared_scores,
 )
+from fktke_flwr.deployment.sent_log import log_sent
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.errors import FktkeError, Progress, RefusalError
 from fktke_flwr.evaluation.results import read_scores
-from fktke_flwr.files import open_privately, write_json
+from fktke_flwr.files import write_json
 from fktke_flwr.runs.dispatch import DispatchingClient
 from fktke_flwr.runs.run_folder import progress_log, to_flowers_log
 from strategies.base import Config
+from strategies.messages import peers_in
 
 if TYPE_CHECKING:
     from fktke_flwr.clients.context import ClientContext
-
-SENT_FILE = "sent.jsonl"
 
 
 class SiteClient(DispatchingClient):
@@ -63,10 +60,20 @@ class SiteClient(DispatchingClient):
         public_set = self._public_set(terms.fingerprint, invitation.public_set, offered)
         self._progress(f"working on the run {self._run_id}")
 
+        from fktke_flwr.clients.participant import Participant
+        from fktke_flwr.deployment.inbox import Run
+        from fktke_flwr.deployment.site_classifier import SiteClassifier
         from fktke_flwr.deployment.site_store import within_invitation, working_context
 
-        with working_context(self._site, terms.settings, public_set, self._progress) as context:
-            yield within_invitation(context, invitation)
+        run = Run(id=str(self._run_id), invitation=invitation.checksum, terms=terms)
+        with working_context(self._site, terms.settings, public_set, self._progress) as whole:
+            context = within_invitation(whole, invitation)
+            tables = whole.given_tables or whole.tables
+            for fault in check_site_tables(tables, public_set.texts, whole.labels).errors:
+                self._progress(f"warning: left out: {fault}")  # Only the operator hears of it.
+            classifier = SiteClassifier(self._site, invitation, Participant(context))
+            with classifier.in_a_run(run, peers_in(str(config.get("deliveries", "[]")))):
+                yield context
 
     def _accepted_terms(self, config: Config, invitation: Invitation) -> Terms:
         terms, name = (
@@ -119,24 +126,8 @@ class SiteClient(DispatchingClient):
 
     def _outgoing(self, config: Config, arrays: NDArrays, metrics: Config) -> Config:
         values = {**metrics, "ticket": str(config.get("ticket", "none"))}
-        log_sent(self._site, str(self._run_id), str(config.get("round", "")), arrays, values)
+        log_sent(self._site.store, str(self._run_id), str(config.get("round", "")), arrays, values)
         return values
 
     def _progress(self, line: str) -> None:
         progress_log(self._site.store, self._echo)(line)
-
-
-def log_sent(site: SiteFolder, run: str, number: str, arrays: NDArrays, values: Config) -> None:
-    """Add a message that is about to leave to the site's log."""
-    entry = {
-        "version": VERSION,
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "run": run,
-        "round": number,
-        "values": values,
-        "arrays": [array.tolist() for array in arrays],
-    }
-    # On disk first, so that nothing leaves that the log lacks.
-    with open_privately(site.store / SENT_FILE, "a") as log:
-        print(json.dumps(entry), file=log, flush=True)
-        os.fsync(log.fileno())

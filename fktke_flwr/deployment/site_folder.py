@@ -1,7 +1,8 @@
 """A site's folder. Every path and model that a site uses is named here, by the site."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,15 +11,20 @@ import tomli_w
 from pydantic import AfterValidator, Field, field_validator
 
 from fktke_flwr.data.checks import check_site_tables
-from fktke_flwr.data.federation import ClientSpec, beside, client_spec
+from fktke_flwr.data.client_tables import ClientTables
+from fktke_flwr.data.federation import beside, client_spec
 from fktke_flwr.deployment import keys, protocol
-from fktke_flwr.deployment.coordinator import INVITATION_FILE
-from fktke_flwr.deployment.protocol import Invitation
-from fktke_flwr.errors import FktkeError, refuse
-from fktke_flwr.files import new_folder, private_folder, write_atomically
+from fktke_flwr.deployment.agreement import AGREEMENT_FILE, Agreement
+from fktke_flwr.deployment.invitation import INVITATION_FILE, Invitation
+from fktke_flwr.deployment.partners import PUBLIC_KEY_FILE, Partners
+from fktke_flwr.deployment.protocol import PublicSet
+from fktke_flwr.errors import FktkeError, RefusalError, refuse
+from fktke_flwr.files import new_folder, private_folder, write_atomically, write_json
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.checks.language import language_errors
-from fktke_flwr.models.vocabulary import probe_texts, whole_words
+from fktke_flwr.models.checks.samples import are_alike, sample_of
+from fktke_flwr.models.vocabulary import probe_texts
+from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.runs.preflight import PREDICTIONS_VOID_EPSILON, check_models
 from fktke_flwr.runs.registry import require_deployable
 from fktke_flwr.settings import (
@@ -34,10 +40,8 @@ from fktke_flwr.settings import (
 
 CONFIG_FILE = "site.toml"
 KEY_FILE = "site.key"
-PUBLIC_KEY_FILE = "site.pub"
 
 _VERSION = 2
-_PEERS = "peers"
 _PATH_KEYS = ("data", "predictions", "test", "model", "backbone", "encoder_folder")
 
 
@@ -94,7 +98,7 @@ class SiteFolder:
         model = {} if "model" in values else {"backbone": paths.get("encoder_folder", at_commit)}
         invited_to = {"encoder": encoder, "fixed_encoder": invitation.fixed_encoder}
         site = cls(folder.resolve(), parse(SiteConfig, {**invited_to, **model, **values, **paths}))
-        warnings = site.check(invitation)
+        warnings = site.check(invitation, is_new=True)
         invited = invitation.terms.settings
         if invited.is_as_printed and invited.strategy not in site.strategies(invitation):
             raise FktkeError(
@@ -102,7 +106,7 @@ class SiteFolder:
                 f" screens peers; to agree to that, add --set strategies={invited.strategy}"
             )
         with new_folder(folder) as draft:
-            invitation.copy_to(draft / INVITATION_FILE)
+            cls(draft, site.config).accept(invitation)
             keys.create_site_key(draft / KEY_FILE, draft / PUBLIC_KEY_FILE)
             site.write_config(draft / CONFIG_FILE)
         return site, warnings
@@ -129,11 +133,44 @@ class SiteFolder:
         return key.read_bytes() if key.exists() else None
 
     @property
-    def spec(self) -> ClientSpec:
-        """The site's data and model."""
-        data = self.config.data and beside(self.folder, self.config.data)
-        defaults = Settings(backbone=self._encoder)
-        return client_spec(self.config.name, data, self.config, self.folder, defaults)
+    def partners(self) -> Partners:
+        """Whose files the site takes."""
+        return Partners(self.folder, self.config.name)
+
+    @property
+    def encoder(self) -> str:
+        """The encoder's folder at the site, or its name on the hub."""
+        config = self.config
+        return beside(
+            self.folder, config.encoder_folder or fixed(config.encoder, config.fixed_encoder)
+        )
+
+    def tables(self, public_set: PublicSet) -> ClientTables:
+        """Read the site's tables under today's labels. A faulty row is noted, and left out."""
+        config = self.config
+        data = config.data and beside(self.folder, config.data)
+        spec = client_spec(config.name, data, config, self.folder, Settings(backbone=self.encoder))
+        spec = replace(spec, block=(*spec.block, *self.partners.removed))
+        tables = ClientTables.scan(
+            spec.following(public_set.former_labels), public_set.texts, row_by_row=True
+        )
+        if not (tables.private or tables.predicted):
+            refuse(
+                tables.faults
+                or ["the site has no examples; name a table with --data, or set predictions"]
+            )
+        return tables
+
+    def agreement(self, invitation: Invitation) -> Agreement:
+        """Return the terms that the site's operator has agreed to."""
+        if not (path := self.folder / AGREEMENT_FILE).exists():
+            write_json(path, Agreement.of_older_site(invitation, Ledger(self.store)).model_dump())
+        return Agreement.from_json(path.read_bytes(), path)
+
+    def accept(self, invitation: Invitation) -> None:
+        """Make an invitation the site's, and agree to its terms."""
+        write_json(self.folder / AGREEMENT_FILE, Agreement.of(invitation).model_dump())
+        invitation.write(self.folder / INVITATION_FILE)
 
     def strategies(self, invitation: Invitation) -> tuple[str, ...]:
         """Return the strategies that the site's operator has agreed to."""
@@ -154,6 +191,11 @@ class SiteFolder:
             raise FktkeError(
                 f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
             )
+        if looser := self.agreement(invitation).looser_in(Agreement.of(invitation)):
+            raise RefusalError(
+                f"the invitation is looser than the site has agreed to ({'; '.join(looser)}); its"
+                " operator can agree with `fktke site accept`"
+            )
         invitation.require_no_looser(settings)
 
     def with_full_paths(self) -> "SiteFolder":
@@ -167,75 +209,45 @@ class SiteFolder:
         """Read the invitation as it is now."""
         return Invitation.read(self.folder / INVITATION_FILE)
 
-    def probes(self, invitation: Invitation) -> list[str]:
-        """Return the probes of the invitation's terms, if those have any."""
-        if not invitation.terms.settings.has_probes:
-            return []
-        return probe_texts(find_checkpoint(self._encoder))
-
-    def named_probes(self, invitation: Invitation) -> list[str]:
-        """Return the probes of which a broadcast file of version 1 speaks."""
-        from fktke_flwr.memory.migration import named_probes
-
-        return named_probes(
-            whole_words(find_checkpoint(self._encoder)), invitation.public_set.labels
-        )
-
-    def key_of(self, name: str) -> Path | None:
-        """Return the public key of the site itself, or of a peer that it trusts."""
-        is_own = name == self.config.name
-        path = self.folder / PUBLIC_KEY_FILE if is_own else self.folder / _PEERS / f"{name}.pub"
-        return path if path.is_file() else None
-
-    def trust(self, name: str, public_key: Path) -> str:
-        """Accept a peer's files from now on, and return its key's fingerprint."""
-        protocol.check_site_name(name)
-        fingerprint = keys.fingerprint(public_key)
-        if name == self.config.name:
-            raise FktkeError(f"{name} is this site's own name")
-        trusted = [path.stem for path in self.folder.glob(f"{_PEERS}/*.pub")]
-        for other in [self.config.name, *trusted]:
-            held = self.key_of(other)
-            if held and other == name and keys.fingerprint(held) != fingerprint:
-                raise FktkeError(f"another key is trusted for {name}; to replace it, delete {held}")
-            if held and other != name and keys.fingerprint(held) == fingerprint:
-                raise FktkeError(
-                    f"{public_key} is the key of {other}, and a key speaks for one site"
-                )
-        write_atomically(
-            private_folder(self.folder / _PEERS) / f"{name}.pub", public_key.read_bytes()
-        )
-        return fingerprint
-
     def settings(self, shared: SharedSettings) -> Settings:
         """Lay what only the site may decide over a run's settings."""
-        return parse(Settings, shared.model_dump() | {"encoder": self._encoder})
+        return parse(Settings, shared.model_dump() | {"encoder": self.encoder})
 
-    def check(self, invitation: Invitation) -> list[str]:
-        """Return the warnings, or raise with all that would keep the site from taking part."""
-        public_set = invitation.public_set
-        checked = check_site_tables(self.spec, public_set.texts, public_set.labels)
-        check_models(checked, self._encoder, invitation.terms.settings.prompt_tokens)
-        if not (self.config.data or self.config.predictions):
-            raise FktkeError(
-                "the site has no examples; name a table with --data, or set predictions"
-            )
-        if self.config.predictions and invitation.terms.settings.epsilon is not None:
+    def check(self, invitation: Invitation, *, is_new: bool = False) -> list[str]:
+        """Return the warnings, or raise with all that would keep the site from taking part.
+
+        Once a site has joined, no row may decide whether it answers, or peers would learn of it.
+        """
+        public_set, settings = invitation.public_set, invitation.terms.settings
+        checked = check_site_tables(self.tables(public_set), public_set.texts, public_set.labels)
+        if not is_new:
+            checked.warnings += [f"left out: {error}" for error in checked.errors]
+            checked.errors = []
+        check_models(checked, self.encoder, settings.prompt_tokens)
+        if self.config.predictions and settings.epsilon is not None:
             checked.errors.append(f"{PREDICTIONS_VOID_EPSILON}; the invitation has one")
+        if not checked.errors:
+            self._require_the_invited_encoder(invitation)
         if not (checked.errors or self.config.language == "english"):
             remedy = "ask the coordinator for a federation with --set language=multilingual"
-            checked.errors += language_errors(checked, self._encoder, remedy)
-        if not checked.errors:
-            self.probes(invitation)
+            found = language_errors(checked, self.encoder, remedy)
+            (checked.errors if is_new else checked.warnings).extend(found)
         for strategy in self.config.strategies:
             with checked.noting_errors("setting strategies"):
                 require_deployable(strategy)
         refuse(checked.errors)
         return checked.warnings
 
-    @property
-    def _encoder(self) -> str:
-        config = self.config
-        return beside(
-            self.folder, config.encoder_folder or fixed(config.encoder, config.fixed_encoder)
-        )
+    def _require_the_invited_encoder(self, invitation: Invitation) -> None:
+        own, sample = find_checkpoint(self.encoder), invitation.encoder_sample
+        name = fixed(invitation.terms.settings.encoder, invitation.fixed_encoder)
+        if self.config.encoder_folder and not sample:
+            with suppress(FktkeError):  # Where the hub is out of reach, the peers will tell.
+                sample = sample_of(find_checkpoint(name))
+        if sample and not are_alike(sample, sample_of(own)):
+            raise FktkeError(
+                f"{self.encoder} computes other embeddings than the invitation's encoder; the site"
+                f" needs a copy of {name}"
+            )
+        if invitation.terms.settings.has_probes:
+            probe_texts(own)

@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from fktke_flwr.deployment import keys
-from fktke_flwr.deployment.protocol import Invitation
+from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.site_folder import KEY_FILE, SiteFolder
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.files import lock_or_refuse, open_privately
@@ -45,6 +45,7 @@ def serve_node(site: SiteFolder, progress: Progress) -> None:
     invitation = site.invitation()
     if not invitation.address:
         raise FktkeError("the invitation names no server; use `fktke site broadcast` and `receive`")
+    site.require_agreed(invitation.terms.settings, invitation)
     for warning in site.check(invitation):
         progress(f"warning: {warning}")
     with (

@@ -8,35 +8,28 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import joblib
 from filelock import FileLock
 
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.clients.coverage import warn_of_poor_coverage
-from fktke_flwr.clients.training import encode_client, planned_id, prepare
+from fktke_flwr.clients.releasing import adopt_older_releases, space_of
+from fktke_flwr.clients.training import planned_id
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.deployment.protocol import Invitation, PublicSet
+from fktke_flwr.deployment.invitation import Invitation
+from fktke_flwr.deployment.protocol import PublicSet
+from fktke_flwr.deployment.sent_log import fingerprint_sent_after
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.errors import Progress, RefusalError
 from fktke_flwr.memory.store import CURRENT, MemoryStore
 from fktke_flwr.models.hardware import Hardware
-from fktke_flwr.privacy.ledger import Allowance, Ledger, release_inputs
+from fktke_flwr.privacy.accounting import guarantee_of
+from fktke_flwr.privacy.ledger import Ledger, Space
 from fktke_flwr.settings import SharedSettings, parse
 
 _DRAFT_LINK = f".{CURRENT}.draft"
-
-
-def prepare_site(site: SiteFolder, progress: Progress) -> None:
-    """Train for the invitation's settings now, so that a run need not wait for it."""
-    invitation = site.invitation()
-    for warning in site.check(invitation):
-        progress(f"warning: {warning}")
-    shared = invitation.terms.settings
-    with working_context(site, shared, invitation.public_set, progress) as context:
-        model = prepare(context)
-        warn_of_poor_coverage(context, encode_client(context, model.backbone, model.encoder))
 
 
 def audited_context(
@@ -46,9 +39,9 @@ def audited_context(
     invitation = site.invitation()
     shared = parse(SharedSettings, {**invitation.terms.settings.model_dump(), **changes})
     site.check(invitation)
-    context = site_context(site, shared, invitation.public_set, progress)
-    progress(context.ledger.statement())
-    return context
+    with locked_context(site, shared, invitation.public_set, progress) as context:
+        progress(context.ledger.statement())
+        return context
 
 
 def within_invitation(context: ClientContext, invitation: Invitation) -> ClientContext:
@@ -56,35 +49,56 @@ def within_invitation(context: ClientContext, invitation: Invitation) -> ClientC
     agreed = invitation.terms.settings
     ceiling = min(context.spec.probe_centres, agreed.probe_centres)
     context = replace(context, spec=replace(context.spec, probe_centres=ceiling))
-    if agreed.epsilon is None:
-        if 0 < context.probe_centres < ceiling:  # Two ways to split a class may differ by one text.
-            raise RefusalError(
-                f"the site sends {ceiling} centres of a class or none; fewer need a new invitation"
-            )
-        return context
-    fingerprint, probes = invitation.terms.fingerprint, agreed.has_probes
-    key = release_inputs(fingerprint, agreed, context.examples, with_probes=probes)
-    allowance = Allowance(key, agreed.epsilon, agreed.delta)
-    return replace(context, ledger=replace(context.ledger, allowance=allowance))
+    # Two ways to split a class may differ by one text.
+    if agreed.epsilon is None and 0 < context.probe_centres < ceiling:
+        raise RefusalError(
+            f"the site sends {ceiling} centres of a class or none; fewer need a new invitation"
+        )
+    return context
 
 
-def site_context(
+def _site_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> ClientContext:
     """Return the site's context, with no folder chosen yet for its model."""
-    store, config = site.store, site.config
-    return ClientContext(
-        spec=site.spec,
+    store, config, tables, invitation = (
+        site.store,
+        site.config,
+        site.tables(public_set),
+        site.invitation(),
+    )
+    agreed = guarantee_of(invitation.terms.settings) or guarantee_of(shared)
+    context = ClientContext(
+        spec=tables.spec,
         settings=site.settings(shared),
         labels=public_set.labels,
         read_public=lambda: Examples(public_set.texts),
         test_table=None,
         folder=store,
         earlier_folder=(store / CURRENT).resolve() if (store / CURRENT).exists() else None,
-        ledger=Ledger(store, ceiling=config.max_epsilon, secret=site.secret),
+        ledger=Ledger(store, ceiling=config.max_epsilon, agreed=agreed, secret=site.secret),
         hardware=Hardware.for_training(config.precision, joblib.cpu_count(), config.device),
         progress=progress,
+        given_tables=tables,
+        has_lasting_lists=False,
     )
+    spaces = {
+        one.fingerprint: Space(labels=list(one.labels.items()), public_set=one.public_digest)
+        for one in invitation.editions.values()
+    }
+    spaces[public_set.fingerprint] = space_of(context)
+    adopt_older_releases(context, spaces, partial(fingerprint_sent_after, store))
+    return context
+
+
+@contextmanager
+def locked_context(
+    site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
+) -> Iterator[ClientContext]:
+    """Yield the site's context, while no other command works on its store."""
+    with FileLock(site.store / ".store.lock"):
+        _restore_link(site.store)
+        yield _site_context(site, shared, public_set, progress)
 
 
 @contextmanager
@@ -92,18 +106,15 @@ def working_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> Iterator[ClientContext]:
     """Yield the site's context in its model's folder, which a memory then makes current."""
-    store = site.store
-    with FileLock(store / ".store.lock"):
-        _restore_link(store)
-        context = site_context(site, shared, public_set, progress)
-        context = replace(context, folder=store / planned_id(context))
+    with locked_context(site, shared, public_set, progress) as context:
+        context = replace(context, folder=site.store / planned_id(context))
         if context.folder == context.earlier_folder:
             yield context
             return
         memory = MemoryStore(context.folder)
         memory.path.unlink(missing_ok=True)  # Left by a process that was killed before the move.
         # A correction of the old memory has to wait, or the new one would lack it.
-        with MemoryStore(context.earlier_folder or store).lock():
+        with MemoryStore(context.earlier_folder or site.store).lock():
             yield context
             if memory.path.exists():
                 _make_current(context.folder)

@@ -44,7 +44,7 @@ class EditorTrainer:
     """A trainer of editors for one backbone, on some texts and their embeddings."""
 
     def __init__(self, backbone: Backbone, texts: Sequence[str], embeddings: Tensor, seed: int):
-        self._backbone, self._seed = backbone, seed
+        self._backbone, self._all_texts, self._seed = backbone, texts, seed
         self._device = backbone.hardware.device
         self._embeddings = embeddings.to(self._device)
         inputs = backbone.cache_key, tensor_digest(self._embeddings), texts, seed
@@ -88,7 +88,7 @@ class EditorTrainer:
             after = editor.state_dict().items()
             return {"leads": leads} | {n: one for n, one in after if not one.equal(before[n])}
 
-        changes = cached(self._key_for(editor, *vars(head).values()), fit)
+        changes = cached(self._key_for(editor, *vars(head).values()), fit, self._all_texts)
         leads = changes.pop("leads")
         editor.load_state_dict(changes, strict=False)
         return (leads > 0).float().mean().item()
@@ -170,7 +170,8 @@ class EditorTrainer:
             prompts = editor.prompts(editor.keys(sources, targets))
             return {"features": self._backbone.run_prompted(texts, prompts, editor.text_tokens)}
 
-        features = cached(digest("trials", self._key_for(editor)), run)["features"].to(self._device)
+        key = digest("trials", self._key_for(editor))
+        features = cached(key, run, self._all_texts)["features"].to(self._device)
         scores = head.scores(features, prompted=True)
         others = scores.scatter(1, targets[:, None], -torch.inf).amax(dim=1)
         return scores.gather(1, targets[:, None])[:, 0] - others

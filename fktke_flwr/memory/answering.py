@@ -9,8 +9,12 @@ from torch import Tensor
 
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
+from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.models.backbone import FeatureSource
 from fktke_flwr.models.encoder import telling_parts
+from fktke_flwr.texts.passages import in_groups
+
+TEXTS_AT_ONCE = 8192
 
 
 class Answers(NamedTuple):
@@ -64,6 +68,15 @@ def answer(
         # A correction is the answer, even where its prompt fails to steer the model.
         is_settled &= recalls.is_corrected & (scores.argmax(dim=1) != recalls.labels)
     return Answers(calibrated(scores, recalls, is_settled), own_labels, standardised, recalls)
+
+
+def labels_by_memory(
+    texts: Sequence[str], model: ClientModel, fitted: FittedMemory, features_of: FeatureSource
+) -> list[str]:
+    """Return the federation's labels that a memory gives, whether or not it is the stored one."""
+    activation, groups = Activation(fitted, model.editor), in_groups(texts, len, TEXTS_AT_ONCE)
+    answers = (answer(some, model, activation, features_of, prompts=False) for some in groups)
+    return [model.labels[at] for one in answers for at in one.probabilities.argmax(dim=1)]
 
 
 def calibrated(scores: Tensor, recalls: Recalls, is_settled: Tensor) -> Tensor:

@@ -14,6 +14,11 @@ from fktke_flwr.method.probes import confidences_of, decoder, lengthened
 from fktke_flwr.method.summaries import FEWEST_IN_A_CENTRE, Summary
 
 
+def centre_text(client: str, number: int) -> str:
+    """Return what stands in for a text in the trace of a client's centre."""
+    return f"(centre {number + 1} of {client})"
+
+
 class Centre(NamedTuple):
     """What is known of a centre beside its place."""
 
@@ -29,7 +34,7 @@ class Centre(NamedTuple):
     @property
     def text(self) -> str:
         """What stands in for a text in the centre's trace."""
-        return f"(centre {self.number + 1} of {self.client})"
+        return centre_text(self.client, self.number)
 
     @property
     def id(self) -> str:
@@ -54,16 +59,31 @@ class Centres:
     def with_summaries(
         self, summaries: Mapping[str, Summary], labels: Sequence[str], *, is_noisy: bool
     ) -> "Centres":
-        """Add some clients' decoded centres. They stay in one order, whenever each has come."""
-        items, seen = list(self.items), Counter[tuple[str, int]]()
+        """Add some clients' decoded centres."""
+        items, seen = [], Counter[tuple[str, int]]()
         for client, summary in summaries.items():
             strengths = confidences_of(summary.centres, self.probes).amax(dim=1).tolist()
             for label, strength in zip(summary.labels.tolist(), strengths, strict=True):
                 items.append(Centre(client, labels[label], seen[client, label], is_noisy, strength))
                 seen[client, label] += 1
-        vectors = torch.cat([self.vectors, *(one.centres for one in summaries.values())])
-        both = replace(self, items=items, vectors=vectors)
+        vectors = torch.cat([one.centres for one in summaries.values()])
+        return self + replace(self, items=items, vectors=vectors)
+
+    def __add__(self, newer: "Centres") -> "Centres":
+        """Join two sets in one order, whenever each has come. The probes are the newer one's."""
+        items, vectors = self.items + newer.items, torch.cat([self.vectors, newer.vectors])
+        both = replace(newer, items=items, vectors=vectors)
         return both._at(sorted(range(len(items)), key=items.__getitem__))
+
+    def relabelled(
+        self, old: Sequence[str], indices: Sequence[int], new: Sequence[str]
+    ) -> "Centres":
+        """Give each old label its index among the new ones. A dropped label's centres go."""
+        names = {label: new[at] for label, at in zip(old, indices, strict=True) if at >= 0}
+        kept = self.where(lambda one: one.label in names)
+        return Centres() + replace(
+            kept, items=[one._replace(label=names[one.label]) for one in kept.items]
+        )
 
     def where(self, keep: Callable[[Centre], bool]) -> "Centres":
         """Return the centres that `keep` accepts."""

@@ -23,6 +23,9 @@ class Changes:
     vouched_peers: frozenset[str] = frozenset()
     reset_peers: frozenset[str] = frozenset()
     """The peers whose block or vouching was lifted, which no older memory may bring back."""
+    blocked_by_settings: frozenset[str] = frozenset()
+    """Those of the blocked peers that only a site's settings block, for as long as they do."""
+    vouched_by_settings: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         lists = self.deleted_traces, self.withdrawn_texts, self.blocked_peers, self.vouched_peers
@@ -30,6 +33,7 @@ class Changes:
 
     def followed_by(self, later: "Changes") -> "Changes":
         """Add the changes that were made in another memory. They win over these."""
+        later = later.with_settings((), ())
         joined = replace(
             self.deleting(*later.deleted_traces),
             blocked_peers=self.blocked_peers - later.reset_peers,
@@ -49,7 +53,23 @@ class Changes:
         """Block and vouch for peers, which may not have been heard yet."""
         vouched_peers = self.vouched_peers.union(vouched).difference(blocked)
         return replace(
-            self, blocked_peers=self.blocked_peers.union(blocked), vouched_peers=vouched_peers
+            self,
+            blocked_peers=self.blocked_peers.union(blocked),
+            vouched_peers=vouched_peers,
+            blocked_by_settings=self.blocked_by_settings.difference(blocked),
+            vouched_by_settings=self.vouched_by_settings.difference(vouched),
+        )
+
+    def with_settings(self, block: Collection[str], vouch: Collection[str]) -> "Changes":
+        """Put a site's lists of today in place of its earlier ones."""
+        blocked = self.blocked_peers - self.blocked_by_settings
+        vouched = self.vouched_peers - self.vouched_by_settings
+        return replace(
+            self,
+            blocked_peers=blocked.union(block),
+            vouched_peers=vouched.union(vouch),
+            blocked_by_settings=frozenset(block) - blocked,
+            vouched_by_settings=frozenset(vouch) - vouched,
         )
 
     def resetting(self, peer: str, *, unblock: bool) -> "Changes":
@@ -72,14 +92,14 @@ class Changes:
         ids = [one.id for one in self.corrections.items if copy_key(one.text) in keys]
         return replace(self, withdrawn_texts=self.withdrawn_texts.union(keys)).deleting(*ids)
 
-    def following_names(self, labels: Mapping[str, str]) -> "Changes":
-        """Move each correction that was given by an own name to that name's label of today."""
-        moved = self.corrections.where(
-            lambda one: labels.get(one.own_name or "", one.label) != one.label
-        )
-        items = [
-            Anchor.correction(a.text, labels[a.own_name or ""], a.own_name) for a in moved.items
-        ]
+    def following(self, own_names: Mapping[str, str], former: Mapping[str, str]) -> "Changes":
+        """Move each correction to today's label for the own name or the label that it was given."""
+
+        def label_of(one: Anchor) -> str:
+            return own_names.get(one.own_name or "") or former.get(one.label, one.label)
+
+        moved = self.corrections.where(lambda one: label_of(one) != one.label)
+        items = [Anchor.correction(one.text, label_of(one), one.own_name) for one in moved.items]
         return self._with_corrections(Anchors(items, moved.embeddings))
 
     def correcting(self, corrections: Anchors) -> "Changes":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fktke_flwr.data.examples import copy_key
 from fktke_flwr.memory.centres import Centres
-from fktke_flwr.memory.claims import SILENT, Claims
+from fktke_flwr.memory.claims import Claims
 from fktke_flwr.method.screening.standings import Standing
 
 
@@ -58,11 +58,12 @@ class Heard:
         claims = self.claims.about([texts[at] for at in rows])
         return replace(heard, claims=claims, embeddings=self.embeddings[rows])
 
-    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Heard":
-        """Return the same under another list of labels, without those that it lacks."""
-        index_of = {label: index for index, label in enumerate(new)}
-        claims = self.claims.relabelled([index_of.get(label, SILENT) for label in old])
-        centres = self.centres.where(lambda one: one.label in index_of)
+    def relabelled(self, old: Sequence[str], indices: Sequence[int], new: Sequence[str]) -> "Heard":
+        """Give each old label its index among the new ones. What is said of a dropped one goes."""
+        claims, centres = (
+            self.claims.relabelled(indices),
+            self.centres.relabelled(old, indices, new),
+        )
         return replace(self, claims=claims, centres=centres)
 
     def embedded(self, embed: Callable[[list[str]], Tensor]) -> "Heard":

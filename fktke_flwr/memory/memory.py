@@ -40,6 +40,10 @@ class Memory:
         """Return the memory with this in place of what it has heard."""
         return replace(self, heard=heard).changed(self.changes)
 
+    def without_peers(self) -> "Memory":
+        """Return the memory, had it heard nobody."""
+        return self.hearing(self.heard.without(self.peers))
+
     def changed(self, changes: Changes) -> "Memory":
         """Return the memory with these changes, and with no text or embedding of what they drop."""
         deleted = changes.deleted_traces
@@ -61,7 +65,7 @@ class Memory:
 
     def require_continuable(self, strategy: str, public: Iterable[str]) -> None:
         """Refuse a later run that could not build on this memory."""
-        if strategy != self.config.strategy:
+        if self.peers and strategy != self.config.strategy:
             raise RefusalError(
                 f"the client's memory was made by {self.config.strategy}, whose confidences cannot"
                 f" be weighed against those of {strategy}"

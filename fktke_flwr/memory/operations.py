@@ -1,6 +1,7 @@
 """An operator's changes to a stored memory. After each, the memory is screened and fitted anew."""
 
 import glob
+import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,18 +15,31 @@ from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.anchors import Anchor, Anchors
 from fktke_flwr.memory.changes import Changes
 from fktke_flwr.memory.memory import Memory
-from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
-from fktke_flwr.memory.traces import search_traces
+from fktke_flwr.memory.store import BEFORE, MEMORY_FILE, RECEIVED, MemoryStore
+from fktke_flwr.memory.traces import search_traces, teachers_of
 
 
-def forget(store: MemoryStore, peer: str, *, block: bool = True) -> None:
-    """Take back all that `peer` contributed, and with `block` ignore what it says from now on."""
+def forget(store: MemoryStore, peer: str, *, block: bool = True) -> list[str]:
+    """Take back all that `peer` contributed, and with `block` ignore what it says from now on.
+
+    Return the labels that only this peer taught, and of which the client has no example.
+    """
     with _changing(store) as memory:
         memory.require_peer(peer)
+        taught, own = (
+            teachers_of(store.read_fitted()),
+            {one.label for one in memory.anchors.items if one.origin == "example"},
+        )
+        if site_store := store.site_store:  # Or the site would hear the peer again from there.
+            shutil.rmtree(site_store / RECEIVED / Path(peer).name, ignore_errors=True)
+            if (before := MemoryStore(site_store / BEFORE)).path.exists():
+                held = before.read()
+                before.write_only_heard(held.hearing(held.heard.without({peer})))
         memory = memory.changed(memory.changes.with_peer_lists({peer}, ()))
         _write(
             store, memory, memory.changes if block else memory.changes.resetting(peer, unblock=True)
         )
+    return [label for label, peers in taught.items() if peers == [peer] and label not in own]
 
 
 def vouch(store: MemoryStore, peer: str, *, trusted: bool = True) -> None:
@@ -107,8 +121,7 @@ def _erase_elsewhere(store: MemoryStore, changes: Changes) -> None:
     """Erase the same from the client's memories in runs that were moved aside, or at its site."""
     folder = store.path.parent.resolve()
     older = folder.parent.parent.glob(f"earlier/*/clients/{glob.escape(folder.name)}/{MEMORY_FILE}")
-    is_site = (folder.parent / CURRENT).exists()
-    for file in folder.parent.glob(f"*/{MEMORY_FILE}") if is_site else older:
+    for file in folder.parent.glob(f"*/{MEMORY_FILE}") if store.site_store else older:
         with _changing(other := MemoryStore(file.parent)) as held:
             anchors = held.anchors.items + held.changes.corrections.items
             ids = [one.id for one in anchors if one.id in changes.deleted_traces]

@@ -1,7 +1,7 @@
 """The memory on disk: one file, replaced whole, by one writer at a time."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,10 @@ from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE, TensorFormat, 
 MEMORY_FILE = "memory.safetensors"
 CURRENT = "current"
 """In a site's store, this link names the folder of the classifier that is in use."""
+RECEIVED = "received"
+"""In a site's store, this folder has a folder of each peer's files."""
+BEFORE = "before"
+"""In a site's store, this folder has what was heard before the latest receipt."""
 
 _FORMAT = TensorFormat("fktke memory", version=4)
 
@@ -54,7 +58,17 @@ class MemoryStore:
 
     def write(self, memory: Memory) -> FittedMemory:
         """Fit the memory, and replace the file. A writer holds `lock` from its read until then."""
-        fitted, heard, changes = fit(memory), memory.heard, memory.changes
+        self._write(fitted := fit(memory))
+        return fitted
+
+    def write_only_heard(self, memory: Memory) -> None:
+        """Store what a memory has heard, with nothing of the client's own and no classifier."""
+        none = memory.anchors.where(lambda one: False)
+        bare = replace(memory, anchors=none, example_counts={}, changes=Changes(none))
+        self._write(FittedMemory(bare, {}, None))
+
+    def _write(self, fitted: FittedMemory) -> None:
+        memory, heard, changes = fitted.memory, fitted.memory.heard, fitted.memory.changes
         header: dict[str, Any] = {
             "owner": memory.owner,
             "model_id": memory.model_id,
@@ -86,7 +100,6 @@ class MemoryStore:
             tensors |= {f"classifier.{n}": one for n, one in vars(learnt.classifier).items()}
             tensors |= {"means": learnt.means, "counts": learnt.counts}
         _FORMAT.write(self.path, header, {name: one.clone() for name, one in tensors.items()})
-        return fitted
 
     def stamp(self) -> tuple[int, ...]:
         """Return a value that changes whenever the file does."""
@@ -99,9 +112,14 @@ class MemoryStore:
 
         A site's lock lies beside its classifiers, since a run replaces their folders.
         """
-        folder = self.path.parent.resolve()
-        place = folder.parent if (folder.parent / CURRENT).exists() else folder
+        place = self.site_store or self.path.parent.resolve()
         return FileLock(place / ".memory.lock", is_singleton=True)
+
+    @property
+    def site_store(self) -> Path | None:
+        """The store of the site whose memory this is, if it is a site's."""
+        above = self.path.parent.resolve().parent
+        return above if (above / CURRENT).exists() else None
 
     def absence(self) -> FktkeError:
         """Return the error that says why the folder has no memory."""

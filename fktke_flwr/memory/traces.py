@@ -1,6 +1,6 @@
 """Consolidation: from a memory's claims, centres and anchors to its traces."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -14,6 +14,7 @@ from fktke_flwr.memory.anchors import Origin, trace_id
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.memory import Memory
+from fktke_flwr.method.summaries import FEWEST_IN_A_CLASS
 
 # These decide which claims are shown as traces. The classifier weighs them all.
 _BELIEF_TEMPERATURE = 0.05
@@ -64,6 +65,26 @@ def consolidate(fitted: FittedMemory) -> list[LocatedTrace]:
     """Return every trace that can answer, in a fixed order."""
     labels = set(fitted.memory.labels)  # A correction outlives its label, which may return.
     return [located for located in _all_traces(fitted) if located.trace.label in labels]
+
+
+def teachers_of(fitted: FittedMemory) -> dict[str, list[str]]:
+    """Return the peers that teach each label, for the labels that any does.
+
+    Under `epsilon` a peer sends a centre of every label, and most are noise alone.
+    """
+    heard, sizes = fitted.credible, Counter[tuple[str, str]]()
+    counts = fitted.learnt.counts.tolist() if fitted.learnt else []
+    for centre, count in zip(heard.centres.items, counts, strict=False):
+        sizes[centre.label, centre.client] += count
+    taught = {pair for pair, size in sizes.items() if size >= FEWEST_IN_A_CLASS}
+    for _, trace in _public_traces(fitted.memory, heard.claims):
+        speakers = {*trace.peers} - {*heard.centres.clients}
+        taught |= {(trace.label, peer) for peer in speakers}
+    memory, teachers = fitted.memory, defaultdict(list)
+    for label, peer in sorted(taught):
+        if peer != memory.owner and memory.config.takes(label):
+            teachers[label].append(peer)
+    return dict(teachers)
 
 
 def search_traces(

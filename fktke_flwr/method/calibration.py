@@ -117,3 +117,10 @@ def harm_limit(evidence: Tensor, own: OwnExamples, is_taken: Tensor, tolerance: 
     costs = (losses[counted].sum() - spared) / len(leads)
     at = int((costs <= tolerance).nonzero()[0])
     return HarmLimit(float(margins[at]), float(costs[at]), float(costs[0]))
+
+
+def answers(evidence: Tensor, own: OwnExamples, is_taken: Tensor, margin: float) -> Tensor:
+    """Return what the client would answer for each example, under a margin."""
+    best, named = evidence.max(dim=1)
+    leads = best - evidence.gather(1, own.alone[:, None])[:, 0]
+    return named.where((leads > margin) & is_taken[named], own.alone)

@@ -1,5 +1,6 @@
 """What a client says of public texts: one label and one confidence for each."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
@@ -57,6 +58,13 @@ def guarded_claims(
     return unguarded_claims(drawn, kind, scores.masked_fill(~is_taught, -torch.inf))
 
 
+def surest(claims: Sequence[Said]) -> Said:
+    """Return for each text the most confident of several claims."""
+    labels, confidences = (torch.stack(part) for part in zip(*claims, strict=True))
+    highest, which = confidences.max(dim=0)
+    return labels.long().gather(0, which[None])[0], highest
+
+
 def familiarity(public: Tensor, examples: Tensor, labels: Tensor, predicted: Tensor) -> Tensor:
     """Return each public text's mean cosine to the nearest examples of its predicted class.
 
@@ -95,13 +103,22 @@ def class_share(client: EncodedClient, predicted: Tensor) -> Tensor:
 
 
 class PrivateClaims:
-    """What releases say about a public set, which may be empty. No private data is read here."""
+    """What releases say about a public set, which may be empty."""
 
-    def __init__(self, public: Tensor, label_count: int):
-        self.space, self._public = ReleaseSpace(public, label_count), public
+    def __init__(self, public: Tensor, label_count: int, *, has_neighbours: bool = True):
+        self.space = ReleaseSpace(public, label_count, has_neighbours=has_neighbours)
+        self._public = public
+
+    def release(self, client: EncodedClient, noise: float) -> Release:
+        """Return a trial release of a client's examples, which no ledger knows of."""
+        examples = client.examples
+        return Release.of(self.space.sums(examples.embeddings, client.labels, examples.keys), noise)
 
     def of(self, release: Release) -> Said:
-        """Give each text the class that is densest there, as far as that clears the noise."""
+        """Give each text the class that is densest there, as far as that clears the noise.
+
+        The release has one sum for each label, in this space.
+        """
         if not len(self._public):
             return torch.zeros(0, dtype=torch.long), torch.zeros(0)
         doubt = _DOUBT * self._density_of_noise

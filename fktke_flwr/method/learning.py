@@ -1,5 +1,6 @@
 """From all that a client knows to its classifier, in the order of docs/method.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -46,6 +47,8 @@ class Learnt(NamedTuple):
     means: Tensor
     counts: Tensor
     """The estimated count of each sum. One of 0 has had no weight."""
+    held_out_answers: Sequence[int] = ()
+    """The answer to each own example, had its fold been left out. These are not stored."""
 
 
 def learn(evidence: Evidence, is_taken: Tensor, harm_tolerance: float) -> Learnt:
@@ -81,7 +84,8 @@ def learn(evidence: Evidence, is_taken: Tensor, harm_tolerance: float) -> Learnt
         temperature=calibration.temperature(held_out, own, usual),
         margin=torch.tensor(limit.margin),
     )
-    return Learnt(classifier, limit, whole.posterior.means, model.counts)
+    answers = calibration.answers(held_out, own, is_taken, limit.margin).tolist()
+    return Learnt(classifier, limit, whole.posterior.means, model.counts, answers)
 
 
 class _Model:

@@ -37,9 +37,8 @@ class Summary(NamedTuple):
     @classmethod
     def of_releases(cls, releases: Sequence[Release], width: int) -> "Summary":
         """Return a noisy centre for each label of each release, from its sums' embedding part."""
-        labels = torch.cat([torch.arange(len(one.sums)) for one in releases])
         sums = torch.cat([one.sums[:, :width] / one.noise for one in releases])
-        return cls(labels, shortened(sums))
+        return cls(torch.cat([one.labels for one in releases]), shortened(sums))
 
 
 def guarded_summary(client: EncodedClient, most: int) -> Summary:

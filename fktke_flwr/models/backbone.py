@@ -243,7 +243,7 @@ def cached_features(backbone: Backbone, texts: Sequence[str]) -> Tensor:
         return backbone.features([""])[:0]
     chunks = [texts[at : at + _TEXTS_PER_ENTRY] for at in range(0, len(texts), _TEXTS_PER_ENTRY)]
     keys = [digest("features", backbone.cache_key, chunk) for chunk in chunks]
-    jobs = {key: partial(compute, chunk) for key, chunk in zip(keys, chunks, strict=True)}
+    jobs = {key: (partial(compute, chunk), chunk) for key, chunk in zip(keys, chunks, strict=True)}
     entries = cached_together(jobs, "embedding texts: block")
     return torch.cat([entries[key]["features"] for key in keys])
 

@@ -61,7 +61,10 @@ class Encoder:
         def compute() -> Entry:
             return {"features": backbone.independent_features(texts)}
 
-        return self.embed(cached(digest("alone", backbone.cache_key, texts), compute)["features"])
+        if not texts:
+            return self.cached_embeddings(texts)
+        key = digest("alone", backbone.cache_key, texts)
+        return self.embed(cached(key, compute, texts)["features"])
 
     def embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, and leave nothing of them in the cache."""

@@ -28,8 +28,6 @@ from fktke_flwr.models.own_names import OwnNames
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-TEXTS_AT_ONCE = 8192
-
 
 class Predictor(ABC):
     """A client's classifier. Get one from `fktke_flwr.load`.

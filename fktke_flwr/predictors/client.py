@@ -10,13 +10,13 @@ from fktke_flwr.data.inputs import Input, check_texts
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.activation import Activation
-from fktke_flwr.memory.answering import Answers, answer
+from fktke_flwr.memory.answering import TEXTS_AT_ONCE, Answers, answer, labels_by_memory
 from fktke_flwr.memory.explanations import Explanation, Naming
 from fktke_flwr.memory.fitting import fit
 from fktke_flwr.models.backbone import Backbone, FeatureSource, cached_features
 from fktke_flwr.models.hardware import ForkSafeLock, Hardware
 from fktke_flwr.models.own_names import NAMES_FILE
-from fktke_flwr.predictors.base import TEXTS_AT_ONCE, Predictor
+from fktke_flwr.predictors.base import Predictor
 from fktke_flwr.texts.passages import in_groups
 
 
@@ -72,11 +72,9 @@ class ClientPredictor(Predictor):
     def predict_without_peers(self, texts: Sequence[str]) -> list[str]:
         """Return the federation's labels that the same model gives, had it heard no peer."""
         _, model, activation, _ = self._current()
-        memory = activation.memory
-        alone = Activation(fit(memory.hearing(memory.heard.without(memory.peers))), model.editor)
-        groups = in_groups(texts, len, TEXTS_AT_ONCE)
-        answers = (answer(some, model, alone, self._features, prompts=False) for some in groups)
-        return [model.labels[at] for one in answers for at in one.probabilities.argmax(dim=1)]
+        return labels_by_memory(
+            texts, model, fit(activation.memory.without_peers()), self._features
+        )
 
     def _answers(self, texts: Iterable[Input]) -> Iterator[Answers]:
         for some in in_groups(check_texts(texts), len, TEXTS_AT_ONCE):

@@ -7,9 +7,9 @@ from torch.nn.functional import normalize
 
 from fktke_flwr.data.inputs import Input, check_texts
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.answering import Answers
+from fktke_flwr.memory.answering import TEXTS_AT_ONCE, Answers
 from fktke_flwr.memory.explanations import Explanation, Naming
-from fktke_flwr.predictors.base import TEXTS_AT_ONCE, Predictor
+from fktke_flwr.predictors.base import Predictor
 from fktke_flwr.predictors.onnx_reader import Export
 from fktke_flwr.texts.passages import in_groups
 

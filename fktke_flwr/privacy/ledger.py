@@ -1,26 +1,22 @@
-"""privacy.json: every broadcast that a client has made, and what they cost together."""
+"""privacy.json: every release that a client has made, and what each record has cost."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, RefusalError, counted
 from fktke_flwr.files import digest, write_json
+from fktke_flwr.privacy.accounting import Guarantee, epsilon_of, excess, is_within
+from fktke_flwr.privacy.records import Costs, Record
 from fktke_flwr.settings import SharedSettings
-from strategies.messages import Broadcast, label_type
 
 LEDGER_FILE = "privacy.json"
-TOTAL_DELTA = 1e-5
-"""Totals and ceilings are stated at this δ, so that no run can buy a low ε with a high one."""
-
-_ROUNDING = 1e-6
-_ARRAYS = "labels", "confidences", "probe_labels", "probe_confidences"
 
 
 class _Stored(BaseModel):
@@ -29,79 +25,48 @@ class _Stored(BaseModel):
     )
 
 
-class Sums(_Stored):
-    """A release's noisy sums, and the space in which they were made. Reusing them costs nothing."""
+class Space(_Stored):
+    """What a release's rows and coordinates stand for."""
 
-    values: bytes
-    """Little-endian float32, [labels, coordinates]. The embedding comes first."""
-    labels: tuple[str, ...]
-    encoder: str
-    """A digest of the encoder's weights."""
-    offset: tuple[float, ...]
-    """What the encoder took from every embedding."""
+    labels: list[tuple[str, str]]
+    """Each row's label, with its description."""
     public_set: str
-    """A digest of the public texts, among which the other coordinates' landmarks are."""
+    """A digest of the public texts, among which any landmarks are."""
+    encoder: str | None = None
+    """A digest of the encoder's weights."""
+    offset: tuple[float, ...] | None = None
+    """What the encoder took from every embedding."""
 
 
-class Drawn(NamedTuple):
-    """A release, and the claims that were made of it. Up to version 2 the sums were not kept."""
+class Entry(_Stored):
+    """A release. Whatever is made of it later costs nothing."""
 
-    broadcast: Broadcast
-    sums: Sums | None
-
-
-class _Release(_Stored):
-    inputs: str
-    time: datetime
+    inputs: str = ""
+    """The release's name. In a simulation it is a digest of the table and the terms."""
+    time: datetime = Field(default_factory=partial(datetime.now, UTC))
     epsilon: float
     delta: float
     noise: float = Field(gt=0)
-    labels: bytes
-    confidences: bytes
+    space: Space | None = None
+    sums: bytes | None = None
+    """Little-endian float32, [labels, coordinates]. The embedding comes first."""
+    is_veiled: bool | None = None
+    """Whether every run so far has asked for a smaller ε, and has got the sums with more noise."""
+
+    # Up to version 2, the claims were kept in place of the sums.
+    labels: bytes | None = None
+    confidences: bytes | None = None
     probe_labels: bytes | None = None
     probe_confidences: bytes | None = None
     allowance: str | None = None
-    sums: Sums | None = None
-
-    def drawn(self, label_count: int) -> Drawn:
-        kind, on_probes = label_type(label_count).newbyteorder("<"), None
-        if self.probe_labels and self.probe_confidences:
-            labels, levels = (
-                np.frombuffer(self.probe_labels, kind),
-                np.frombuffer(self.probe_confidences, np.uint8),
-            )
-            on_probes = Broadcast(labels, levels.reshape(len(labels) if self.sums else 1, -1))
-        levels = np.frombuffer(self.confidences, np.uint8)
-        return Drawn(Broadcast(np.frombuffer(self.labels, kind), levels, on_probes), self.sums)
 
 
 class _Book(_Stored):
     version: Literal[1, 2, 3] = 3
-    releases: tuple[_Release, ...]
-    unprotected: tuple[str, ...]
-
-
-class Allowance(NamedTuple):
-    """What all releases of one table may cost together, under one invitation.
-
-    Otherwise a coordinator could ask again and again, each time for a slightly smaller ε or about
-    other public texts. A site with a ceiling has named its own limit on the total instead.
-    """
-
-    key: str
-    epsilon: float
-    delta: float
-
-    def excess(self, noises: Sequence[float]) -> str:
-        """Say how releases with these noises would pass the allowance, if they would."""
-        total = total_epsilon(noises)
-        if total <= total_epsilon([noise_for(self.epsilon, self.delta)]) + _ROUNDING:
-            return ""
-        return (
-            f"another release of the same table would take its total to {total:.2f}, past the"
-            f" invitation's epsilon={self.epsilon:g}; repeat the earlier terms, send a new"
-            " invitation, or let the site set max_epsilon"
-        )
+    releases: list[Entry]
+    unprotected: list[str]
+    costs: Costs | None = None
+    """Without these, every release counts against every record."""
 
 
 @dataclass(frozen=True)
@@ -112,129 +77,120 @@ class Ledger:
     inherited: Sequence[Path] = ()
     """Folders of the same client's earlier runs."""
     ceiling: float | None = None
-    allowance: Allowance | None = None
+    agreed: Guarantee | None = None
+    """A site's terms for life. A simulation has none, and releases a whole table at a time."""
     secret: bytes | None = field(default=None, repr=False)
     """A site's noise follows from this, so that a restored backup repeats a release it has lost."""
 
+    @property
+    def releases(self) -> list[Entry]:
+        """All releases, the oldest first."""
+        return self._read().releases
+
+    @property
+    def knows_records(self) -> bool:
+        """Whether any record has been booked, even none at all."""
+        return self._read().costs is not None
+
+    @property
+    def next_release(self) -> Guarantee:
+        """The terms of a site's next release, which owe nothing to its records or to any run."""
+        assert self.agreed, "only a site has terms of its own"
+        limits = [self.agreed, *([Guarantee(self.ceiling)] if self.ceiling else [])]
+        return min(limits, key=lambda one: one.precision)
+
     def spent(self) -> float | None:
-        """Return the ε of all broadcasts together, or `None` if one of them had no guarantee."""
-        book = self._read()
-        return None if book.unprotected else total_epsilon(one.noise for one in book.releases)
+        """Return the most that a record has cost, or `None` after a broadcast with no guarantee."""
+        return None if self._read().unprotected else epsilon_of(self._highest_cost())
 
     def statement(self) -> str:
         """Say what has been spent."""
-        book = self._read()
-        total = total_epsilon(release.noise for release in book.releases)
+        book, most = self._read(), epsilon_of(self._highest_cost())
         caveat = "some data was sent with no guarantee; beside that, " if book.unprotected else ""
         releases = counted(len(book.releases), "release")
-        return f"{caveat}the client has spent epsilon={total:.2f} on {releases}"
+        return f"{caveat}after {releases}, no record has cost more than epsilon={most:.2f}"
 
-    def require_room(
-        self, inputs: str, epsilon: float | None, delta: float, planned: Iterable[float] = ()
-    ) -> None:
-        """Refuse a broadcast that would cost too much, beside `planned` releases with these noises.
+    def sent(self, records: Iterable[Record]) -> list[Record]:
+        """Return the records that a release has covered."""
+        costs = self._costs()
+        return [one for one in records if costs.of(one)]
 
-        One that is repeated costs nothing.
-        """
-        releases, allowance, refusal = self._read().releases, self.allowance, ""
-        if any(release.inputs == inputs for release in releases):
-            return
-        if self.ceiling is not None:
-            noises = [*(one.noise for one in releases), *planned]
-            refusal = excess(self.ceiling, noises, epsilon, delta)
-        elif allowance and epsilon is not None:
-            noises = [one.noise for one in releases if one.allowance == allowance.key]
-            refusal = allowance.excess([*noises, noise_for(epsilon, delta)])
-        if refusal:
-            raise RefusalError(refusal)
+    def waiting(self, records: Iterable[Record]) -> list[Record]:
+        """Return the records that have room for a site's next release, each by its own past."""
+        costs, price, most = self._costs(), self.next_release.precision, self._most_cost
+        return [one for one in records if is_within(costs.of(one) + price, most)]
+
+    def require_room(self, asked: Guarantee | None, planned: Iterable[float] = ()) -> None:
+        """Refuse to send a whole table past the ceiling, beside releases that are `planned`."""
+        if self.ceiling and (why := excess(self.ceiling, [self._highest_cost(), *planned], asked)):
+            raise RefusalError(why)
 
     def note_unprotected(self, inputs: str) -> None:
         """Record a broadcast that has no guarantee."""
-        self.require_room(inputs, None, TOTAL_DELTA)
+        self.require_room(None)
+        self._write(unprotected=list(dict.fromkeys([*self._read().unprotected, inputs])))
+
+    def book(self, entry: Entry, records: Sequence[Record]) -> None:
+        """Keep a release, and at a site charge it to the records that it covers."""
+        costs = self.agreed and self._costs().raised(records, lambda cost: cost + entry.noise**-2)
+        self._write(releases=[*self.releases, entry], costs=costs)
+
+    def note_sent(self, asked: Guarantee) -> None:
+        """Note that the releases go out on these terms. Inherited ones become this folder's."""
+        lifted = {"is_veiled": None}
+        self.revise(
+            [
+                one if asked.noise > one.noise else one.model_copy(update=lifted)
+                for one in self.releases
+            ]
+        )
+
+    def revise(self, releases: Sequence[Entry]) -> None:
+        """Put these in place of the releases."""
+        self._write(releases=list(releases))
+
+    def presume(self, records: Sequence[Record], releases: Sequence[Entry], *, lost: bool) -> None:
+        """Book records that releases may have covered: those of an older format, or `lost` ones."""
+        least = self._most_cost if lost else self._highest_cost()
+        costs = self._costs().raised(records, partial(max, least))
+        self._write(releases=list(releases), costs=costs)
+
+    @property
+    def _most_cost(self) -> float:
+        return (Guarantee(self.ceiling) if self.ceiling else self.next_release).precision
+
+    def _costs(self) -> Costs:
+        return self._read().costs or Costs()
+
+    def _highest_cost(self) -> float:
         book = self._read()
-        self._write(_union([book, _Book(releases=(), unprotected=(inputs,))]))
-
-    def release(
-        self, inputs: str, epsilon: float, delta: float, draw: Callable[[float], Drawn]
-    ) -> None:
-        """Book the release for `inputs`. It is drawn, with the noise it needs, only once."""
-        self.require_room(inputs, epsilon, delta)
-        new = []
-        if not self.has_released(inputs):
-            broadcast, sums = draw(noise := noise_for(epsilon, delta))
-            stored = [one.astype(one.dtype.newbyteorder("<")).tobytes() for one in broadcast.arrays]
-            release = _Release(
-                inputs=inputs,
-                time=datetime.now(UTC),
-                epsilon=epsilon,
-                delta=delta,
-                noise=noise,
-                **dict(zip(_ARRAYS, stored, strict=False)),
-                allowance=self.allowance.key if self.allowance else None,
-                sums=sums,
-            )
-            new.append(release)
-        self._write(_union([self._read(), _Book(releases=tuple(new), unprotected=())]))
-
-    def has_released(self, inputs: str) -> bool:
-        """Tell whether the release for `inputs` has been paid for."""
-        return any(one.inputs == inputs for one in self._read().releases)
-
-    def released(self, inputs: str, label_count: int) -> Drawn:
-        """Return the release that was booked for `inputs`."""
-        return next(one for one in self._read().releases if one.inputs == inputs).drawn(label_count)
+        return book.costs.highest if book.costs else sum(one.noise**-2 for one in book.releases)
 
     def _read(self) -> _Book:
         paths = [folder / LEDGER_FILE for folder in (*self.inherited, self.folder)]
-        return _union([_read_book(path) for path in paths if path.exists()])
+        books = [_read_book(path) for path in paths if path.exists()]
+        releases = {(one.inputs, one.time): one for book in books for one in book.releases}
+        return _Book(
+            releases=list(releases.values()),
+            unprotected=list(dict.fromkeys(one for book in books for one in book.unprotected)),
+            costs=books[-1].costs if books else None,
+        )
 
-    def _write(self, book: _Book) -> None:
+    def _write(self, **changes: object) -> None:
+        book = self._read().model_copy(update=changes)
         write_json(self.folder / LEDGER_FILE, book.model_dump(mode="json", exclude_none=True))
 
 
 def release_inputs(
     fingerprint: str, settings: SharedSettings, examples: Examples, *, with_probes: bool
 ) -> str:
-    """Return a digest of all that a release depends on: not the seed, nor the task model."""
+    """Return a digest of all that a simulated release depends on: no seed, and no task model."""
+    people = [examples.persons] if examples.persons else []
     inputs = digest(
         (fingerprint, settings.encoder, settings.epsilon, settings.delta),
-        sorted(zip(examples.texts, examples.labels, strict=True)),
+        sorted(zip(examples.texts, examples.labels, *people, strict=True)),
     )
     return digest(inputs, "with probes") if with_probes else inputs
-
-
-def excess(ceiling: float, noises: Sequence[float], epsilon: float | None, delta: float) -> str:
-    """Say how a release after those with these noises would pass the ceiling, if it would."""
-    if epsilon is None:
-        return f"the client has max_epsilon={ceiling:g}, and the run sets no epsilon"
-    total = total_epsilon([*noises, noise_for(epsilon, delta)])
-    if total <= ceiling + _ROUNDING:
-        return ""
-    cause = f"the run would take its total to {total:.2f}"
-    return f"the client has max_epsilon={ceiling:g}, and {cause}"
-
-
-def noise_for(epsilon: float, delta: float) -> float:
-    """Return the least deviation of Gaussian noise that hides a change of length 1."""
-    from dp_accounting import get_sigma_gaussian
-
-    return float(get_sigma_gaussian(epsilon, delta))
-
-
-def total_epsilon(noises: Iterable[float]) -> float:
-    """Return the ε of several Gaussian releases, which together are exactly one with less noise."""
-    if not (precision := sum(noise**-2 for noise in noises)):
-        return 0.0
-    from dp_accounting import get_epsilon_gaussian
-
-    return float(get_epsilon_gaussian(precision**-0.5, TOTAL_DELTA))
-
-
-def _union(books: Sequence[_Book]) -> _Book:
-    return _Book(
-        releases=tuple(dict.fromkeys(one for book in books for one in book.releases)),
-        unprotected=tuple(dict.fromkeys(one for book in books for one in book.unprotected)),
-    )
 
 
 def _read_book(path: Path) -> _Book:

@@ -11,7 +11,7 @@ from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
 from fktke_flwr.models.checks.language import language_errors
 from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.vocabulary import probe_texts
-from fktke_flwr.privacy.ledger import excess
+from fktke_flwr.privacy.accounting import excess, guarantee_of
 from fktke_flwr.runs.options import ignored_settings, resolve_settings, validated
 from fktke_flwr.runs.registry import METHODS, find_method
 from fktke_flwr.settings import DEFAULT_MODEL, IMAGE_MODELS, Settings
@@ -136,7 +136,7 @@ def _ceiling_errors(checked: CheckResult, settings: Settings) -> Iterator[str]:
     """Find the clients that would refuse the run even with nothing spent."""
     for name, spec in checked.specs.items():
         ceiling = spec.max_epsilon
-        if ceiling and (refusal := excess(ceiling, [], settings.epsilon, settings.delta)):
+        if ceiling and (refusal := excess(ceiling, [], guarantee_of(settings))):
             yield f"client {name}: {refusal}"
 
 

@@ -22,7 +22,7 @@ from fktke_flwr.method.release import Release
 from fktke_flwr.method.summaries import Summary, guarded_summary
 from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.vocabulary import whole_words
-from fktke_flwr.privacy.ledger import noise_for
+from fktke_flwr.privacy.accounting import Guarantee
 from fktke_flwr.privacy.membership_attacks import (
     FEWEST_EXAMPLES,
     Claimer,
@@ -104,14 +104,12 @@ def findings_table(findings: Mapping[str, Findings]) -> Table:
 def _channels(context: ClientContext, client: EncodedClient, probes: Encoded) -> Iterator[_Channel]:
     """Yield the texts that the client would label, each with what makes its claims on them."""
     settings, most = context.settings, context.probe_centres
-    noise = noise_for(settings.epsilon, settings.delta) if settings.epsilon else 0
+    noise = Guarantee(settings.epsilon, settings.delta).noise if settings.epsilon else 0
 
     private_claims = lru_cache(2)(partial(PrivateClaims, label_count=client.label_count))
 
     def release(public: Encoded, one: EncodedClient) -> Release:
-        return private_claims(public.embeddings).space.release(
-            one.examples.embeddings, one.labels, noise
-        )
+        return private_claims(public.embeddings).release(one, noise)
 
     def on_probes(one: EncodedClient) -> Said:
         texts = one.public.embeddings

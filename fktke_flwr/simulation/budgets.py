@@ -7,7 +7,8 @@ from pathlib import Path
 
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.errors import FktkeError, RefusalError
-from fktke_flwr.privacy.ledger import Ledger, noise_for, release_inputs
+from fktke_flwr.privacy.accounting import guarantee_of
+from fktke_flwr.privacy.ledger import Ledger, release_inputs
 from fktke_flwr.runs.plan import PLAN_FILE, Plan, read_plan
 from fktke_flwr.runs.run_folder import client_folder, moved_aside
 
@@ -31,20 +32,20 @@ def require_budgets(plans: Mapping[Path, Plan]) -> None:
     planned: dict[str, dict[str, float]] = defaultdict(dict)
     refusals = []
     for run, plan in plans.items():
-        epsilon, delta = plan.settings.epsilon, plan.settings.delta
+        asked = guarantee_of(plan.settings)
         for name, spec in plan.clients.items():
-            if not spec.max_epsilon or epsilon is None:
+            if not (spec.max_epsilon and asked):
                 continue
             examples = ClientTables.read(spec, public=[]).examples
             probes = spec.centres_sent(plan.settings) > 0
             inputs = release_inputs(plan.fingerprint, plan.settings, examples, with_probes=probes)
             ledger = simulated_ledger(plan, name, run)
-            if inputs not in planned[name] and not ledger.has_released(inputs):
+            if inputs not in {*planned[name], *(one.inputs for one in ledger.releases)}:
                 try:
-                    ledger.require_room(inputs, epsilon, delta, planned[name].values())
+                    ledger.require_room(asked, planned[name].values())
                 except RefusalError as refusal:
                     refusals.append(f"client {name}: {refusal}")
-                planned[name][inputs] = noise_for(epsilon, delta)
+                planned[name][inputs] = asked.precision
     if refusals:
         raise FktkeError("\n".join(refusals))
 

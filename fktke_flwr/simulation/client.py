@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flwr.common import NDArrays
 
-from fktke_flwr.clients.context import ClientContext
+from fktke_flwr.clients.context import ClientContext, Namesake
 from fktke_flwr.clients.scoring import embed_test_set
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.memory.store import MEMORY_FILE
@@ -55,7 +55,6 @@ def simulated_context(
 ) -> ClientContext:
     """Return the context of one of the plan's clients, for the run in the folder `run`."""
     spec, folder = plan.clients[name], client_folder(run, name)
-    before = (client_folder(older, name) for older in moved_aside(run))
     return ClientContext(
         spec=spec,
         settings=plan.settings,
@@ -67,10 +66,18 @@ def simulated_context(
         ledger=simulated_ledger(plan, name, run),
         hardware=Hardware.for_training(plan.settings.precision, threads),
         progress=lambda message: progress(f"{name}: {message}"),
-        replaced_folder=next((one for one in before if (one / MEMORY_FILE).exists()), None),
+        namesakes=list(_namesakes(plan, name, run)),
         seen_by_peers=plan.seen_test_rows,
         options=plan.method.options_in(plan.settings),
     )
+
+
+def _namesakes(plan: Plan, name: str, run: Path) -> Iterator[Namesake]:
+    for older in moved_aside(run):
+        if ((folder := client_folder(older, name)) / MEMORY_FILE).exists():
+            then = read_plan(older, Plan)
+            is_same_place = then.clients[name].data == plan.clients[name].data
+            yield Namesake(folder, is_same_place or then.private_digest == plan.private_digest)
 
 
 def _continued_folder(plan: Plan, name: str) -> Path | None:

@@ -73,7 +73,7 @@ def federation_folder(
 def layout_in(settings: Mapping[str, object]) -> Layout:
     """Return the layout of tables that these settings give."""
     return Layout.of(
-        parse(Settings, {key: settings[key] for key in vars(Layout()) if key in settings})
+        parse(Settings, {key: settings[key] for key in vars(Layout()).keys() & settings})
     )
 
 

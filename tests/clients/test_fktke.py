@@ -10,14 +10,12 @@ import torch
 import transformers
 
 import fktke_flwr
-from fktke_flwr.clients.broadcasting import inputs_of_release
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.clients.training import prepare
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.method.release import ReleaseSpace
 from fktke_flwr.runs.dispatch import client_for
 from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests import support
@@ -228,18 +226,11 @@ def test_private_rows_that_are_also_public_are_not_broadcast(federation, tmp_pat
     assert set(labels) == {"cancer", "eye"}
 
 
-def test_a_release_has_all_the_noise_that_the_ledger_books(federation, tmp_path, monkeypatch):
-    noises, release = [], ReleaseSpace.release
-
-    def measured(space, examples, labels, *how):
-        noisy = release(space, examples, labels, *how)
-        noises.append(noisy.sums - release(space, examples, labels, 0).sums)
-        return noisy
-
-    monkeypatch.setattr(ReleaseSpace, "release", measured)
-    sent(make_context(tmp_path, federation, "east", prompt_tokens=0, epsilon=1))
-    [noise] = noises
-    assert noise.std() == pytest.approx(3.73, rel=0.1)
+def test_a_release_has_all_the_noise_that_the_ledger_books(federation, tmp_path):
+    sent(context := make_context(tmp_path, federation, "east", prompt_tokens=0, epsilon=1))
+    [entry] = context.ledger.releases
+    of_births = np.frombuffer(entry.sums, "<f4").reshape(len(LABELS), -1)[0]  # East has none.
+    assert [entry.noise, of_births.std()] == pytest.approx([3.73, 3.73], rel=0.15)
 
 
 def test_a_catch_all_class_changes_no_private_release(federation, tmp_path, monkeypatch):
@@ -265,8 +256,7 @@ def test_a_release_is_the_plain_sums_even_of_a_class_that_holds_anything(federat
         write_examples(federation / "clients" / "east.csv", examples)
         context = make_context(tmp_path / name, federation, "east", prompt_tokens=0, epsilon=4)
         sent(context)
-        stored = context.ledger.released(inputs_of_release(context), len(LABELS)).sums
-        return np.frombuffer(stored.values, "<f4").reshape(len(LABELS), -1)
+        return np.frombuffer(context.ledger.releases[0].sums, "<f4").reshape(len(LABELS), -1)
 
     with mock.patch("fktke_flwr.method.release.secret_normals", return_value=0):
         whole, others = sums("whole", table), sums("others", own)

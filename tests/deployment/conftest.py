@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 from fktke_flwr.deployment.coordinator import Coordinator
 from fktke_flwr.deployment.site_folder import SiteFolder
+from tests.deployment.sites import set_up
 from tests.support import TINY
 
 
@@ -24,3 +27,23 @@ def make_site(invitation, federation, tmp_path):
         return SiteFolder.create(tmp_path / "east", invitation, {"name": "east"} | own | values)[0]
 
     return make
+
+
+@pytest.fixture(scope="session")
+def private(tmp_path_factory):
+    """Four sites at ε = 4 with a public set, each with its file. No test may change them."""
+    return set_up(tmp_path_factory.mktemp("private"))
+
+
+@pytest.fixture
+def east(private, tmp_path):
+    return shutil.copytree(private / "east", tmp_path / "east", symlinks=True)
+
+
+@pytest.fixture
+def sites(private, tmp_path):
+    """A copy of that whole federation."""
+    folder = shutil.copytree(private, tmp_path / "sites", symlinks=True)
+    for config in folder.glob("*/site.toml"):
+        config.write_text(config.read_text().replace(str(private), str(folder)))
+    return folder

@@ -6,7 +6,8 @@ import pytest
 from fktke_flwr.deployment import control, keys
 from fktke_flwr.deployment.coordinator import Coordinator
 from fktke_flwr.deployment.coordinator_service import serve_link
-from fktke_flwr.deployment.protocol import Invitation, shared_scores
+from fktke_flwr.deployment.invitation import Invitation
+from fktke_flwr.deployment.protocol import shared_scores
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
 from fktke_flwr.processes.environment import free_port

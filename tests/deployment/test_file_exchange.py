@@ -1,5 +1,6 @@
 """Sites that exchange signed files, with no server."""
 
+import codecs
 import json
 import os
 import random
@@ -16,59 +17,14 @@ from hypothesis import strategies as st
 import fktke_flwr
 from fktke_flwr.data.examples import write_examples
 from fktke_flwr.deployment.file_exchange import FileExchange
+from fktke_flwr.deployment.peer_files import FileReader
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.simulation.in_process import run_in_process
 from tests import support
-from tests.support import HOLDINGS, TINY, TINY_SETTINGS, call, csv_rows, diagnoses, held_out
-
-SITES = [*HOLDINGS, "south"]
-TEXTS = held_out().texts
-
-
-def succeed(*arguments):
-    code, out, err = call(*arguments)
-    assert not code, code
-    return out + err
-
-
-def set_up(folder, *options, public=True, sites=SITES):
-    """Make the sites, let them trust each other, and have each write NAME.fktke."""
-    federation = support.write_small_federation(folder / "fed")
-    write_examples(federation / "clients/south.csv", diagnoses(["birth", "cancer"], 155, 180))
-    if not public:
-        (federation / "public.csv").unlink()
-    options += (f"--public={federation}/public.csv",) * public
-    terms = [f"--labels={federation}/labels.txt", f"--set=encoder={TINY}", "--set=prompt_tokens=0"]
-    succeed("coordinator", "init", folder / "hub", *terms, *options)
-    for name in sites:
-        own = [f"--name={name}", f"--data={federation}/clients/{name}.csv"]
-        succeed("site", "init", folder / name, f"--invitation={folder}/hub/invitation.json", *own)
-        succeed("site", "broadcast", folder / name, "--out", folder / f"{name}.fktke")
-    for name in sites:
-        for peer in {*sites} - {name}:
-            succeed("site", "trust", folder / name, peer, folder / peer / "site.pub")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def private(tmp_path_factory):
-    return set_up(tmp_path_factory.mktemp("private"))
-
-
-@pytest.fixture
-def east(private, tmp_path):
-    return shutil.copytree(private / "east", tmp_path / "east", symlinks=True)
-
-
-def stored(site):
-    files = [path for path in site.glob("store/**/[!.]*") if path.is_file()]
-    return {path: path.read_bytes() for path in files if path.name != "progress.log"}
-
-
-def answers(site):
-    return fktke_flwr.load(site / "store/current").predict_proba(TEXTS)
+from tests.deployment.sites import SITES, TEXTS, answers, set_up, stored, succeed
+from tests.support import TINY_SETTINGS, call, csv_rows, diagnoses
 
 
 @pytest.mark.parametrize("public", [True, False])
@@ -99,7 +55,18 @@ def test_show_prints_what_the_log_has_and_the_file_holds_no_private_text(private
     assert [round(255 * float(row["confidence"])) for row in rows] == on_texts + on_probes
     assert [row["text"] for row in rows[:160]] == support.public_texts()
     content = json.loads((private / "east.fktke").read_text().partition("\n")[2])
-    assert set(content) == {"version", "site", "invitation", "time", "probes", "centres", "claims"}
+    assert set(content) == {
+        "version",
+        "site",
+        "invitation",
+        "time",
+        "number",
+        "releases",
+        "encoder_sample",
+        "probes",
+        "centres",
+        "claims",
+    }
     assert Ledger(private / "east/store").spent() == pytest.approx(4)
 
 
@@ -110,7 +77,7 @@ def test_a_newer_file_replaces_an_older_and_no_other_changes_anything(private, e
     config.write_text(
         config.read_text().replace(str(private / "fed/clients/west.csv"), str(tmp_path / "new.csv"))
     )
-    succeed("site", "broadcast", west, "--out", newer := tmp_path / "newer")
+    succeed("site", "broadcast", west, "--release", "--out", newer := tmp_path / "newer")
 
     fresh = shutil.copytree(east, tmp_path / "fresh", symlinks=True)
     succeed("site", "receive", fresh, newer)
@@ -134,7 +101,7 @@ def test_a_newer_file_replaces_an_older_and_no_other_changes_anything(private, e
         (lambda whole: whole + b" ", "was changed, or is not signed"),
         (lambda whole: whole.replace(b'"north"', b'"south"'), "not signed with the key .* south"),
         (lambda whole: whole.replace(b'"north"', b'"nobody"'), "nobody, whose key is not trusted"),
-        (lambda whole: whole * 200, "is too large"),
+        (lambda whole: whole * 2000, "is too large"),
         (lambda whole: b"", "is no broadcast"),
     ],
 )
@@ -167,10 +134,11 @@ def test_no_change_to_a_file_gets_past_the_reader(private, data):
         + data.draw(st.binary(max_size=8))
         + whole[start + data.draw(st.integers(0, 8)) :]
     )
-    if changed != whole:
+    if changed.removeprefix(codecs.BOM_UTF8) != whole:
+        site = SiteFolder.open(private / "east")
         (private / "fuzzed").write_bytes(changed)
         with pytest.raises(FktkeError, match="fuzzed"):
-            FileExchange(SiteFolder.open(private / "east"), print).read(private / "fuzzed")
+            FileReader(site, site.invitation()).read(private / "fuzzed")
 
 
 @pytest.mark.parametrize("kills", [5, pytest.param(200, marks=pytest.mark.soak)])
@@ -217,7 +185,7 @@ def test_a_kill_leaves_the_old_classifier_or_the_new_and_the_whole_ledger(
     np.testing.assert_array_equal(answers(site), new)
 
 
-def test_a_file_counts_again_once_the_site_has_lost_it_or_has_changed(private, east):
+def test_a_file_counts_again_once_the_site_has_forgotten_it(private, east):
     north, current = private / "north.fktke", east / "store/current"
     succeed("site", "receive", east, north)
     succeed("forget", current, "--peer", "north")
@@ -227,7 +195,8 @@ def test_a_file_counts_again_once_the_site_has_lost_it_or_has_changed(private, e
     assert fktke_flwr.load(current).peers == ["north"]
     config = east / "site.toml"
     config.write_text('query = ["injury"]\n' + config.read_text().replace("query = []\n", ""))
-    assert "Took in north" in succeed("site", "receive", east, north)
+    assert "repeats" in succeed("site", "receive", east, north)
+    assert {one.label for one in fktke_flwr.load(current).traces(peer="north")} == {"injury"}
 
 
 def test_a_broadcast_replaces_neither_a_peers_file_nor_a_folder(private, east, tmp_path):

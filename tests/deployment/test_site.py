@@ -11,7 +11,7 @@ from flwr.app import Context, RecordDict
 
 import fktke_flwr
 from fktke_flwr.app.client_app import _client, _keep_causes_at_the_site
-from fktke_flwr.deployment.protocol import Invitation
+from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.deployment.site_service import _require_a_right_clock

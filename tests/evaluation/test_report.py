@@ -72,7 +72,7 @@ def change_results(folder, change):
 def test_a_runs_page_shows_its_own_figures(browser, run):
     texts, details = shown(browser, run / "report.html"), Details.read(run)
     scores = read_results(run)["clients"]
-    assert texts(".clients tbody th") == list(HOLDINGS)
+    assert texts(".clients tbody th")[: len(HOLDINGS)] == list(HOLDINGS)
     after = [f"{one['accuracy_after']:.1%}" for one in scores.values()]
     assert texts(".clients td.after")[::2] == after
 

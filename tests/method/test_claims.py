@@ -11,6 +11,7 @@ from fktke_flwr.method.claims import (
     guarded_claims,
     unguarded_claims,
 )
+from fktke_flwr.method.release import Release
 from fktke_flwr.models.encoded import Encoded, EncodedClient
 from fktke_flwr.models.head import label_codes
 from tests.clusters import CLASSES, NAMES, PUBLIC, TRUTH, WIDTH, client, points
@@ -95,7 +96,8 @@ def test_neither_the_order_of_the_rows_nor_the_seed_changes_a_claim():
 
 def privately(public, examples, labels):
     claims = PrivateClaims(public, CLASSES)
-    return claims.of(claims.space.release(examples.embeddings, labels, 1, b"fixed"))
+    exact = claims.space.sums(examples.embeddings, labels, range(len(labels)))
+    return claims.of(Release.of(exact, 1, b"fixed"))
 
 
 def test_one_release_teaches_the_classes_that_are_held():

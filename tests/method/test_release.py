@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import kstest
 
-from fktke_flwr.method.release import MECHANISM, ReleaseSpace, secret_normals
+from fktke_flwr.method.release import Release, ReleaseSpace, secret_normals
 from tests.clusters import CLASSES, PUBLIC, TRUTH, WIDTH, points
 
 MANY = torch.Size([20_000])
@@ -21,31 +21,42 @@ def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size,
     )
     embeddings, rest = examples.embeddings.clone(), torch.arange(60) != left_out
     embeddings[left_out] *= length
-    whole, lacking = (space.release(embeddings[at], labels[at], 0).sums for at in (..., rest))
-    # The sums are made in float64, and rounded to float32 only after the noise is added.
-    assert (whole - lacking).norm() == pytest.approx(1, abs=1e-5)
+    whole, lacking = (
+        space.sums(embeddings[at], labels[at], torch.arange(60)[at].tolist()) for at in (..., rest)
+    )
+    assert (whole - lacking).norm() == pytest.approx(1, abs=1e-9)
+
+
+@pytest.mark.parametrize("labels", [[3] * 20, [3, 4, 5], [3, 3, 4]])
+def test_a_record_of_many_rows_adds_a_length_of_one(labels):
+    space, rows = (
+        ReleaseSpace(PUBLIC.embeddings, CLASSES),
+        PUBLIC.embeddings[:1].expand(len(labels), -1),
+    )
+    assert space.sums(rows, torch.tensor(labels), ["one"] * len(labels)).norm() == pytest.approx(1)
 
 
 def test_a_record_whose_embedding_is_no_number_moves_nothing():
     space, (examples, labels) = ReleaseSpace(PUBLIC.embeddings, CLASSES), points([3], 5, 5)
     broken = examples.embeddings.index_fill(0, torch.tensor(0), torch.nan)
     assert torch.allclose(
-        space.release(broken, labels, 0).sums, space.release(broken[1:], labels[1:], 0).sums
+        space.sums(broken, labels, range(5)), space.sums(broken[1:], labels[1:], range(4))
     )
 
 
-def test_other_sums_need_another_number_for_the_mechanism():
-    examples, labels = points([3, 15], 20, seed=5, spread=0.2)
-    sums, _ = ReleaseSpace(PUBLIC.embeddings[:300], CLASSES).release(examples.embeddings, labels, 0)
-    lengths = [float(part.norm()) for part in (sums[:, :WIDTH], sums[:, WIDTH:])]
-    assert (MECHANISM, lengths) == (2, pytest.approx([15.9859, 8.7924], abs=1e-3))
+def test_a_release_of_noise_alone_hardly_spoils_the_one_that_it_is_pooled_with():
+    exact = torch.zeros(CLASSES, WIDTH).index_fill_(0, torch.tensor(3), 30)
+    pooled = Release.pooled(
+        [Release.of(exact, 1, b"one"), Release.of(0 * exact, 1, b"two")], CLASSES
+    )
+    assert pooled.sums[3].mean() > 29
+    assert pooled.sums[4:].std() == pytest.approx(pooled.noise, rel=0.1)
 
 
 def test_every_class_gets_the_noise_and_no_seed_repeats_it():
     def release():
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
-        space = ReleaseSpace(torch.empty(0, 20_000), 2)
-        return space.release(torch.ones(1, 20_000), torch.tensor([0]), noise=3).sums
+        return Release.of(torch.zeros(2, 20_000), noise=3).sums
 
     first, second = release(), release()
     assert first.std(dim=1).tolist() == pytest.approx([3, 3], rel=0.05)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fktke_flwr.method.probes import lengthened
-from fktke_flwr.method.release import ReleaseSpace
+from fktke_flwr.method.release import Release, ReleaseSpace
 from fktke_flwr.method.summaries import (
     FEWEST_IN_A_CENTRE,
     Summary,
@@ -70,7 +70,8 @@ def test_no_part_is_too_small_to_send_though_a_few_texts_lie_apart(size, strays,
 
 def test_each_release_gives_every_label_its_sum_in_units_of_its_own_noise():
     examples, labels = points([3, 4], 60, seed=5)
-    wide = ReleaseSpace(PUBLIC.embeddings, CLASSES).release(examples.embeddings, labels, 1, b"one")
+    exact = ReleaseSpace(PUBLIC.embeddings, CLASSES).sums(examples.embeddings, labels, range(120))
+    wide = Release.of(exact, 1, b"one")
     plain = release(examples.embeddings, labels, noise=4)
     summary = Summary.of_releases([wide, plain], WIDTH)
     assert summary.labels.tolist() == 2 * list(range(CLASSES))

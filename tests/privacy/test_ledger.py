@@ -1,90 +1,98 @@
 import json
-from dataclasses import replace
 
-import numpy as np
 import pytest
 
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, RefusalError
-from fktke_flwr.privacy.ledger import Drawn, Ledger, Sums, noise_for, total_epsilon
-from strategies.messages import Broadcast
+from fktke_flwr.privacy.accounting import Guarantee, epsilon_of
+from fktke_flwr.privacy.ledger import Entry, Ledger
+from fktke_flwr.privacy.records import Costs, records_of
+
+TABLE = Examples(
+    ["Lost card", "lost  card!", "New PIN", "Hello"],
+    list("aaba"),
+    persons=["Ann", "Bo", "ann ", ""],
+)
+TEXTS, PEOPLE = (records_of(TABLE, column, []) for column in ("", "who"))
 
 
-def draw(noise, label_count=3):
-    rng = np.random.default_rng()
-    on_texts, on_probes = (
-        Broadcast.encode(rng.integers(label_count, size=shape[0]), rng.random(shape), label_count)
-        for shape in [(50,), (3, 20)]
-    )
-    values = rng.normal(0, noise, (3, 2)).astype("<f4").tobytes()
-    sums = Sums(
-        values=values, labels=("a", "b", "c"), encoder="e", offset=(0.1, -2), public_set="p"
-    )
-    return Drawn(replace(on_texts, on_probes=on_probes), sums)
-
-
-def never(noise):
-    raise AssertionError("drawn again")
+def entry(epsilon, name=""):
+    return Entry(inputs=name, epsilon=epsilon, delta=1e-5, noise=Guarantee(epsilon).noise)
 
 
 def test_the_noise_and_the_total_are_the_analytic_gaussians():
-    assert noise_for(1, 1e-5) == pytest.approx(3.73, abs=0.01)
-    assert total_epsilon([2 * noise_for(4, 1e-5)] * 4) == pytest.approx(4)
+    assert Guarantee(1).noise == pytest.approx(3.73, abs=0.01)
+    assert epsilon_of(4 * (2 * Guarantee(4).noise) ** -2) == 4
+    assert epsilon_of(2 * Guarantee(4).precision) == pytest.approx(5.99, abs=0.01)
 
 
-@pytest.mark.parametrize("label_count", [3, 1000])
-def test_a_release_is_drawn_and_charged_once(tmp_path, label_count):
-    drawn = draw(1, label_count)
-    Ledger(tmp_path).release("same", 4, 1e-5, lambda noise: drawn)
-    Ledger(tmp_path, ceiling=4).release("same", 4, 1e-5, never)
-    again = Ledger(tmp_path).released("same", label_count).broadcast
-    np.testing.assert_equal(again.arrays, drawn.broadcast.arrays)
-    assert again.labels.dtype == drawn.broadcast.labels.dtype
-    assert Ledger(tmp_path).spent() == pytest.approx(4)
+def test_a_record_is_a_text_with_its_copies_or_a_person_with_their_rows():
+    assert sorted(len(one.rows) for one in TEXTS) == [1, 1, 1]
+    assert [(one.name, len(one.rows)) for one in PEOPLE] == [("ann", 2), ("bo", 1)]
 
 
-def test_each_releases_sums_and_their_space_are_kept_into_later_runs(tmp_path):
-    first, second, later = draw(1), draw(1), tmp_path / "later"
-    later.mkdir()
-    Ledger(tmp_path).release("first", 4, 1e-5, lambda noise: first)
-    Ledger(later, [tmp_path]).release("second", 4, 1e-5, lambda noise: second)
-    kept = [Ledger(later).released(inputs, 3).sums for inputs in ("first", "second")]
-    assert kept == [first.sums, second.sums]
+def test_a_correction_joins_its_record_and_is_a_new_one_only_among_texts():
+    corrections = [("new pin", "c"), ("Other", "c")]
+    labels = {text: label for one in records_of(TABLE, "", corrections) for text, label in one.rows}
+    assert labels == {"Lost card": "a", "New PIN": "c", "Hello": "a", "Other": "c"}
+    assert records_of(TABLE, "who", corrections)[0].rows == (("Lost card", "a"), ("New PIN", "c"))
+    assert len(records_of(TABLE, "who", corrections)) == 2
 
 
-def test_a_ledger_of_version_2_has_no_sums_and_its_release_is_not_drawn_again(tmp_path):
-    Ledger(tmp_path).release("old", 4, 1e-5, draw)
-    book = json.loads((file := tmp_path / "privacy.json").read_text())
-    del book["releases"][0]["sums"]
-    file.write_text(json.dumps(book | {"version": 2}))
-    Ledger(tmp_path).release("old", 4, 1e-5, never)
-    assert Ledger(tmp_path).released("old", 3).sums is None
-    assert Ledger(tmp_path).spent() == pytest.approx(4)
+def test_a_records_digest_never_changes():
+    costs = Costs(key="fixed").raised([PEOPLE[1]], lambda cost: 1)
+    assert list(costs.by_column["who"]) == ["2696f5d063d1c24915e5ba96", "bfd0d29e9cabacf7195d978e"]
 
 
-def test_the_budget_adds_up_over_runs_and_each_release_counts_once(tmp_path):
+def test_the_ledger_holds_no_text_and_no_name(tmp_path):
+    Ledger(tmp_path, agreed=Guarantee(4)).book(entry(4), PEOPLE)
+    stored = (tmp_path / "privacy.json").read_text().casefold()
+    assert not any(word in stored for word in ("lost", "pin", '"ann', "person ann"))
+
+
+@pytest.mark.parametrize(("ceiling", "releases"), [(None, 1), (5, 1), (6, 2), (12, 6)])
+def test_a_record_waits_only_while_it_has_room(tmp_path, ceiling, releases):
+    ledger, covered = Ledger(tmp_path, ceiling=ceiling, agreed=Guarantee(4)), 0
+    for turn in range(10):
+        ledger.book(entry(4, str(turn)), waiting := ledger.waiting(TEXTS[:1]))
+        covered += len(waiting)
+    assert covered == releases
+    assert ledger.spent() <= (ceiling or 4)
+    assert ledger.waiting(TEXTS[1:]) == TEXTS[1:]
+
+
+@pytest.mark.parametrize(("first", "then"), [(TEXTS, PEOPLE), (PEOPLE, TEXTS)])
+def test_a_new_meaning_of_record_releases_nothing_again(tmp_path, first, then):
+    ledger = Ledger(tmp_path, agreed=Guarantee(4))
+    ledger.book(entry(4), first)
+    assert [text for one in ledger.waiting(then) for text, _ in one.rows] in ([], ["Hello"])
+
+
+def test_a_simulations_budget_adds_up_over_runs_and_each_release_counts_once(tmp_path):
     folders = [tmp_path / name for name in "abc"]
     for at, folder in enumerate(folders):
         folder.mkdir()
-        Ledger(folder, folders[:at]).release(f"run {at}", 2, 1e-5, draw)
-    assert Ledger(folders[2]).spent() == pytest.approx(total_epsilon([noise_for(2, 1e-5)] * 3))
+        Ledger(folder, folders[:at]).book(entry(2, f"run {at}"), TEXTS)
+    assert Ledger(folders[2]).spent() == epsilon_of(3 * Guarantee(2).precision)
     Ledger(folders[2]).note_unprotected("plain")
     assert Ledger(folders[2]).spent() is None
 
 
-@pytest.mark.parametrize(("epsilon", "delta"), [(4, 1e-5), (2, 0.01), (None, 1e-5)])
-def test_a_ceiling_refuses_more_epsilon_a_lax_delta_and_no_privacy(tmp_path, epsilon, delta):
+@pytest.mark.parametrize("asked", [Guarantee(4), Guarantee(2, 0.01), None])
+def test_a_ceiling_refuses_more_epsilon_a_lax_delta_and_no_privacy(tmp_path, asked):
     ledger = Ledger(tmp_path, ceiling=4)
-    ledger.release("first", 3, 1e-5, draw)
-    ledger.require_room("small", 2, 1e-5)
+    ledger.book(entry(3), TEXTS)
+    ledger.require_room(Guarantee(2))
     with pytest.raises(RefusalError, match="max_epsilon=4"):
-        ledger.require_room("second", epsilon, delta)
+        ledger.require_room(asked)
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("", "damaged"), ("{}", "damaged"), ('{"version": 4}', "newer format")]
+    ("content", "cause"),
+    [("", "damaged"), ("{}", "damaged"), (json.dumps({"version": 4}), "newer format")],
 )
 def test_a_ledger_that_cannot_be_read_is_not_started_afresh(tmp_path, content, cause):
     (tmp_path / "privacy.json").write_text(content)
     with pytest.raises(FktkeError, match=cause):
-        Ledger(tmp_path).release("any", 1, 1e-5, never)
+        Ledger(tmp_path).book(entry(1), TEXTS)
     assert (tmp_path / "privacy.json").read_text() == content

@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 
 import fktke_flwr
-from fktke_flwr.deployment.protocol import Invitation
+from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
 from fktke_flwr.deployment.site_folder import SiteFolder
 from strategies.messages import Broadcast, Delivery, pack_deliveries
@@ -397,12 +397,25 @@ def test_a_stored_invitation_with_probes_keeps_its_checksum(fktke):
 
 
 @since_f1d1689
-def test_a_sites_stored_ledger_still_counts_towards_its_ceiling():
+def test_a_site_counts_every_row_that_it_has_at_the_upgrade_as_spent(fktke):
+    def status():
+        return json.loads(fktke("site", "status", "site", "--format", "json").out)
+
     add_an_example()
-    arrays, _, reply = seat().fit(*message())
-    assert arrays == []
-    assert "max_epsilon" in reply["failure"]
+    assert [status()[key] for key in ("epsilon", "records_sent", "records_waiting")] == [4, 22, 0]
+    assert "failure" not in seat().fit(*message())[2]
     assert len(read("site/store/privacy.json")["releases"]) == 1
+    with Path("federation/clients/north.csv").open("a") as table:
+        table.write("my login once more,password\n")
+    assert status()["records_waiting"] == 1
+
+
+@since_f1d1689
+def test_an_older_site_does_not_take_a_replaced_invitation_for_its_terms():
+    invitation = read("site/invitation.json")
+    invitation["terms"]["settings"]["epsilon"] = 9.0
+    Path("site/invitation.json").write_text(json.dumps(invitation))
+    assert "epsilon: 4 -> 9" in seat().fit(*message())[2]["failure"]
 
 
 @since_f1d1689

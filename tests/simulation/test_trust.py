@@ -14,7 +14,8 @@ from fktke_flwr.data.examples import write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import write_results
 from fktke_flwr.method.release import ReleaseSpace
-from fktke_flwr.privacy.ledger import Drawn, Ledger
+from fktke_flwr.privacy.accounting import Guarantee
+from fktke_flwr.privacy.ledger import Entry, Ledger
 from fktke_flwr.runs import run_folder
 from fktke_flwr.runs.dispatch import client_for
 from fktke_flwr.runs.plan import Plan, make_plan, read_plan
@@ -24,7 +25,6 @@ from fktke_flwr.simulation.comparison import compare
 from fktke_flwr.simulation.in_process import run_in_process, simulate_in_process
 from fktke_flwr.simulation.launcher import simulate_in_flower
 from strategies.fktke import Relay
-from strategies.messages import Broadcast
 from strategies.roster import SimulatedRoster
 from tests.support import HOLDINGS, LABELS, TINY_SETTINGS, diagnoses, make_context
 
@@ -52,7 +52,7 @@ def test_faulty_peers_are_excluded_with_a_reason_and_change_no_score(runs, run):
     excluded = {
         n: one["reason"] for n, one in results["peers"].items() if one["standing"] != "heard"
     }
-    reason = "it gives most texts its highest confidence"
+    reason = "no centre can give its confidences on the probes"
     assert excluded == {"faulty-1": reason, "faulty-2": reason}
     misled, clean = (fktke_flwr.load(one / "clients" / "east") for one in (out / "faulty", run))
     assert misled.traces() == clean.traces()
@@ -149,8 +149,7 @@ def test_a_release_counts_after_runs_that_the_client_missed(federation, tmp_path
     first, second, third = (tmp_path / name for name in "abc")
     spent = run_folder.client_folder(first / "earlier" / "1", "east")
     spent.mkdir(parents=True)
-    drawn = Drawn(Broadcast.encode(np.ones(1), np.ones(1), 2), sums=None)
-    Ledger(spent).release("old", 4, 1e-5, lambda _: drawn)
+    Ledger(spent).book(Entry(epsilon=4, delta=1e-5, noise=Guarantee(4).noise), [])
     run_folder.begin(second, plan.model_copy(update={"continue_from": first}))
 
     with pytest.raises(FktkeError, match=r"^client east: .* its total to 5\.99$"):

@@ -44,7 +44,7 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     require_no_foreign_report(folder)
     first = next((one for one in entries if one.results["strategy"] == "fktke"), entries[0])
     points, grid = _points(entries, first), Grid.read(folder)
-    return _write(
+    return write_page(
         folder,
         "page.html",
         title=folder.resolve().name,
@@ -62,7 +62,7 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
 
 def write_trial_report(folder: Path, title: str, trial: Trial) -> Path:
     """Write a trial's page into `folder`."""
-    return _write(folder, "trial.html", title=title, trial=trial)
+    return write_page(folder, "trial.html", title=title, trial=trial)
 
 
 class EditExamples(NamedTuple):
@@ -105,7 +105,8 @@ def _source(name: str) -> str:
     return (Path(__file__).with_name("templates") / f"{name}.md").read_text(encoding="utf-8")
 
 
-def _write(folder: Path, template: str, **values: object) -> Path:
+def write_page(folder: Path, template: str, **values: object) -> Path:
+    """Fill a template in, and write it into `folder` as report.html."""
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_source),
         autoescape=True,

@@ -52,8 +52,8 @@ class ImageFeaturizer:
         def decode() -> dict[str, Tensor]:
             return {"pixels": torch.from_numpy(pixels(examples.images, self.side))}
 
-        entry = cached(digest("pixels", self.side, examples.texts), decode) if cache else decode()
-        return entry["pixels"]
+        key = digest("pixels", self.side, examples.texts)
+        return (cached(key, decode, examples.texts) if cache else decode())["pixels"]
 
 
 Featurizer = TextFeaturizer | ImageFeaturizer

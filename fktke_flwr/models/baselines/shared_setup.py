@@ -77,6 +77,7 @@ class SharedSetup:
         return cached(
             digest("patch features", self._bank_key, examples.texts),
             lambda: {"features": in_batches(self._bank, self.featurizer.transform(examples))},
+            examples.texts,
         )["features"]
 
     def on_frozen_encoder(self, network: Network) -> Network:
