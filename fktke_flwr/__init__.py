@@ -12,10 +12,9 @@ from fktke_flwr.lazy import on_first_use
 
 if TYPE_CHECKING:
     from fktke_flwr.evaluation.results import Results
-    from fktke_flwr.memory.explanations import Explanation
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.method.screening.standings import Standing
-    from fktke_flwr.predictors.base import Predictor
+    from fktke_flwr.predictors.base import Explanation, Predictor
     from fktke_flwr.predictors.loading import load
     from fktke_flwr.simulation.launcher import report, run
     from fktke_flwr.simulation.sweep import compare
@@ -43,10 +42,10 @@ if not TYPE_CHECKING:
         __name__,
         {
             **dict.fromkeys(["report", "run"], ".simulation.launcher"),
-            "Explanation": ".memory.explanations",
+            "Explanation": ".predictors.base",
             "Predictor": ".predictors.base",
             "Results": ".evaluation.results",
-            "Standing": ".memory.screening",
+            "Standing": ".method.screening.standings",
             "Trace": ".memory.traces",
             "compare": ".simulation.sweep",
             "load": ".predictors.loading",

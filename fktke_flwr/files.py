@@ -99,6 +99,7 @@ def written_once(folder: Path, write: Callable[[Path], None]) -> Path:
 
 def open_privately(path: Path, mode: str) -> IO[Any]:
     """Open a file for writing, which from then on only its owner can read. Text is UTF-8."""
+    _require_posix()
     encoding = None if "b" in mode else "utf-8"
     file = open(path, mode, encoding=encoding, opener=partial(os.open, mode=0o600))  # noqa: SIM115
     os.fchmod(file.fileno(), 0o600)  # The file may be older.
@@ -110,6 +111,7 @@ def private_folder(folder: Path) -> Path:
 
     A folder that belongs to everybody, such as /tmp, stays open. Our files in it do not.
     """
+    _require_posix()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if (
@@ -148,6 +150,12 @@ def digest(*parts: object) -> str:
 def seed_from(*parts: object) -> int:
     """Return a seed that depends on these values, and on nothing that was drawn before."""
     return int(digest(*parts)[:15], 16)
+
+
+def _require_posix() -> None:
+    """Files are kept private by their owners and modes, which Windows does not have."""
+    if not hasattr(os, "getuid"):
+        raise FktkeError("on Windows fktke can only answer; for all else, run it under WSL")
 
 
 def cache_folder() -> Path:

@@ -12,6 +12,7 @@ IMAGE_TABLE_BYTES = 2_000_000_000
 # A memory holds an embedding of each of these, and compares every new text with them all.
 PUBLIC_TEXTS = 50_000
 OWN_EXAMPLES_IN_MEMORY = 5_000
+UNLABELLED_IN_MEMORY = 5_000
 CORRECTIONS_AT_ONCE = 5_000
 
 KEY_BYTES = 10_000

@@ -4,6 +4,7 @@
 """
 
 import codecs
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -73,6 +74,12 @@ def _from_toml(given: object) -> object:
         return table
     if twice := [key for key in table if sum(key.casefold() == k.casefold() for k in table) > 1]:
         raise ValueError(f"{twice[0]!r} and {twice[1]!r} differ only in case; keep one")
+    for name in (*table, *(one for one in table.values() if isinstance(one, str))):
+        if not 0 < len(name.strip()) <= limits.LABEL_CHARACTERS or re.search(r"[\t\n\r]", name):
+            raise ValueError(
+                f"{name!r:.40} is no label, which has 1 to {limits.LABEL_CHARACTERS} characters"
+                " and no tab or line break"
+            )
     return {key: str(one) if type(one) is int else one for key, one in table.items()}
 
 
@@ -113,6 +120,10 @@ class SharedSettings(Strict):
     """
     encoder: str = Field(default=DEFAULT_MODEL, min_length=1)
     """All clients share this sentence encoder, whose embeddings decide which texts are alike."""
+    encoder_prefix: str = Field(default="", max_length=200)
+    """The encoder gets this before each text, as e5 wants `query:`. A space follows it."""
+    catch_all: Annotated[str, BeforeValidator(str)] = ""
+    """This label is for [texts that fit no other](data.md#labels), such as `other`."""
     probe_centres: int = Field(default=limits.PROBE_CENTRES, ge=0, le=limits.PROBE_CENTRES)
     """[Probes](probes.md) measure up to this many centres of a class. 0 turns them off."""
     prompt_tokens: int = Field(default=4, ge=0, le=32)
@@ -257,6 +268,8 @@ class ClientSettings(Strict):
     """This table holds what [any model](joining.md#any-model) said of the public set."""
     test: str | None = Field(default=None, min_length=1)
     """The client is scored on this table of its own, in place of the federation's."""
+    unlabelled: str | None = Field(default=None, min_length=1)
+    """This table holds [unlabelled texts](joining.md#unlabelled-texts), which never leave."""
     labels: Renaming = {}
     """This table maps [own names](joining.md#your-own-labels) to the federation's labels."""
     text_column: Columns | None = None

@@ -15,7 +15,6 @@ from torch import Tensor
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import write_atomically
 
-EXPORT_FILE = "export.json"
 CLASSIFIER_FILE = "classifier.safetensors"
 """A client's folder has this in place of a model and a memory, if a baseline made it."""
 

@@ -137,7 +137,7 @@ def _exported(runs: Runs, *, int8: bool) -> Path:
     return folder
 
 
-def _percent(answers: Sequence[str], expected: Sequence[str]) -> float:
+def _percent(answers: Sequence[str | None], expected: Sequence[str | None]) -> float:
     return 100 * fmean(map(eq, answers, expected))
 
 

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import asdict
 from functools import cached_property
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from fktke_flwr.cache import cached
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.data.queries import own_classes
+from fktke_flwr.evaluation.metrics import f1_by_class
 from fktke_flwr.files import digest, seed_from
 from fktke_flwr.models.baselines.networks import Architecture, Network
 from fktke_flwr.models.baselines.shared_setup import SharedSetup
@@ -18,9 +20,10 @@ from fktke_flwr.models.baselines.training import Loss, Trainer
 from fktke_flwr.models.head import PENALTY, logistic_regression
 from fktke_flwr.tensor_files import tensor_digest
 
-_TRAINING_VERSION = 2  # Part of the cache's key: raise it when training changes.
+_TRAINING_VERSION = 3  # Part of the cache's key: raise it when training changes.
 _VALIDATION_SHARE = 0.1
-_PENALTY_PER_EXAMPLE = 0.001  # Of a mean class. Under a fixed penalty, a few large classes overfit.
+_PENALTIES = (PENALTY, 0.01, 0.25, 1.25)  # The first wins a tie.
+_FOLDS, _ENOUGH_FOR_ONE_FOLD = 4, 2000
 
 
 class Learner:
@@ -127,9 +130,36 @@ def supervised(network: Network, inputs: Tensor, labels: Tensor) -> Loss:
 
 
 def fitted_head(inputs: Tensor, labels: Tensor, label_count: int) -> Network:
-    """Fit as FKT-KE's task model is fitted, but from zero: its label codes would spoil a mean."""
+    """Fit as FKT-KE's task model is fitted, but from zero: its label codes would spoil a mean.
+
+    The penalty is the one with the best macro-F1 on held-out rows, in which a rare class counts.
+    """
     length = inputs.shape[1] ** 0.5
-    start = torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)
-    penalty = max(PENALTY, _PENALTY_PER_EXAMPLE * len(labels) / len(labels.unique()))
-    weight, bias = logistic_regression(inputs / length, labels, *start, penalty)
+    units, start = (
+        inputs / length,
+        (torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)),
+    )
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+    folds = (
+        order[labels[order].argsort(stable=True)].argsort() % _FOLDS
+    )  # Each class is dealt evenly.
+    # Where every class is large, one fold tells enough.
+    tried = folds.unique()[
+        : 1
+        if len(labels) > _ENOUGH_FOR_ONE_FOLD
+        and labels.unique(return_counts=True)[1].min() > _FOLDS**2
+        else None
+    ]
+
+    def held_out_f1(penalty: float) -> float:
+        truths, answers = [], []
+        for fold in tried:
+            weight, bias = logistic_regression(
+                units[folds != fold], labels[folds != fold], *start, penalty
+            )
+            truths += labels[folds == fold].tolist()
+            answers += (units[folds == fold] @ weight.T + bias).argmax(dim=1).tolist()
+        return fmean(f1_by_class(truths, answers).values())
+
+    weight, bias = logistic_regression(units, labels, *start, max(_PENALTIES, key=held_out_f1))
     return Network.linear(weight / length, bias)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fktke_flwr.cli.options import Client, Encoding, ReviewedColumn, TextColumn
-from fktke_flwr.errors import FktkeError, counted, name_rows, name_some
+from fktke_flwr.errors import FktkeError, counted
 
 
 def correct(
@@ -34,7 +34,7 @@ def correct(
         raise FktkeError("give --text and --label, or else --from TABLE")
 
     from fktke_flwr.data.examples import Layout
-    from fktke_flwr.evaluation.review import read_reviewed
+    from fktke_flwr.evaluation.review import read_reviewed, require_known
     from fktke_flwr.predictors.loading import load
 
     if table is None:
@@ -42,11 +42,9 @@ def correct(
         return
     given, column = read_reviewed(table, Layout(text_column, label_column, encoding=encoding))
     predictor = load(client)
-    if strays := predictor.unknown(given.labels):
-        rows = [row for row, one in zip(given.rows, given.labels, strict=True) if one in strays]
-        raise FktkeError(
-            f"{table}: there is no label {name_some(strays)}, in {name_rows(rows)}; the labels are"
-            f" {name_some(predictor.labels)}. Nothing was stored"
-        )
+    try:
+        require_known(predictor, given)
+    except FktkeError as error:
+        raise FktkeError(f"{table}: {error}. Nothing was stored") from error
     ids = predictor.correct_all(given.texts, given.labels)
     print(f"Stored {counted(len(set(ids)), 'correction')} from the column {column}.")

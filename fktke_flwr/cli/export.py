@@ -22,7 +22,7 @@ def export(
     text_column: TextColumn = "text",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Write a client, with its memory and corrections, as one ONNX graph."""
+    """Write a client, with its memory and corrections, for ONNX Runtime."""
     from fktke_flwr.data.examples import Layout
 
     layout = Layout(text_column, None, encoding=encoding)
@@ -36,9 +36,4 @@ def export(
     kept = f", and keeps {counted(found.corrections, 'correction')}" if found.corrections else ""
     checked = counted(found.texts, "text")
     print(f"The export agrees with the client on {found.share:.1%} of {checked}{kept}.")
-    if found.skipped_sentences:
-        print(
-            f"The client skips {counted(found.skipped_sentences, 'sentence')} of boilerplate in"
-            " long texts. A program that runs the graph has to as well; see docs/production.md."
-        )
     remark(f"{out} holds embeddings of the client's examples, so keep it as private as {client}.")

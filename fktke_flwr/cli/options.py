@@ -75,3 +75,14 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; see docs/settings.md."),
 ]
+Abstain = Annotated[
+    float,
+    typer.Option(
+        metavar="SHARE",
+        help="Leave unfamiliar texts unlabelled, and about this share of ordinary ones. Try 0.05.",
+    ),
+]
+MinConfidence = Annotated[
+    float,
+    typer.Option(metavar="P", help="Leave a text unlabelled if the confidence is below this."),
+]

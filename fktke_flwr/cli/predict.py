@@ -1,8 +1,8 @@
 """`fktke predict`."""
 
-import math
 import re
 import sys
+from dataclasses import replace
 from typing import Annotated
 
 import click
@@ -10,9 +10,11 @@ import typer
 from typer.core import TyperCommand
 
 from fktke_flwr.cli.options import (
+    Abstain,
     ClientOrExport,
     DeviceOption,
     Encoding,
+    MinConfidence,
     PrecisionOption,
     SharedLabels,
     TextColumn,
@@ -54,16 +56,8 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the trace and the peers behind each answer.")
     ] = False,
-    abstain: Annotated[
-        float,
-        typer.Option(
-            min=0,
-            max=1,
-            metavar="SHARE",
-            help="Leave unfamiliar texts unlabelled, and about this share of ordinary ones."
-            " Try 0.05.",
-        ),
-    ] = 0,
+    abstain: Abstain = 0,
+    min_confidence: MinConfidence = 0,
     ray: Annotated[
         str | None,
         typer.Option(
@@ -86,8 +80,6 @@ def predict(
     from fktke_flwr.data import inputs
     from fktke_flwr.data.images import open_images
 
-    if math.isnan(abstain):
-        raise FktkeError("--abstain needs a share from 0 to 1")
     kept = tuple(dict.fromkeys(filter(None, map(str.strip, keep.split(",")))))
     table = inputs.TextTable(texts, text_column, kept, encoding)
     if has_images := open_images(texts, [text_column]) is not None:
@@ -104,12 +96,14 @@ def predict(
         require_listening(cluster)  # Before the models load.
 
     from fktke_flwr.predictors.loading import load
+    from fktke_flwr.predictors.onnx_reader import EXPORT_FILE
     from fktke_flwr.serving.answers import AnswerOptions
 
     options = AnswerOptions(
         memory=not no_memory,
         prompts=not no_prompts,
         abstain=abstain,
+        min_confidence=min_confidence,
         shared_labels=shared_labels,
         top=top,
         explain=explain,
@@ -117,19 +111,16 @@ def predict(
         device=device,
         precision=precision,
     )
+    # With Ray the actors have the device, which this machine need not.
+    here = "cpu" if ray and not (client / EXPORT_FILE).exists() else device
     predictor = load(
         client,
         prompts=options.prompts,
         shared_labels=shared_labels,
-        device=device,
+        device=here,
         precision=precision,
     )
-    if predictor.is_export and (explain or abstain):
-        raise FktkeError("--explain and --abstain need the client's folder, and not an export")
-    if top > len(predictor.labels):
-        raise FktkeError(f"--top {top} is more than the {len(predictor.labels)} labels")
-    if abstain and (no_memory or not predictor.has_memory):
-        raise FktkeError("--abstain needs the memory of fktke or fktke-paper, and no --no-memory")
+    options.require_offered(predictor)
     if predictor.takes_images != has_images:
         held, wanted = ("images", "texts") if has_images else ("texts", "images")
         raise FktkeError(f"{texts} holds {held}, and {predictor.name} classifies {wanted}")
@@ -142,6 +133,7 @@ def predict(
 
     from fktke_flwr.processes.ray_cluster import connected
 
+    options = replace(options, device="cpu") if predictor.is_export else options
     stdout = sys.stdout  # While connected, that name is left to Ray.
     with connected(cluster) as nodes:
         from fktke_flwr.serving.ray_predict import predict_on_ray

@@ -20,10 +20,10 @@ def traces(
     """List or search the traces in a client's memory."""
     from dataclasses import fields
 
-    from fktke_flwr.memory.explanations import Naming
     from fktke_flwr.memory.store import MemoryStore
     from fktke_flwr.memory.traces import Trace
     from fktke_flwr.models.own_names import OwnNames
+    from fktke_flwr.predictors.naming import Naming
 
     fitted = MemoryStore(client).read_fitted()
     found = Naming(fitted.memory.labels, OwnNames.read(client)).traces(fitted, search, label, peer)

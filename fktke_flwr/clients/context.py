@@ -9,9 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fktke_flwr import limits
 from fktke_flwr.cache import evict_deleted
-from fktke_flwr.data.client_tables import ClientTables
-from fktke_flwr.data.examples import Examples, Layout, copy_key
+from fktke_flwr.data.client_tables import ClientTables, scan_unlabelled
+from fktke_flwr.data.examples import Examples, Layout
 from fktke_flwr.data.federation import ClientSpec, exchange_fingerprint
 from fktke_flwr.errors import FktkeError, Progress, name_some
 from fktke_flwr.files import digest
@@ -20,8 +21,9 @@ from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.ledger import Ledger
 from fktke_flwr.settings import Options, Settings
-from fktke_flwr.texts.passages import find_boilerplate
-from fktke_flwr.texts.windows import Reading
+from fktke_flwr.texts.cleaning import cleaned
+from fktke_flwr.texts.copies import copy_key
+from fktke_flwr.texts.passages import Reading, find_boilerplate
 from strategies.messages import Exchange
 
 
@@ -108,10 +110,18 @@ class ClientContext:
     @cached_property
     def reading(self) -> Reading:
         """How the client reads long texts. Under epsilon, no example may bear on another."""
-        boilerplate, own = find_boilerplate(self.public), self.examples
+        boilerplate, own = find_boilerplate(list(map(cleaned, self.public))), self.examples
         if self.settings.epsilon is None:
-            boilerplate |= find_boilerplate(own.texts, own.labels)
-        return Reading(self.spec.max_tokens, tuple(sorted(boilerplate)))
+            boilerplate |= find_boilerplate(list(map(cleaned, own.texts)), own.labels)
+        return Reading(self.spec.max_tokens, tuple(sorted(boilerplate)), cleans=True)
+
+    @cached_property
+    def unlabelled(self) -> list[str]:
+        """The client's own unlabelled texts, as many as a memory holds. They are never sent."""
+        texts, faults = scan_unlabelled(self.spec)
+        for fault in faults:
+            self.progress(f"warning: left out: {fault}")
+        return sorted(set(texts.texts), key=digest)[: limits.UNLABELLED_IN_MEMORY]
 
     @cached_property
     def example_labels(self) -> Tensor:
@@ -138,7 +148,9 @@ class ClientContext:
     def evict_deleted_rows(self) -> None:
         """Take out of the cache what was made from rows that the client's table has lost."""
         places = filter(None, [self.spec.data, self.ledger.folder])
-        evict_deleted(self.examples.texts, *((self.spec.name, str(one)) for one in places))
+        evict_deleted(
+            self.examples.texts + self.unlabelled, *((self.spec.name, str(one)) for one in places)
+        )
 
     def _read_test(self) -> Examples:
         spec = self.spec

@@ -95,6 +95,7 @@ def compared(
     if not (truths and old.learnt and new.learnt):
         return None
     before, after = (
-        [model.labels[at] for at in one.held_out_answers] for one in (old.learnt, new.learnt)
+        [model.labels[at] for at in one.held_out_answers.tolist()]
+        for one in (old.learnt, new.learnt)
     )
     return Comparison(truths, before, after, is_held_out=True)

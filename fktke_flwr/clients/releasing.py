@@ -11,7 +11,6 @@ from torch import Tensor
 
 from fktke_flwr.clients.context import ClientContext
 from fktke_flwr.clients.remembering import changed_memories
-from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import RefusalError
 from fktke_flwr.files import digest
 from fktke_flwr.method.release import Release, ReleaseSpace
@@ -19,6 +18,7 @@ from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.privacy.accounting import Guarantee
 from fktke_flwr.privacy.ledger import Entry, Space, release_inputs
 from fktke_flwr.privacy.records import Record, records_of
+from fktke_flwr.texts.copies import copy_key
 
 
 def all_records(context: ClientContext) -> list[Record]:

@@ -9,7 +9,7 @@ import torch
 from fktke_flwr import limits
 from fktke_flwr.clients.context import ClientContext, Namesake
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.data.labels import spoken_names
+from fktke_flwr.data.labels import as_listed, described, spoken_names
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import counted, name_some
@@ -30,6 +30,7 @@ from strategies.messages import MOST_CENTRES
 def starting_memory(context: ClientContext, model: ClientModel, encoded: EncodedClient) -> Memory:
     """Return the memory before this run's exchange: the anchors, and what an earlier run left."""
     spec, settings, embed = context.spec, context.settings, model.encoder.cached_embeddings
+    catch_all = as_listed(settings.catch_all, [*context.labels, *spec.former_labels])
     config = MemoryConfig(
         settings.strategy,
         settings.lambda_similarity,
@@ -38,29 +39,40 @@ def starting_memory(context: ClientContext, model: ClientModel, encoded: Encoded
         spec.query,
         spec.screening,
         spec.harm_tolerance,
+        spec.former_labels.get(catch_all, catch_all),
+        spec.former_labels,
     )
     anchors = Anchors([], embed([]))
     heard, changes = Heard(anchors.embeddings), Changes(anchors)
     if settings.anchors and not settings.is_as_printed:
-        described = {label: text for label, text in context.labels.items() if text}
-        texts = list(described.values())
+        texts, labels = described(context.labels)
         anchors = own_anchors(context.examples, model.labels, encoded)
-        anchors += Anchors.of("description", texts, list(described), embed(texts))
+        anchors += Anchors.of("description", texts, labels, embed(texts))
     if context.earlier_folder:
         earlier = MemoryStore(context.earlier_folder).read()
         heard = heard_in(context, model, earlier)
     for other in changed_memories(context):
         is_same_model = other.model_id == model.id
         changes = changes.followed_by(
-            other.changes if is_same_model else other.changes.embedded(model.encoder.embeddings)
+            other.changes if is_same_model else other.changes.embedded(model.encoder.of_corrections)
         )
     changes = changes.following(spec.labels, spec.former_labels)
     changes = changes.deleting(*_deleted_under_former_labels(context, changes, heard))
     lay_over = changes.with_peer_lists if context.has_lasting_lists else changes.with_settings
     changes = lay_over(spec.block, spec.vouch)
-    names, counts = embed(spoken_names(context.labels)), dict(Counter(context.examples.labels))
+    names = embed(spoken_names(dict.fromkeys(context.labels, "")))
+    counts, unlabelled = dict(Counter(context.examples.labels)), embed(context.unlabelled)
     memory = Memory(
-        spec.name, model.id, config, model.labels, names, anchors, counts, heard, changes
+        spec.name,
+        model.id,
+        config,
+        model.labels,
+        names,
+        anchors,
+        counts,
+        heard,
+        changes,
+        unlabelled,
     )
     return memory.changed(changes)
 
@@ -73,7 +85,7 @@ def _deleted_under_former_labels(
         return set()
     texts: dict[Origin, Sequence[str]] = {
         "example": context.examples.texts,
-        "description": list(context.labels.values()),
+        "description": described(context.labels)[0],
         "public": [*context.public, *heard.claims.texts],
         "centre": [centre_text(peer, at) for peer in heard.clients for at in range(MOST_CENTRES)],
     }

@@ -8,8 +8,11 @@ from operator import eq
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import torch
+from torch.nn.functional import normalize
+
 from fktke_flwr.clients.context import ClientContext
-from fktke_flwr.data.labels import spoken_names
+from fktke_flwr.data.labels import matched_texts
 from fktke_flwr.data.queries import own_classes
 from fktke_flwr.evaluation.details import Change, ClientDetails, Edit, verdict
 from fktke_flwr.evaluation.metrics import (
@@ -21,14 +24,14 @@ from fktke_flwr.evaluation.metrics import (
     score,
 )
 from fktke_flwr.evaluation.results import read_teachers, write_scores
-from fktke_flwr.memory.explanations import Explanation
 from fktke_flwr.method.screening.standings import Standing
+from fktke_flwr.method.summaries import sums_by
 from fktke_flwr.models.backbone import cached_features, shared_backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.head import Head
 from fktke_flwr.models.own_names import NAMES_FILE, OwnNames
 from fktke_flwr.models.vocabulary import reference_texts
-from fktke_flwr.predictors.base import Predictor
+from fktke_flwr.predictors.base import Explanation, Predictor
 from fktke_flwr.predictors.client import ClientPredictor
 from fktke_flwr.predictors.loading import open_predictor
 
@@ -45,7 +48,9 @@ def keep_own_names(context: ClientContext) -> None:
         return
     own = context.tables.private + context.tables.predicted
     features = _predictor(context, context.folder).features(own.images or own.texts)
-    names = OwnNames.fitted(list(context.labels), context.spec.labels, own.labels, features)
+    names = OwnNames.fitted(
+        list(context.labels), context.spec.labels, own.labels, torch.from_numpy(features)
+    )
     names.write(context.folder)
 
 
@@ -137,7 +142,9 @@ def _matched_to_names(context: ClientContext) -> list[str]:
         backbone, reference_texts(context.public, checkpoint, context.labels)
     )
     standardise = Head.untrained(reference, reference[:0]).standardise
-    names = standardise(cached_features(backbone, spoken_names(context.labels)))
+    described, owners = matched_texts(context.labels)
+    rows = standardise(cached_features(backbone, described))
+    names = normalize(sums_by(torch.tensor(owners), rows, len(labels)))
     answering = shared_backbone(checkpoint, context.hardware.for_answering())
     answering = answering.with_reading(context.reading)
     texts = standardise(cached_features(answering, context.test.texts))

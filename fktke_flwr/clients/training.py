@@ -83,13 +83,16 @@ def encode_client(context: ClientContext, backbone: Backbone, encoder: Encoder) 
 
 def _base_models(context: ClientContext) -> tuple[Backbone, Encoder]:
     spec, name = context.spec, context.settings.encoder
+    embedder = shared_backbone(find_checkpoint(name), context.hardware)
+    reading = replace(
+        context.reading,
+        prefix=context.settings.encoder_prefix and f"{context.settings.encoder_prefix} ",
+    )
+    encoder = Encoder.unfitted(embedder.with_reading(reading), Recipe.of(embedder.checkpoint))
+    if name == spec.model and not spec.brought:  # Then the task model reads as the encoder does.
+        return encoder.backbone, encoder
     backbone = shared_backbone(find_checkpoint(spec.model), context.hardware, brought=spec.brought)
-    backbone = embedder = backbone.with_reading(context.reading)
-    if name != spec.model or spec.brought:
-        embedder = shared_backbone(find_checkpoint(name), context.hardware).with_reading(
-            context.reading
-        )
-    return backbone, Encoder.unfitted(embedder, Recipe.of(embedder.checkpoint))
+    return backbone.with_reading(context.reading), encoder
 
 
 def _fitted(context: ClientContext, encoder: Encoder) -> Encoder:
@@ -128,7 +131,7 @@ def _train(
     is_shared = encoder.backbone is backbone and not spec.finetune_epochs
     if spec.finetune_epochs:
         own_copy = Backbone(backbone.checkpoint, context.hardware)
-        backbone = own_copy.with_reading(context.reading)
+        backbone = own_copy.with_reading(backbone.reading)
         _, head = _heads(context, backbone)
         texts, epochs = context.examples.texts, spec.finetune_epochs
         _finetune(backbone, head, texts, context.example_labels, epochs=epochs, seed=settings.seed)
@@ -150,7 +153,7 @@ def _train(
         seed=settings.seed,
     ).to(context.hardware.device)
     fitted_encoder = _fitted(context, encoder)
-    if editor.has_prompts:
+    if steers := editor.has_prompts:
         texts, own = _reference_texts(context), context.examples.texts
         embeddings = fitted_encoder.cached_embeddings(texts)
         trainer = EditorTrainer(backbone, texts, embeddings, settings.seed)
@@ -159,11 +162,14 @@ def _train(
             embeddings = torch.cat([embeddings, fitted_encoder.cached_embeddings(own)])
             trainer = EditorTrainer(backbone, texts + own, embeddings, settings.seed)
         if (success := trainer.fit_to_head(editor, head)) < TARGET_SUCCESS:
+            steers = settings.is_as_printed
+            instead = "" if steers else ", so the client answers with the memory's label"
             context.progress(
-                f"warning: prompts steer this model on only {success:.0%} of held-out texts;"
+                f"warning: prompts steer this model on only {success:.1%} of held-out texts{instead};"
                 " try more prompt_tokens"
             )
-    return ClientModel(model_id, list(context.labels), backbone, head, fitted_encoder, editor)
+    labels = list(context.labels)
+    return ClientModel(model_id, labels, backbone, head, fitted_encoder, editor, steers)
 
 
 def _heads(context: ClientContext, backbone: Backbone) -> tuple[Head, Head]:

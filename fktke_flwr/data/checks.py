@@ -1,20 +1,21 @@
 """Read a whole federation folder and find all that is wrong with it, with no model loaded."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.client_tables import ClientTables, scan_own_test
-from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
+from fktke_flwr.data.client_tables import ClientTables, scan_own_test, scan_unlabelled
+from fktke_flwr.data.examples import Examples, Layout, image_faults
 from fktke_flwr.data.federation import ClientSpec
-from fktke_flwr.data.labels import class_count_errors, look_alike_errors, read_label_file
+from fktke_flwr.data.labels import as_listed, class_count_errors, look_alike_errors, read_label_file
 from fktke_flwr.data.listing import Listing, find_table
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings, SharedSettings
+from fktke_flwr.texts.copies import copy_key, correction_key
 
 _OWN_NAMES = "map your own names to the federation's under [labels] in the client's settings"
 
@@ -29,6 +30,7 @@ class CheckResult:
     clients: dict[str, Examples] = field(default_factory=dict)
     tables: dict[str, ClientTables] = field(default_factory=dict)
     own_tests: dict[str, Examples] = field(default_factory=dict)
+    unlabelled: dict[str, Examples] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     lists_labels: bool = False
     """Whether a file fixes the labels, which are otherwise those in the clients' tables."""
@@ -59,7 +61,20 @@ def check_tables(folder: Path, settings: Settings) -> CheckResult:
     _check_own_labels(checked)
     _check_queries(checked)
     _check_overlaps(checked)
+    checked.errors += catch_all_errors(settings.catch_all, checked.labels)
     return checked
+
+
+def catch_all_errors(
+    catch_all: str, labels: Collection[str], former: Collection[str] = ()
+) -> list[str]:
+    """Return an error if the setting names no label."""
+    if not catch_all or as_listed(catch_all, [*labels, *former]) in {*labels, *former}:
+        return []
+    nearest = name_some(get_close_matches(catch_all, labels, n=3, cutoff=0))
+    return [
+        f"setting catch_all: there is no label {catch_all!r}; list it in labels.txt, or name one such as {nearest}"
+    ]
 
 
 def check_site_tables(
@@ -138,7 +153,26 @@ def _add_client(checked: CheckResult, tables: ClientTables) -> list[str]:
         )
     checked.specs[name], checked.tables[name], checked.clients[name] = spec, tables, tables.examples
     checked.own_tests[name], test_faults = scan_own_test(spec)
-    return tables.faults + image_faults(str(spec.data), tables.private) + test_faults
+    checked.unlabelled[name], faults = scan_unlabelled(spec)
+    if rows := _under_two_labels(tables.private.renamed(spec.labels)):
+        checked.warnings.append(
+            f"client {name}: {spec.data} has the same {tables.private.noun} under different labels"
+            f" in {name_rows(rows)}; keep the right ones, unless both labels are meant"
+        )
+    return tables.faults + image_faults(str(spec.data), tables.private) + test_faults + faults
+
+
+def _under_two_labels(table: Examples) -> list[int]:
+    """Return the rows whose text another row labels otherwise. One cell may hold several labels."""
+    labels_of: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for row, text, label in zip(table.rows, table.texts, table.labels, strict=True):
+        labels_of[correction_key(text)][row].add(label)
+    return [
+        row
+        for rows in labels_of.values()
+        if len(set(map(frozenset, rows.values()))) > 1
+        for row in rows
+    ]
 
 
 def _read_labels(checked: CheckResult, folder: Path, settings: Settings) -> None:
@@ -226,6 +260,13 @@ def _check_overlaps(checked: CheckResult) -> None:
                 f" {name_rows(rows)}"
             )
     own_tests = {f"client {name}: ": test for name, test in checked.own_tests.items()}
+    for name, texts in checked.unlabelled.items():
+        test = checked.own_tests[name] or checked.test
+        if 2 * len(_rows_among(test, set(map(copy_key, texts.texts)))) > len(test):
+            checked.errors.append(
+                f"client {name}: {checked.specs[name].unlabelled} holds the test table's texts, which"
+                " would flatter the scores; name other texts as `unlabelled`"
+            )
     for subject, test in {"": checked.test, **own_tests}.items():
         checked.seen_test_rows |= seen.intersection(map(copy_key, test.texts))
         if rows := _rows_among(test, seen):

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from fktke_flwr.data.examples import Examples, Layout, copy_key, image_faults
+from fktke_flwr.data.examples import Examples, Layout, image_faults
 from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.errors import name_rows, refuse
+from fktke_flwr.texts.copies import copy_key
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ def scan_own_test(spec: ClientSpec) -> tuple[Examples, list[str]]:
         return Examples([]), []
     test, faults = Layout.of(spec).scan(spec.test, part="test")
     return test.renamed(spec.former_labels | spec.labels), faults + image_faults(spec.test, test)
+
+
+def scan_unlabelled(spec: ClientSpec) -> tuple[Examples, list[str]]:
+    """Return the client's own unlabelled texts, and the table's faults. Empty cells are none."""
+    if not spec.unlabelled:
+        return Examples([]), []
+    return Layout.of(spec, labelled=False).scan(spec.unlabelled, skip_unlabelled=True)
 
 
 def _scan_predictions(spec: ClientSpec, public: Sequence[str]) -> tuple[Examples, list[str]]:

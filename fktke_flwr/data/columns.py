@@ -41,6 +41,8 @@ class Request(NamedTuple):
     encoding: str = "utf-8"
     keep_blank: bool = False
     """Whether empty rows count, as they must where answers are pasted back by position."""
+    on_header: Callable[[Sequence[str]], object] = len
+    """The reader calls this with the names of all the table's columns."""
 
     def open(self, path: Path, newline: str | None = None) -> IO[str]:
         """Open a file of plain text, which may be compressed."""
@@ -128,8 +130,8 @@ def missing_columns(header: Sequence[str], columns: Sequence[str]) -> ValueError
 
 
 def folded(names: Iterable[str]) -> list[str]:
-    """Return names without their case, and without what nobody sees around them."""
-    return [name.strip().strip("\ufeff\u200b").casefold() for name in names]
+    """Return names in lower case, with _ between words and nothing unseen around them."""
+    return [re.sub("[ -]", "_", name.strip().strip("\ufeff\u200b").casefold()) for name in names]
 
 
 def _filled(row: Sequence[str]) -> int:

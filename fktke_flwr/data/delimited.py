@@ -105,6 +105,7 @@ class _Table:
 
     def rows(self) -> Iterator[Row]:
         places, width = positions(self.header, self.request.columns), len(self.header)
+        self.request.on_header(self.header)
         pick, keep_blank = itemgetter(*places), self.request.keep_blank
         is_single, first_name = len(places) == 1, self.header[0]
         number = last = self.start + 1

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fktke_flwr.data.examples import Examples, copy_key
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
 from fktke_flwr.files import written_once
+from fktke_flwr.texts.copies import copy_key
 
 _SPECIAL_PURPOSES = "22"  # A handful of provisional codes, and no field of medicine.
 _TEST_SHARE = 0.2

@@ -2,11 +2,9 @@
 
 import hashlib
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,9 +16,9 @@ from fktke_flwr.data.labels import as_listed, canonical
 from fktke_flwr.data.tables import read_texts
 from fktke_flwr.errors import FktkeError, name_rows, refuse
 from fktke_flwr.files import write_atomically
+from fktke_flwr.texts.copies import copy_key
 
 _END_OF_A_TEXT = re.compile(r" \S+ +\S")
-_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
 SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!"}
 
 
@@ -71,24 +69,6 @@ class Examples:
             yield Examples(self.texts[at : at + size], images=self.images[at : at + size])
 
 
-def copy_key(text: str) -> str:
-    """Return a digest that copies of a text share, whatever their case, spacing or punctuation."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    kept = "".join(filter(_is_wording, plain))
-    return hashlib.sha256((kept or plain).encode(errors="replace")).hexdigest()[:16]
-
-
-@lru_cache(maxsize=2**14)
-def _is_wording(sign: str) -> bool:
-    """Tell whether a character is neither punctuation, nor space, nor a control code."""
-    return unicodedata.category(sign)[0] not in "PZC"
-
-
-def correction_key(text: str) -> tuple[str, ...]:
-    """Return what two corrections of one text share. A number's signs count, as in 1.5 and 15."""
-    return copy_key(text), *_NUMBER.findall(text)
-
-
 @dataclass(frozen=True)
 class Layout:
     """Where a table has its texts and labels, and how they are written."""
@@ -130,11 +110,9 @@ class Layout:
     ) -> tuple[Examples, list[str]]:
         """Return a table's sound rows, and a message for each kind of fault in the rest."""
         try:
-            rows, images = _read_up_to(most_rows + 1, source, self, part)
+            rows, images = _read_up_to(most_rows + 1, source, self, part, skips=skip_unlabelled)
         except FktkeError as error:
             return Examples([]), [str(error)]
-        if skip_unlabelled:
-            rows = [row for row in rows if row.cells[1].strip()]
         return self.sort_out(source, rows, images, most_rows)
 
     def sort_out(
@@ -183,7 +161,8 @@ class Layout:
         ]
         if any(len(label.splitlines()) > 1 or "\t" in label for label in labels):
             faults.append(f"{self.label_column!r} holds a tab or a line break")
-        if shown := SPREADSHEET_ERRORS.intersection([*text.splitlines(), *labels]):
+        parts = text.splitlines() if "," in self.text_column else [text]  # Several cells, or one.
+        if shown := SPREADSHEET_ERRORS.intersection([*parts, *labels]):
             faults.append(f"a cell holds a spreadsheet's error, {min(shown)},")
         return faults
 
@@ -227,13 +206,19 @@ def write_examples(path: Path, examples: Examples) -> None:
 
 
 def _read_up_to(
-    count: int, source: str | Path, layout: Layout, part: str
+    count: int, source: str | Path, layout: Layout, part: str, *, skips: bool
 ) -> tuple[list[Row], dict[int, bytes]]:
-    """Return the rows, and by their numbers the images, if the table holds any."""
+    """Return the rows, and by their numbers the images, if the table holds any.
+
+    With `skips`, a row is passed over if its label is empty, or in a table without labels its text.
+    """
     request = Request([layout.text_column, *layout.columns_beside_text], layout.encoding)
     image_rows = open_images(source, request.columns, part)
     if image_rows is None:
-        return list(islice(read_texts(source, request), count)), {}
+        needed, every = bool(layout.label_column), read_texts(source, request)
+        return list(
+            islice((row for row in every if not skips or row.cells[needed].strip()), count)
+        ), {}
     rows, images, size = [], {}, 0
     for number, file, cells, _ in islice(image_rows, count):
         if (size := size + len(file)) > limits.IMAGE_TABLE_BYTES:

@@ -29,6 +29,7 @@ class ClientSpec:
     max_tokens: int = 0
     predictions: str | None = None
     test: str | None = None
+    unlabelled: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     """The federation's label for each of the client's own names."""
     former_labels: dict[str, str] = field(default_factory=dict)
@@ -88,6 +89,7 @@ def client_spec(
         "finetune_epochs": 0 if own.model else given["finetune_epochs"],
         "predictions": own.predictions and beside(folder, own.predictions),
         "test": own.test and beside(folder, own.test),
+        "unlabelled": own.unlabelled and beside(folder, own.unlabelled),
         "labels": labels,
         "query": tuple(dict.fromkeys(labels.get(one, one) for one in map(canonical, own.query))),
     }

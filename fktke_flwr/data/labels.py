@@ -4,13 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from decimal import Context, Decimal
 from pathlib import Path
 
 from fktke_flwr import limits
-from fktke_flwr.data.columns import Request, Row
-from fktke_flwr.data.tables import read_rows
+from fktke_flwr.data.columns import Request, Row, folded
+from fktke_flwr.data.tables import format_of, has_columns, header_of, read_rows
 from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.texts.copies import correction_key
 
 _UNSEEN = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff\u202a-\u202e]")
 _JOINERS = "\u200c\u200d"  # Within a word, some scripts need these.
@@ -18,16 +19,31 @@ _JOINING_SIGNS = ";,|/+"
 
 
 def read_label_file(path: Path, encoding: str = "utf-8") -> dict[str, str]:
-    """Map each label to its description. A line is a label, or a label, a tab and a description."""
-    labels: dict[str, str] = {}
+    """Map each label to its descriptions and public examples, with tabs between them.
+
+    A line of a .txt file has them after the label. A table may repeat the label on several rows.
+    """
+    texts_of: dict[str, list[str]] = {}
+    owner_of: dict[str, str] = {}
     for number, cells in _label_rows(path, encoding):
-        name, _, description = map(canonical, "\t".join(cells).strip().partition("\t"))
-        if name in labels:
+        name, *texts = (
+            " ".join(canonical(one).splitlines()) for one in "\t".join(cells).strip().split("\t")
+        )
+        if name in texts_of and not any(texts):
             raise FktkeError(f"{path}: line {number} repeats the label {name!r}")
-        if len(name) > limits.LABEL_CHARACTERS or len(description) > limits.DESCRIPTION_CHARACTERS:
+        for text in filter(None, texts):
+            if (owner := owner_of.setdefault(correction_key(text), name)) != name:
+                raise FktkeError(
+                    f"{path}: line {number} gives {name!r} the text {text!r:.60}, which {owner!r}"
+                    " has too; keep it under one label"
+                )
+        texts_of[name] = list(dict.fromkeys(filter(None, [*texts_of.get(name, ()), *texts])))
+        if (
+            len(name) > limits.LABEL_CHARACTERS
+            or len("\t".join(texts_of[name])) > limits.DESCRIPTION_CHARACTERS
+        ):
             raise FktkeError(f"{path}: the label or description in line {number} is too long")
-        labels[name] = description
-    return labels
+    return {name: "\t".join(texts) for name, texts in texts_of.items()}
 
 
 def label_lines(labels: Mapping[str, str]) -> bytes:
@@ -39,6 +55,19 @@ def label_lines(labels: Mapping[str, str]) -> bytes:
 def spoken_names(labels: Mapping[str, str]) -> list[str]:
     """Return each label as an encoder should read it: its description, or else its name."""
     return [text or re.sub(r"[_-]", " ", name) for name, text in labels.items()]
+
+
+def described(labels: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """Return all descriptions and public examples, and the label of each."""
+    pairs = [(text, name) for name, texts in labels.items() for text in texts.split("\t") if text]
+    return [text for text, _ in pairs], [name for _, name in pairs]
+
+
+def matched_texts(labels: Mapping[str, str]) -> tuple[list[str], list[int]]:
+    """Return each label's texts, or else its name, and the index of the label of each."""
+    texts, names = described(dict(zip(labels, spoken_names(labels), strict=True)))
+    index_of = {name: at for at, name in enumerate(labels)}
+    return texts, [index_of[name] for name in names]
 
 
 def canonical(label: str) -> str:
@@ -83,11 +112,13 @@ def class_count_errors(labels: Iterable[str]) -> list[str]:
 
 def _doubtful_labels(labels: set[str], listed: Collection[str]) -> Iterator[str]:
     meant = "or list them in labels.txt if they are classes of their own"
-    wholes = {
-        one: match[1] for one in sorted(labels) if (match := re.fullmatch(r"(-?\d+)[.,]0", one))
-    }
-    if twins := [pair for pair in wholes.items() if pair[1] in labels and not {*pair} <= {*listed}]:
-        yield f"the labels {name_some(twins, 3)} are one number each; spell them alike, {meant}"
+    alike = defaultdict(list)
+    for label in sorted(labels):
+        alike[_number_in(label) or spelling_key(label).replace("-", "")].append(label)
+    for group in alike.values():
+        if len(set(map(spelling_key, group))) > 1 and not {*group} <= {*listed}:
+            what = "are one number" if _number_in(group[0]) else "differ only by a hyphen"
+            yield f"the labels {name_some(group)} {what}; spell them alike, {meant}"
     for sign in _JOINING_SIGNS:
         unlisted = sorted(one for one in labels.difference(listed) if sign in one)
         if joined := [one for one in unlisted if {*map(str.strip, one.split(sign))} <= labels]:
@@ -97,8 +128,19 @@ def _doubtful_labels(labels: set[str], listed: Collection[str]) -> Iterator[str]
             )
 
 
+def _number_in(label: str) -> str:
+    """Return the one spelling of a label that is a number, or nothing."""
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", label):
+        return ""
+    return f"number {Decimal(label.replace(',', '.')).normalize(Context(prec=limits.LABEL_CHARACTERS))}"
+
+
 def _label_rows(path: Path, encoding: str) -> list[Row]:
-    """Read lines, or a table with the column `label` and perhaps `description`."""
-    with suppress(FktkeError):
-        return list(read_rows(path, Request(["label", "description"], encoding)))
-    return list(read_rows(path, Request(["label"], encoding)))
+    """Read lines, or a table with `label` and perhaps `description`, `example` or `text`."""
+    if format_of(path) == ".txt" and not has_columns(
+        path, Request(["label", "description"], encoding)
+    ):
+        return list(read_rows(path, Request(["label"], encoding)))
+    header = folded(header_of(path, Request(["label"], encoding)))
+    columns = [name for name in header if re.match("description|example|text", name)]
+    return list(read_rows(path, Request(["label", *columns], encoding)))

@@ -111,7 +111,8 @@ class Listing:
             with suppress(FktkeError):  # `spec` will name the fault.
                 own = read_toml(ClientSettings, path)
                 sources = filter(
-                    None, [own.data, own.predictions, own.test, own.model, own.backbone]
+                    None,
+                    [own.data, own.predictions, own.test, own.unlabelled, own.model, own.backbone],
                 )
                 named |= {Path(beside(self.client_folder, source)) for source in sources}
         return named

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import Examples, copy_key
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.data.federation import write_federation
 from fktke_flwr.data.labels import class_count_errors, look_alike_errors
 from fktke_flwr.errors import FktkeError, refuse
+from fktke_flwr.texts.copies import copy_key
 
 _CLASS_SHARE = 0.3
 

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from fktke_flwr.data.columns import Request, Row, as_text, spelt_as_in
+from fktke_flwr.data.columns import MissingColumnsError, Request, Row, as_text, spelt_as_in
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: "")
 
@@ -18,10 +18,12 @@ def read_records(path: Path, request: Request) -> Iterator[Row]:
         try:
             if not isinstance(record, dict):
                 raise ValueError("each row must be one JSON object")
+            request.on_header(tuple(record))
             cells = tuple(as_text(record[key]) for key in keys_in(tuple(record)))
             "".join(cells).encode()  # JSON can spell half a character, which nothing can read.
         except ValueError as error:
-            raise ValueError(f"row {number}: {error}") from error
+            kind = MissingColumnsError if isinstance(error, MissingColumnsError) else ValueError
+            raise kind(f"row {number}: {error}") from error
         yield Row(number, cells)
 
 

@@ -93,6 +93,13 @@ def is_table(path: PurePath) -> bool:
     return format_of(path) in (*_READERS, ARRAYS) and not path.name.startswith((".", "~$"))
 
 
+def header_of(source: str | Path, request: Request) -> list[str]:
+    """Return the names of all columns of a table that has the requested ones."""
+    header: list[str] = []
+    next(read_rows(source, request._replace(on_header=header.extend)), None)
+    return header
+
+
 def has_columns(source: str | Path, request: Request) -> bool:
     """Tell whether the table's header names these columns. Other faults are left to the reader."""
     try:
@@ -112,6 +119,7 @@ def _read_parts(files: Sequence[Path], request: Request) -> Iterator[Row]:
 
 
 def _read_typed(table: TypedTable, request: Request) -> Iterator[Row]:
+    request.on_header(table.columns)
     for number, cells in table.rows(spelt_as_in(table.columns, request.columns)):
         yield Row(number, tuple(map(as_text, cells)))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from fktke_flwr.data.columns import with_class_names
 
@@ -40,7 +41,7 @@ class TypedTable:
 
 def open_parquet(path: Path) -> TypedTable:
     """Open a Parquet file or a folder of parts."""
-    return _open_parts(_parquet_parts(path) if path.is_dir() else [path])
+    return _open_parts(_parquet_parts(path), root=path) if path.is_dir() else _open_parts([path])
 
 
 def open_data_set(source: str) -> TypedTable | list[Path]:
@@ -48,6 +49,12 @@ def open_data_set(source: str) -> TypedTable | list[Path]:
 
     `datasets` would guess the types of those, and keep a copy that others can read.
     """
+    if (
+        (folder := Path(source)).is_dir()
+        and any(folder.glob("*=*"))
+        and any(folder.rglob("*.parquet"))
+    ):
+        return open_parquet(folder)
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # That would contact a host beside the hub.
@@ -67,6 +74,7 @@ def open_data_set(source: str) -> TypedTable | list[Path]:
                 )
                 if builder.name != "parquet":
                     return files
+                files = [one for one in files if "_temporary" not in one.parts]
                 return _open_parts(files, builder.info.features)
             data = datasets.load_dataset(name, config or None, split=split or "train")
     except KeyError as error:
@@ -87,12 +95,19 @@ def _parquet_parts(folder: Path) -> list[Path]:
     def in_counting_order(path: Path) -> list[object]:
         return [int(one) if one.isdecimal() else one for one in re.split(r"(\d+)", str(path))]
 
-    if not (parts := sorted(folder.rglob("[!._]*.parquet"), key=in_counting_order)):
+    # As in pyarrow's data sets, nothing counts whose name or folder starts with a dot or a line.
+    found = [one for one in folder.rglob("*.parquet") if one.is_file()]
+    shown = [
+        one for one in found if not any(name[0] in "._" for name in one.relative_to(folder).parts)
+    ]
+    if not (parts := sorted(shown, key=in_counting_order)):
         raise ValueError("the folder holds no Parquet file")
     return parts
 
 
-def _open_parts(files: Sequence[Path], features: Any = None) -> TypedTable:
+def _open_parts(
+    files: Sequence[Path], features: Any = None, root: Path | None = None
+) -> TypedTable:
     """Read the first part's schema, with the features that `datasets` may have left in it."""
     import pyarrow.parquet
 
@@ -107,12 +122,29 @@ def _open_parts(files: Sequence[Path], features: Any = None) -> TypedTable:
         for path in files:
             with path.open("rb") as file:
                 part = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
-                if lacking := set(names) - set(part.schema_arrow.names):
+                keys, held = _partition_keys(path, root), part.schema_arrow.names
+                if lacking := set(names) - {*held, *keys}:
                     raise ValueError(f"the part {path.name} has no column {min(lacking)!r}")
-                yield from part.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False)
+                inside = [name for name in names if name in held]
+                for batch in part.iter_batches(_ROWS_AT_ONCE, columns=inside, use_threads=False):
+                    of_folders = {
+                        key: pyarrow.array([one] * len(batch)) for key, one in keys.items()
+                    }
+                    yield of_folders | {name: batch[name] for name in inside}
 
     images = [column.name for column in schema if _holds_files(column.type)]
-    return TypedTable(schema.names, images, features or {}, batches)
+    columns = list(dict.fromkeys([*schema.names, *_partition_keys(files[0], root)]))
+    return TypedTable(columns, images, features or {}, batches)
+
+
+def _partition_keys(path: Path, root: Path | None) -> dict[str, str]:
+    """Return the cells that a part's folders give all its rows, as in `label=spam/`."""
+    pairs = (name.partition("=") for name in (path.parent.relative_to(root).parts if root else ()))
+    return {
+        unquote(key): unquote(one).replace("__HIVE_DEFAULT_PARTITION__", "")
+        for key, sign, one in pairs
+        if sign
+    }
 
 
 def _holds_files(kind: Any) -> bool:

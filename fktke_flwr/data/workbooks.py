@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,7 @@ def read_workbook(path: Path, request: Request) -> Iterator[Row]:
     with _opened(path, values=True) as workbook:
         sheet, last, header = _find_header(workbook, request)
         places, names = positions(header, request.columns), folded(request.columns)
+        request.on_header(header)
         formulas = cache(lambda: _formula_cells(path, sheet.title, places))
         for number, row in enumerate(sheet.iter_rows(min_row=last + 1), start=last + 1):
             wanted = [row[at] for at in places if at < len(row)]
@@ -108,4 +110,6 @@ def _shown(cell: Any) -> str:
         return as_text(value if isinstance(value, int) else float(f"{value:.{_DIGITS_SHOWN}g}"))
     decimals, comma = len(form["decimals"] or ""), "," if form["thousands"] else ""
     width = len(form["whole"]) + (decimals and decimals + 1) + bool(form["percent"])
-    return f"{value:0{width}{comma}.{decimals}{form['percent'] or 'f'}}"
+    with localcontext(rounding=ROUND_HALF_UP):  # Excel rounds the decimal digits, and a half up.
+        digits = Decimal(value if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}")
+        return f"{digits:0{width}{comma}.{decimals}{form['percent'] or 'f'}}"

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field, field_validator
 
 from fktke_flwr import limits
-from fktke_flwr.data.checks import require_something_to_label
+from fktke_flwr.data.checks import catch_all_errors, require_something_to_label
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
 from fktke_flwr.data.federation import beside
 from fktke_flwr.data.labels import (
@@ -26,7 +26,7 @@ from fktke_flwr.deployment.partners import RosterFile
 from fktke_flwr.deployment.protocol import PublicSet
 from fktke_flwr.deployment.renaming import renamed
 from fktke_flwr.deployment.signed_files import next_number
-from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.errors import FktkeError, name_some, refuse
 from fktke_flwr.files import lock_or_refuse, new_folder, read_small, write_atomically, write_json
 from fktke_flwr.models.checkpoints import find_checkpoint, fixed
 from fktke_flwr.models.vocabulary import probe_texts
@@ -97,6 +97,7 @@ class Coordinator:
         if errors := look_alike_errors(public_set.labels, public_set.labels):
             raise FktkeError(f"{labels}: {errors[0]}")
         require_something_to_label(len(public_set.texts), coordinator.config.settings)
+        refuse(catch_all_errors(coordinator.config.settings.catch_all, public_set.labels))
         with new_folder(folder) as draft:
             if public_set.texts:
                 write_examples(draft / "public.csv", Examples(public_set.texts))
@@ -156,6 +157,9 @@ class Coordinator:
         listed = _read_public_set(find_table(self.folder, "public"), "text", label_file)
         public_set = renamed(listed, issued, renames)
         require_something_to_label(len(public_set.texts), config.settings)
+        refuse(
+            catch_all_errors(config.settings.catch_all, public_set.labels, public_set.former_labels)
+        )
         invitation = Invitation(
             address=config.address,
             authority=self.authority.read_text() if self.authority else None,
@@ -166,11 +170,14 @@ class Coordinator:
             public_set=public_set,
         )
         # The copy is the federation's history, wherever the invitation is moved to.
-        (invitation.after(issued) if issued else invitation).write(self.folder / _ISSUED_FILE)
+        if issued and invitation.says_the_same_as(issued):
+            issued.copy_to(self.folder / _ISSUED_FILE)
+        else:
+            (invitation.after(issued) if issued else invitation).write(self.folder / _ISSUED_FILE)
         if public_set.labels != listed.labels:
             write_atomically(label_file, label_lines(public_set.labels))
         written = Invitation.read(self.folder / _ISSUED_FILE)
-        written.write(self.folder / INVITATION_FILE)
+        written.copy_to(self.folder / INVITATION_FILE)
         return written
 
     def write_roster(self, out: Path) -> RosterFile:

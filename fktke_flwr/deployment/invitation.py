@@ -138,28 +138,34 @@ class Invitation(Document):
             )
         return invitation
 
-    def after(self, previous: "Invitation") -> "Invitation":
-        """Return the invitation as the next of a federation, or `previous` if nothing is new."""
+    def says_the_same_as(self, other: "Invitation") -> bool:
+        """Tell whether two invitations have the same terms, whatever their formats and pasts."""
         unsaid: Any = {"version": True, "earlier": True, "terms": {"version"}}
-        if self.model_dump(exclude=unsaid) == previous.model_dump(exclude=unsaid):
-            return previous
+        return self.model_dump(exclude=unsaid) == other.model_dump(exclude=unsaid)
+
+    def after(self, previous: "Invitation") -> "Invitation":
+        """Return the invitation as the next of the federation that has issued `previous`."""
         texts = previous.public_set.texts, self.public_set.texts
         earlier = [one.followed_by(*texts) for one in previous.editions.values()]
         return self.model_copy(update={"earlier": earlier})
 
+    def copy_to(self, path: Path) -> None:
+        """Copy the file that the invitation was read from."""
+        write_atomically(path, self._stored)
+
     def write(self, path: Path) -> None:
         """Write the oldest format that holds the terms, so that equal terms keep their checksum."""
-        if stored := getattr(self, "_stored", None):
-            write_atomically(path, stored)
-            return
         content, version = self.model_dump(), 2
+        settings = content["terms"]["settings"]
         if not self.terms.settings.probe_centres:
-            del content["terms"]["settings"]["probe_centres"]
+            del settings["probe_centres"]
             content["terms"]["version"] = version = 1
         for part, key, since in (
             (content, "fixed_encoder", 2),
             (content, "encoder_sample", 3),
             (content, "earlier", 3),
+            (settings, "catch_all", 3),
+            (settings, "encoder_prefix", 3),
             (content["public_set"], "former_labels", 3),
         ):
             if part[key]:

@@ -26,7 +26,7 @@ def renamed(listed: PublicSet, issued: Invitation | None, renames: Sequence[str]
         if old not in labels and new not in labels:
             raise FktkeError(f"{rename}: labels.txt lists neither of the two")
         if new in labels:
-            labels[new] = " ".join(dict.fromkeys(filter(None, [labels[new], labels.pop(old, "")])))
+            labels[new] = "\t".join(dict.fromkeys(filter(None, [labels[new], labels.pop(old, "")])))
         else:
             labels = {new if label == old else label: text for label, text in labels.items()}
         former = {name: new if now == old else now for name, now in former.items() if name != new}

@@ -176,6 +176,6 @@ def state_of(site: SiteFolder, context: ClientContext, inbox: Inbox) -> str:
     return digest(
         (site.config.model_dump_json(), context.spec.block, context.spec.former_labels),
         (context.settings.model_dump_json(exclude={"rounds"}), context.exchange.fingerprint),
-        (own.texts, own.labels, context.test.texts, context.test.labels),
+        (own.texts, own.labels, context.test.texts, context.test.labels, context.unlabelled),
         ([one.name for one in inbox.newest.values()], len(context.ledger.releases)),
     )

@@ -10,9 +10,9 @@ from typing import Annotated
 import tomli_w
 from pydantic import AfterValidator, Field, field_validator
 
-from fktke_flwr.data.checks import check_site_tables
+from fktke_flwr.data.checks import catch_all_errors, check_site_tables
 from fktke_flwr.data.client_tables import ClientTables
-from fktke_flwr.data.federation import beside, client_spec
+from fktke_flwr.data.federation import ClientSpec, beside, client_spec
 from fktke_flwr.deployment import keys, protocol
 from fktke_flwr.deployment.agreement import AGREEMENT_FILE, Agreement
 from fktke_flwr.deployment.invitation import INVITATION_FILE, Invitation
@@ -42,7 +42,7 @@ CONFIG_FILE = "site.toml"
 KEY_FILE = "site.key"
 
 _VERSION = 2
-_PATH_KEYS = ("data", "predictions", "test", "model", "backbone", "encoder_folder")
+_PATH_KEYS = ("data", "predictions", "test", "unlabelled", "model", "backbone", "encoder_folder")
 
 
 class SiteConfig(ClientSettings):
@@ -145,14 +145,18 @@ class SiteFolder:
             self.folder, config.encoder_folder or fixed(config.encoder, config.fixed_encoder)
         )
 
-    def tables(self, public_set: PublicSet) -> ClientTables:
-        """Read the site's tables under today's labels. A faulty row is noted, and left out."""
+    @property
+    def spec(self) -> ClientSpec:
+        """The site's data and model. It blocks the partners that a roster has removed."""
         config = self.config
         data = config.data and beside(self.folder, config.data)
         spec = client_spec(config.name, data, config, self.folder, Settings(backbone=self.encoder))
-        spec = replace(spec, block=(*spec.block, *self.partners.removed))
+        return replace(spec, block=(*spec.block, *self.partners.removed))
+
+    def tables(self, public_set: PublicSet) -> ClientTables:
+        """Read the site's tables under today's labels. A faulty row is noted, and left out."""
         tables = ClientTables.scan(
-            spec.following(public_set.former_labels), public_set.texts, row_by_row=True
+            self.spec.following(public_set.former_labels), public_set.texts, row_by_row=True
         )
         if not (tables.private or tables.predicted):
             refuse(
@@ -170,7 +174,7 @@ class SiteFolder:
     def accept(self, invitation: Invitation) -> None:
         """Make an invitation the site's, and agree to its terms."""
         write_json(self.folder / AGREEMENT_FILE, Agreement.of(invitation).model_dump())
-        invitation.write(self.folder / INVITATION_FILE)
+        invitation.copy_to(self.folder / INVITATION_FILE)
 
     def strategies(self, invitation: Invitation) -> tuple[str, ...]:
         """Return the strategies that the site's operator has agreed to."""
@@ -220,6 +224,9 @@ class SiteFolder:
         """
         public_set, settings = invitation.public_set, invitation.terms.settings
         checked = check_site_tables(self.tables(public_set), public_set.texts, public_set.labels)
+        checked.errors += catch_all_errors(
+            settings.catch_all, public_set.labels, public_set.former_labels
+        )
         if not is_new:
             checked.warnings += [f"left out: {error}" for error in checked.errors]
             checked.errors = []

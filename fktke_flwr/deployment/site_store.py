@@ -39,9 +39,9 @@ def audited_context(
     invitation = site.invitation()
     shared = parse(SharedSettings, {**invitation.terms.settings.model_dump(), **changes})
     site.check(invitation)
-    with locked_context(site, shared, invitation.public_set, progress) as context:
-        progress(context.ledger.statement())
-        return context
+    context = _site_context(site, shared, invitation.public_set, progress)
+    progress(context.ledger.statement())
+    return context
 
 
 def within_invitation(context: ClientContext, invitation: Invitation) -> ClientContext:
@@ -68,7 +68,7 @@ def _site_context(
         site.invitation(),
     )
     agreed = guarantee_of(invitation.terms.settings) or guarantee_of(shared)
-    context = ClientContext(
+    return ClientContext(
         spec=tables.spec,
         settings=site.settings(shared),
         labels=public_set.labels,
@@ -82,13 +82,6 @@ def _site_context(
         given_tables=tables,
         has_lasting_lists=False,
     )
-    spaces = {
-        one.fingerprint: Space(labels=list(one.labels.items()), public_set=one.public_digest)
-        for one in invitation.editions.values()
-    }
-    spaces[public_set.fingerprint] = space_of(context)
-    adopt_older_releases(context, spaces, partial(fingerprint_sent_after, store))
-    return context
 
 
 @contextmanager
@@ -98,7 +91,14 @@ def locked_context(
     """Yield the site's context, while no other command works on its store."""
     with FileLock(site.store / ".store.lock"):
         _restore_link(site.store)
-        yield _site_context(site, shared, public_set, progress)
+        context = _site_context(site, shared, public_set, progress)
+        spaces = {
+            one.fingerprint: Space(labels=list(one.labels.items()), public_set=one.public_digest)
+            for one in site.invitation().editions.values()
+        }
+        spaces[public_set.fingerprint] = space_of(context)
+        adopt_older_releases(context, spaces, partial(fingerprint_sent_after, site.store))
+        yield context
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from fktke_flwr.tensor_files import TensorFormat, under
 
 MODEL_FILE = "model.safetensors"
 
-_FORMAT = TensorFormat("fktke model", version=2)
+_FORMAT = TensorFormat("fktke model", version=3)
 _FEWEST_FOR_BFLOAT16 = 16  # For fewer texts, rounding the weights takes longer than it saves.
 _CLEAR_LEAD = 0.5  # In logits.
 
@@ -32,6 +32,8 @@ class ClientModel:
     head: Head
     encoder: Encoder
     editor: Editor
+    steers: bool
+    """Whether answers go through prompts. Otherwise the recalled label is the answer."""
 
     def prompted_scores(self, texts: Sequence[str], keys: Tensor, expected: Tensor) -> Tensor:
         """Return the task model's logits for texts, each behind the prompt of its key.
@@ -64,6 +66,7 @@ class ClientModel:
             "encoder": describe_backbone(self.encoder.backbone, folder),
             "encoder_layers": self.encoder.layers.activations,
             "text_tokens": self.editor.text_tokens,
+            "steers": self.steers,
         }
         tensors = {
             "encoder.offset": self.encoder.offset,
@@ -95,7 +98,8 @@ class ClientModel:
         editor.load_state_dict(weights)
         editor.requires_grad_(False).to(hardware.device)
         head = Head(**under("head.", tensors)).to(hardware.device)
-        return cls(header["id"], header["labels"], backbone, head, encoder, editor)
+        steers = header.get("steers", editor.has_prompts)
+        return cls(header["id"], header["labels"], backbone, head, encoder, editor, steers)
 
 
 def stored_id(folder: Path) -> str | None:

@@ -1,10 +1,11 @@
 """How well a finished client does on a labelled table, with its memory and without."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import eq
 from statistics import fmean
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from rich import box
 from rich.table import Table
@@ -12,10 +13,12 @@ from rich.text import Text
 
 from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError, name_some
-from fktke_flwr.evaluation.metrics import calibration_error, f1_by_class
+from fktke_flwr.evaluation.metrics import calibration_error, f1_by_class, mean
 from fktke_flwr.predictors.base import Predictor
 
 _CONFUSIONS = 10
+_SURELY = 1.645  # In deviations: 19 times in 20, the true accuracy lies above the bound.
+_STEPS = 10_000  # A line has four digits, as a printed confidence has.
 _BANDS = (0.9, 0.7, 0.5, 0.0)
 
 
@@ -62,10 +65,24 @@ class Assessment(Totals):
     calibration: list[Band]
     classes: dict[str, ClassScores]
     confusions: list[Confusion]
+    min_confidence: NotRequired[float | None]
+    """The line below which texts go to a person, or `None` if none reaches the target."""
+    coverage: NotRequired[float]
+    """The share of the rows that are answered."""
+    accuracy_answered: NotRequired[float | None]
 
 
-def assess(predictor: Predictor, examples: Examples) -> Assessment:
+def assess(
+    predictor: Predictor,
+    examples: Examples,
+    abstain: float = 0,
+    min_confidence: float = 0,
+    target: float | None = None,
+) -> Assessment:
     """Score the predictor. A label that it cannot give is refused, as it may be a slip."""
+    predictor.require_choices(abstain, min_confidence)
+    if target is not None and (min_confidence or not 0 < target < 1):
+        raise FktkeError("give --target-accuracy a share such as 0.95, and no --min-confidence")
     truths = predictor.spelt(examples.labels)
     if strays := sorted(set(truths) - set(predictor.labels)):
         raise FktkeError(
@@ -78,7 +95,7 @@ def assess(predictor: Predictor, examples: Examples) -> Assessment:
     pairs, named = Counter(zip(truths, answers, strict=True)), Counter(answers)
     f1, f1_alone = f1_by_class(truths, answers), f1_by_class(truths, alone)
     mistakes = [(pair, rows) for pair, rows in pairs.most_common() if pair[0] != pair[1]]
-    return Assessment(
+    found = Assessment(
         rows=len(truths),
         accuracy=fmean(hits),
         macro_f1=fmean(f1.values()),
@@ -102,6 +119,46 @@ def assess(predictor: Predictor, examples: Examples) -> Assessment:
             for (label, answer), rows in mistakes[:_CONFUSIONS]
         ],
     )
+    if abstain or min_confidence or target:
+        familiar = [
+            (one.confidence, hit)
+            for one, hit in zip(explained, hits, strict=True)
+            if one.is_sure(abstain)
+        ]
+        line = lowest_line(familiar, target) if target else min_confidence
+        answered = [hit for confidence, hit in familiar if line is not None and confidence >= line]
+        found["min_confidence"], found["coverage"] = line, len(answered) / len(hits)
+        found["accuracy_answered"] = mean(answered)
+    return found
+
+
+def lowest_line(answers: Sequence[tuple[float, bool]], target: float) -> float | None:
+    """Return the least confidence from which answers reach the target, by Wilson's lower bound."""
+    lines = [math.floor(confidence * _STEPS) / _STEPS for confidence, _ in answers]
+    rows, right = (
+        Counter(lines),
+        Counter(line for line, (_, hit) in zip(lines, answers, strict=True) if hit),
+    )
+    lowest, count, hits = None, 0, 0
+    for line in sorted(rows, reverse=True):
+        count, hits = count + rows[line], hits + right[line]
+        margin = _SURELY * math.sqrt(hits * (count - hits) / count + _SURELY**2 / 4)
+        if (hits + _SURELY**2 / 2 - margin) / (count + _SURELY**2) >= target:
+            lowest = line
+    return lowest
+
+
+def routing_in_words(found: Assessment, target: float | None) -> str:
+    """Say what share of the texts is answered, and how well."""
+    line, accuracy = found["min_confidence"], found["accuracy_answered"]
+    if line is None:
+        return (
+            f"An accuracy of {target:.1%} cannot be reached: at no confidence are the answers to"
+            f" these {found['rows']:,} rows surely that good. A larger table narrows the margin."
+        )
+    option = f"With --min-confidence {line:g}, " if line else "So "
+    right = "" if accuracy is None else f", and {accuracy:.1%} of those rightly"
+    return f"{option}{found['coverage']:.1%} of the texts are answered{right}."
 
 
 def assessment_tables(found: Assessment) -> list[Table]:

@@ -25,6 +25,7 @@ _VERSION = 1
 _PACKAGES = ("fktke-flwr", "torch", "transformers", "flwr")
 _COLUMNS = {
     "accuracy_before": "all classes\nbefore",
+    "accuracy_without_peers": "with no\npeers",
     "accuracy_after": "after",
     "own_accuracy_before": "own classes\nbefore",
     "own_accuracy_after": "after",
@@ -157,8 +158,6 @@ def results_table(results: Results) -> Table:
     summary = results["summary"]
     if (by_names := summary.get("accuracy_label_names")) is not None:
         lines.insert(0, f"The labels' names alone give an accuracy of {by_names:.1%}.")
-    if (alone := summary.get("accuracy_without_peers")) is not None:
-        lines.insert(0, f"With no peers, the same clients have an accuracy of {alone:.1%}.")
     if (after := summary.get("macro_f1_after")) is not None:
         lines.insert(0, f"Macro-F1 went from {summary['macro_f1_before']:.1%} to {after:.1%}.")
     table.caption, table.caption_justify = Text("\n".join(lines)), "left"
@@ -172,6 +171,6 @@ def whereabouts(run_folder: Path) -> str:
 
 
 def _cells(scores: Scores) -> list[str]:
-    shares = ["-" if scores[key] is None else f"{scores[key]:.1%}" for key in _COLUMNS]
+    shares = ["-" if scores.get(key) is None else f"{scores[key]:.1%}" for key in _COLUMNS]
     traffic = sum(scores[key] or 0 for key in ("bytes_up", "bytes_down"))
     return [*shares, f"{traffic / 1000:.1f}"]

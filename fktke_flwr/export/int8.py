@@ -19,16 +19,11 @@ _LEAST_SCALE = np.float32(1e-12)
 _FEWEST_ROWS_OF_A_VOCABULARY = 2000
 
 
-def quantise(model: onnx.ModelProto, up_to: str) -> None:
-    """Turn the linear layers and vocabularies that lead to the output `up_to` into int8."""
-    graph = model.graph
-    rewriter, needed, upstream = _Rewriter(graph), {up_to}, set()
-    for at, node in reversed(list(enumerate(graph.node))):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            upstream.add(at)
-    for at, node in enumerate(graph.node):
-        if not (at in upstream and rewriter.replaces(node)):
+def quantise(model: onnx.ModelProto) -> None:
+    """Turn a graph's linear layers and vocabularies into int8."""
+    graph, rewriter = model.graph, _Rewriter(model.graph)
+    for node in graph.node:
+        if not rewriter.replaces(node):
             rewriter.nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
     del graph.node[:]
     graph.node.extend(rewriter.nodes)

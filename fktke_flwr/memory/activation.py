@@ -1,5 +1,7 @@
 """Activation finds the trace, if any, that a new text recalls. Nothing here waits for the GPU."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ from fktke_flwr.memory.anchors import SAME_TEXT_COSINE
 from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.traces import consolidate, remembered
 from fktke_flwr.method.kernel_ridge import kernel_
+from fktke_flwr.texts.passages import Reading
 
 NO_TRACE = -1
 
@@ -34,9 +37,10 @@ class Recalls(NamedTuple):
     """The index of the trace that spoke most for the injected label."""
     probabilities: Tensor
     """The memory's own estimate, [texts, labels]. Without an estimate, a row is all 0."""
+    nearness: Tensor
     typicalities: Tensor
-    is_corrected: Tensor
-    """Whether the text is one that an operator has corrected."""
+    corrected: Tensor
+    """The index among the `corrections` of that of this very text, or `NO_TRACE`."""
 
 
 class Activation:
@@ -49,10 +53,14 @@ class Activation:
         self.memory, self.traces, self._editor = memory, traces, editor
         self._remembered = remembered(fitted).to(device)
         self._classifier = fitted.learnt and fitted.learnt.classifier.to(device)
-        count = len(memory.heard.embeddings) + len(
-            memory.anchors.items + memory.changes.corrections.items
+        self.corrections = memory.changes.corrections.where(lambda one: one.label in memory.labels)
+        self._index = cache(
+            lambda reading: reading.index_of(
+                (one.text, at) for at, one in enumerate(self.corrections.items)
+            )
         )
-        self._typicality = Typicality(self._remembered, self._remembered[: count or None])
+        # The paper's method has no classifier, and ranks a text among the remembered ones.
+        self._typicality = Typicality(self._remembered[: 0 if self._classifier else None])
 
         def column(values: list[int] | list[bool] | list[float], kind: torch.dtype) -> Tensor:
             return torch.tensor(values, dtype=kind, device=device)
@@ -74,7 +82,6 @@ class Activation:
         self._a_trace_of = column([a_trace_of.get(one, 0) for one in memory.labels], torch.long)
         corrections = [at for at, trace in enumerate(traces) if trace.origin == "correction"]
         self._corrections = column(corrections, torch.long)
-        self._corrected_rows = rows[self._corrections]
 
         strengths = column([trace.strength for trace in traces], torch.float)
         resonances = column([trace.resonance for trace in traces], torch.float)
@@ -84,52 +91,53 @@ class Activation:
             is_centre = column([trace.origin == "centre" for trace in traces], torch.bool)
             self._priors -= _CENTRES_HANDICAP * is_centre
 
+    def corrections_of(self, texts: Sequence[str], reading: Reading) -> list[int]:
+        """Return the index of each text's own correction, or `NO_TRACE`."""
+        index = self._index(reading)
+        return [reading.correction_of(text, index) for text in texts]
+
     @torch.no_grad()
     def recall(
-        self, embeddings: Tensor, own_labels: Tensor, defended: Tensor | None = None
+        self, embeddings: Tensor, own_labels: Tensor, defended: Tensor, corrected: Tensor
     ) -> Recalls:
         """Activate the memory for texts, given the task model's own answers to them.
 
-        The margin defends those answers, or `defended` where a sentence stands for a text.
+        The margin defends the labels `defended`, which differ where a sentence stands for a text.
         """
         cells = _CELLS_AT_ONCE.get(embeddings.device.type, _CELLS_ON_A_GPU)
-        rows = embeddings, own_labels, own_labels if defended is None else defended
         count = max(_FEWEST_AT_ONCE, cells // max(1, len(self.traces)))
-        parts = map(self.recall_at_once, *(one.split(count) for one in rows))
-        return Recalls(*map(torch.cat, zip(*parts, strict=True)))
-
-    @torch.no_grad()
-    def nearness(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Return how near each text is to the memory, and the typicality that this gives."""
-        parts = map(self.nearness_at_once, embeddings.split(_FEWEST_AT_ONCE))
-        nearness, typicalities = map(torch.cat, zip(*parts, strict=True))
-        return nearness, typicalities
-
-    def nearness_at_once(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """Do what `nearness` does, in one step whatever the number of texts."""
-        nearness = _nearness(embeddings @ self._remembered.T)
-        return nearness, self._typicality.of(nearness)
+        rows = (one.split(count) for one in (embeddings, own_labels, defended, corrected))
+        return Recalls(*map(torch.cat, zip(*map(self.recall_at_once, *rows), strict=True)))
 
     def recall_at_once(
-        self, embeddings: Tensor, own_labels: Tensor, defended: Tensor, *, any_trace: bool = False
+        self,
+        embeddings: Tensor,
+        own_labels: Tensor,
+        defended: Tensor,
+        corrected: Tensor,
+        *,
+        any_trace: bool = False,
     ) -> Recalls:
         """Do what `recall` does in one step. With `any_trace`, only the labels have to be right."""
         config, label_count = self.memory.config, len(self.memory.labels)
         cosines = embeddings @ self._remembered.T
-        typicalities = self._typicality.of(_nearness(cosines))
-        estimates = embeddings.new_zeros(embeddings.shape[0], label_count)
-        is_corrected = torch.zeros_like(own_labels, dtype=torch.bool)
+        if self._classifier and self.traces:
+            estimates, nearness, typicalities = self._classifier.estimates(
+                embeddings, defended, self._has_traces
+            )
+        else:
+            estimates, nearness = (
+                embeddings.new_zeros(embeddings.shape[0], label_count),
+                _nearness(cosines),
+            )
+            typicalities = self._typicality.of(nearness)
         if not self.traces:
             none = torch.full_like(own_labels, NO_TRACE)
-            return Recalls(
-                none, none, 0 * typicalities, none, estimates, typicalities, is_corrected
-            )
+            return Recalls(none, none, 0 * nearness, none, estimates, nearness, typicalities, none)
 
-        to_corrections = cosines[:, self._corrected_rows]
         similarities = self._editor.search_vectors(embeddings) @ self.keys.T
         potentials = self._priors.add(similarities, alpha=config.lambda_similarity)  # Equation 4.
         if self._classifier:
-            estimates = self._classifier.probabilities(embeddings, defended, self._has_traces)
             named = estimates.argmax(dim=1)
             is_barred = self._eligible_labels != named[:, None]
             chosen = potentials.masked_fill_(is_barred, -torch.inf).max(dim=1).indices
@@ -141,26 +149,27 @@ class Activation:
             chosen = weightiest = potentials.max(dim=1).indices  # Equation 5.
 
         if len(self._corrections):  # A corrected text recalls its correction, whatever peers say.
-            nearest, which = to_corrections.max(dim=1)
-            is_corrected = nearest > SAME_TEXT_COSINE
-            chosen = self._corrections[which].where(is_corrected, chosen)
+            is_corrected = corrected != NO_TRACE
+            chosen = self._corrections[corrected].where(is_corrected, chosen)
             weightiest = chosen.where(is_corrected, weightiest)
             if self._classifier:
                 certain = one_hot(self.labels[chosen], label_count)
                 estimates = torch.where(is_corrected[:, None], certain, estimates)
+                typicalities = typicalities.masked_fill(is_corrected, 1)
 
         fires = self._is_wanted[chosen] & ((self.labels[chosen] != own_labels) | config.as_printed)
         similarity = similarities.gather(1, chosen[:, None])[:, 0]
         injected = chosen.where(fires, NO_TRACE), self.labels[chosen].where(fires, NO_TRACE)
-        return Recalls(*injected, similarity, weightiest, estimates, typicalities, is_corrected)
+        return Recalls(
+            *injected, similarity, weightiest, estimates, nearness, typicalities, corrected
+        )
 
 
 class Typicality:
     """A scale that ranks a text's nearness to the memory among the remembered texts' own."""
 
-    def __init__(self, remembered: Tensor, texts: Tensor):
-        """`texts` are those of the remembered that set the scale, since a centre is near to all."""
-        cosines = texts[:: 1 + len(texts) // _MOST_REFERENCES] @ remembered.T
+    def __init__(self, remembered: Tensor):
+        cosines = remembered[:: 1 + len(remembered) // _MOST_REFERENCES] @ remembered.T
         self._references = _nearness(cosines.masked_fill_(cosines > SAME_TEXT_COSINE, 0)).msort()
 
     def of(self, nearness: Tensor) -> Tensor:
@@ -170,4 +179,4 @@ class Typicality:
 
 
 def _nearness(cosines: Tensor) -> Tensor:
-    return cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1).values.sum(dim=1)
+    return cosines.topk(min(_NEIGHBOURS, cosines.shape[1]), dim=1).values.sum(dim=1) / _NEIGHBOURS

@@ -11,8 +11,7 @@ from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
 from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.models.backbone import FeatureSource
-from fktke_flwr.models.encoder import telling_parts
-from fktke_flwr.texts.passages import in_groups
+from fktke_flwr.texts.passages import LONG_TEXT, in_groups, telling_part
 
 TEXTS_AT_ONCE = 8192
 
@@ -48,26 +47,52 @@ def answer(
 
     if not is_shared:
         features = features_of(model.encoder.backbone, texts).to(device)
-    embeddings = model.encoder.embed(features)
-    defended = own_labels.clone()
-    if not backbone.reading.max_tokens:
-        parts, embeddings = telling_parts(
-            texts, embeddings, model.encoder.on_device, activation.nearness
-        )
-        if told := [at for at, part in enumerate(parts) if part != texts[at]]:
-            defended[told] = head.scores(backbone.run([parts[at] for at in told])).argmax(dim=1)
-        texts = parts
-    recalls = activation.recall(embeddings, own_labels, defended)
+    embeddings, reading = model.encoder.embed(features), backbone.reading
+    corrected = activation.corrections_of(texts, reading)
+    given = own_labels, own_labels.clone(), torch.tensor(corrected).to(device, non_blocking=True)
+    recalls = activation.recall(embeddings, *given)
+    if told := _telling_parts(texts, corrected, recalls, model, activation):
+        parts, rows = list(told.values()), list(told)
+        embeddings[rows] = model.encoder.on_device(parts)
+        given[1][rows] = head.scores(backbone.run(parts)).argmax(dim=1)
+        recalls = activation.recall(embeddings, *given)
     is_settled = recalls.traces != NO_TRACE
-    if prompts and model.editor.has_prompts:
+    if prompts and model.steers:
         edited = is_settled.nonzero()[:, 0]  # Only here does the CPU wait.
         if len(edited):
-            again = list(map(texts.__getitem__, edited.tolist()))
+            again = [told.get(at, texts[at]) for at in edited.tolist()]
             keys, named = activation.keys[recalls.traces[edited]], _named(recalls)[edited]
             scores[edited] = model.prompted_scores(again, keys, expected=named)
         # A correction is the answer, even where its prompt fails to steer the model.
-        is_settled &= recalls.is_corrected & (scores.argmax(dim=1) != recalls.labels)
+        is_settled &= (recalls.corrected != NO_TRACE) & (scores.argmax(dim=1) != recalls.labels)
     return Answers(calibrated(scores, recalls, is_settled), own_labels, standardised, recalls)
+
+
+def _telling_parts(
+    texts: Sequence[str],
+    corrected: Sequence[int],
+    recalls: Recalls,
+    model: ClientModel,
+    activation: Activation,
+) -> dict[int, str]:
+    """Return the sentences that stand for long texts, by their rows."""
+
+    def nearness_of(sentences: list[str]) -> list[float]:
+        none = torch.full((len(sentences),), NO_TRACE, device=recalls.traces.device)
+        found = activation.recall(model.encoder.on_device(sentences), 0 * none, 0 * none, none)
+        return found.nearness.tolist()
+
+    long = [at for at, text in enumerate(texts) if len(text) > LONG_TEXT and corrected[at] < 0]
+    if not long:
+        return {}
+    rows = zip(
+        long, recalls.nearness[long].tolist(), recalls.typicalities[long].tolist(), strict=True
+    )
+    reading = model.backbone.reading
+    parts = {
+        at: telling_part(texts[at], reading, near, usual, nearness_of) for at, near, usual in rows
+    }
+    return {at: part for at, part in parts.items() if part}
 
 
 def labels_by_memory(

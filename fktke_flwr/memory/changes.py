@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from fktke_flwr.data.examples import copy_key, correction_key
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.memory.anchors import SAME_TEXT_COSINE, Anchor, Anchors
+from fktke_flwr.memory.anchors import Anchor, Anchors
+from fktke_flwr.texts.copies import copy_key, correction_key
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Changes:
             reset_peers=self.reset_peers | later.reset_peers,
         ).with_peer_lists(later.blocked_peers, later.vouched_peers)
         withdrawn = self.withdrawn_texts | later.withdrawn_texts
-        return replace(joined, withdrawn_texts=withdrawn)._with_corrections(later.corrections)
+        return replace(joined, withdrawn_texts=withdrawn).correcting(later.corrections)
 
     def embedded(self, embed: Callable[[list[str]], Tensor]) -> "Changes":
         """Return the same changes in the space of another model."""
@@ -100,25 +99,10 @@ class Changes:
 
         moved = self.corrections.where(lambda one: label_of(one) != one.label)
         items = [Anchor.correction(one.text, label_of(one), one.own_name) for one in moved.items]
-        return self._with_corrections(Anchors(items, moved.embeddings))
+        return self.correcting(Anchors(items, moved.embeddings))
 
-    def correcting(self, corrections: Anchors) -> "Changes":
+    def correcting(self, added: Anchors) -> "Changes":
         """Add corrections of distinct texts. Each replaces any earlier one of the same text."""
-        changes = self._with_corrections(corrections)
-        are_twins = corrections.embeddings @ changes.corrections.embeddings.T > SAME_TEXT_COSINE
-        for new, old in are_twins.nonzero().tolist():
-            added, twin = corrections.items[new], changes.corrections.items[old]
-            if (twin.label, twin.own_name) != (added.label, added.own_name):
-                remedy = (
-                    "keep one" if twin in corrections.items else f"delete the trace {twin.id} first"
-                )
-                raise FktkeError(
-                    f"the encoder cannot tell {added.text!r:.80} from {twin.text!r:.80}, whose"
-                    f" correction has another label; {remedy}, or use an encoder that reads both"
-                )
-        return changes
-
-    def _with_corrections(self, added: Anchors) -> "Changes":
         keys = {correction_key(one.text) for one in added.items}
         replaced = [one.id for one in self.corrections.items if correction_key(one.text) in keys]
         rest = self.deleting(*replaced)

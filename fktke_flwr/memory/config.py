@@ -1,6 +1,6 @@
 """How a memory is set to work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class MemoryConfig:
     screening: bool = False
     harm_tolerance: float = 1.0
     """How much accuracy on its own classes the client will give up."""
+    catch_all: str = ""
+    former_labels: dict[str, str] = field(default_factory=dict)
+    """Today's label for each that the federation has renamed or merged."""
 
     def takes(self, label: str) -> bool:
         """Tell whether the client wants to be taught this label."""

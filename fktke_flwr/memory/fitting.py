@@ -12,8 +12,9 @@ from fktke_flwr.memory.heard import Heard
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.screening import credible, standings_of
 from fktke_flwr.method.calibration import OwnExamples
-from fktke_flwr.method.classifier import Labelled
-from fktke_flwr.method.learning import Evidence, Learnt, learn
+from fktke_flwr.method.learning import Learnt, learn
+from fktke_flwr.method.model import Evidence
+from fktke_flwr.method.posterior import Labelled
 from fktke_flwr.method.screening.standings import Standing
 
 
@@ -35,7 +36,8 @@ class FittedMemory:
 def fit(memory: Memory) -> FittedMemory:
     """Return the memory with its standings and its classifier."""
     own = _own_examples(memory)
-    standings = standings_of(memory, own.embeddings, own.labels)
+    described = _labelled(memory, memory.anchors.where(lambda one: one.origin == "description"))
+    standings = standings_of(memory, own.embeddings, own.labels, described)
     if memory.config.as_printed:
         return FittedMemory(memory, standings, None)
     heard, names = credible(memory, standings), memory.name_embeddings
@@ -49,6 +51,11 @@ def fit(memory: Memory) -> FittedMemory:
         heard.centres.sums(memory.labels, names.shape[1]),
         heard.embeddings,
         _surest(memory, claims),
+        described,
+        memory.unlabelled.view(-1, names.shape[1]),
+        memory.labels.index(catch_all)
+        if (catch_all := memory.config.catch_all) in memory.labels
+        else None,
     )
     is_taken = torch.tensor(list(map(memory.config.takes, memory.labels)))
     return FittedMemory(memory, standings, learn(evidence, is_taken, memory.config.harm_tolerance))
@@ -61,7 +68,9 @@ def _indices(memory: Memory, labels: list[str]) -> Tensor:
 
 def _labelled(memory: Memory, anchors: Anchors) -> Labelled:
     known = anchors.where(lambda one: one.label in memory.labels)
-    return known.embeddings, _indices(memory, [one.label for one in known.items])
+    return known.embeddings.view(-1, memory.name_embeddings.shape[1]), _indices(
+        memory, [one.label for one in known.items]
+    )
 
 
 def _own_examples(memory: Memory) -> OwnExamples:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from fktke_flwr.data.examples import copy_key
 from fktke_flwr.memory.centres import Centres
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.method.screening.standings import Standing
+from fktke_flwr.texts.copies import copy_key
 
 
 @dataclass(frozen=True)

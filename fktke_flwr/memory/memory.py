@@ -1,9 +1,10 @@
 """A client's memory: what it knows by itself, what it heard, and what its operator changed."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
+import torch
 from torch import Tensor
 
 from fktke_flwr import limits
@@ -23,13 +24,15 @@ class Memory:
     config: MemoryConfig
     labels: list[str]
     name_embeddings: Tensor
-    """One row for each label, of its description or else its name."""
+    """One row for each label, of its name, or in older memories of its description."""
     anchors: Anchors
     """The owner's examples, and the labels' descriptions."""
     example_counts: Mapping[str, int]
     """The sizes of the owner's classes, of which the anchors may hold only a part."""
     heard: Heard
     changes: Changes
+    unlabelled: Tensor = field(default_factory=lambda: torch.empty(0))
+    """The embeddings of the owner's unlabelled texts."""
 
     @property
     def peers(self) -> list[str]:

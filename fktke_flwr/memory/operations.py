@@ -9,7 +9,6 @@ from pathlib import Path
 from torch import Tensor
 
 from fktke_flwr import limits
-from fktke_flwr.data.examples import copy_key, correction_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import read_json, write_json
 from fktke_flwr.memory.anchors import Anchor, Anchors
@@ -17,6 +16,7 @@ from fktke_flwr.memory.changes import Changes
 from fktke_flwr.memory.memory import Memory
 from fktke_flwr.memory.store import BEFORE, MEMORY_FILE, RECEIVED, MemoryStore
 from fktke_flwr.memory.traces import search_traces, teachers_of
+from fktke_flwr.texts.copies import copy_key, correction_key
 
 
 def forget(store: MemoryStore, peer: str, *, block: bool = True) -> list[str]:
@@ -59,7 +59,7 @@ def correct(
 
     `embed` runs under the lock, since a run may replace the encoder.
     """
-    by_text: dict[tuple[str, ...], Anchor] = {}
+    by_text: dict[str, Anchor] = {}
     for one in corrections:
         first = by_text.setdefault(correction_key(one.text), one)
         if (first.label, first.own_name) != (one.label, one.own_name):

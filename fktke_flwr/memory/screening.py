@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fktke_flwr.memory.heard import Heard
 from fktke_flwr.memory.memory import Memory
-from fktke_flwr.method.posterior import Posterior
+from fktke_flwr.method.posterior import Labelled, Posterior
 from fktke_flwr.method.screening.centres import OwnView, screen_centres
 from fktke_flwr.method.screening.public_texts import screen
 from fktke_flwr.method.screening.standings import Standing, strictest, unjudged
@@ -18,11 +18,13 @@ _LONGEST_CENTRE = 1.25  # A centre has a length of 1 at most, and rounding adds 
 _SHORTEST_CENTRE = 0.1  # Noise alone gives a half. Confidences that are all the same give 0.
 
 
-def standings_of(memory: Memory, examples: Tensor, labels: Tensor) -> dict[str, Standing]:
+def standings_of(
+    memory: Memory, examples: Tensor, labels: Tensor, described: Labelled
+) -> dict[str, Standing]:
     """Return what screening finds of each peer, and where the operator has decided instead."""
     found, changes = dict(memory.heard.relay_standings), memory.changes
     if memory.config.screening and not memory.config.as_printed:
-        on_centres = _by_centres(memory, examples, labels)
+        on_centres = _by_centres(memory, examples, labels, described)
         liars = _excluded(on_centres) - changes.vouched_peers  # They are no witnesses either.
         claims = memory.heard.claims.without({*found, *liars})
         table, trusted = claims.table(), {memory.owner, *changes.vouched_peers}
@@ -57,7 +59,9 @@ def _excluded(standings: Mapping[str, Standing]) -> set[str]:
     return {name for name, one in standings.items() if one["standing"] == "excluded"}
 
 
-def _by_centres(memory: Memory, examples: Tensor, labels: Tensor) -> dict[str, Standing]:
+def _by_centres(
+    memory: Memory, examples: Tensor, labels: Tensor, described: Labelled
+) -> dict[str, Standing]:
     centres, names = memory.heard.centres, memory.name_embeddings
     if not centres.items:
         return {}
@@ -75,7 +79,9 @@ def _by_centres(memory: Memory, examples: Tensor, labels: Tensor) -> dict[str, S
     # Several releases are scaled to have the noise of one.
     scaled = sums.vectors / cells.bincount()[cells, None].sqrt()
     table = sums_by(cells, scaled, math.prod(shape)).unflatten(0, shape)
-    alone = Posterior.prior(names, examples, labels, memory.heard.embeddings, centres.probes)
+    alone = Posterior.prior(
+        names, examples, labels, memory.heard.embeddings, centres.probes, described
+    )
     is_held = labels.bincount(minlength=len(names)) >= FEWEST_IN_A_CENTRE
     found = screen_centres(
         centres.clients,

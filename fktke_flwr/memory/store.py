@@ -21,7 +21,7 @@ from fktke_flwr.memory.migration import migrated
 from fktke_flwr.method.calibration import HarmLimit
 from fktke_flwr.method.classifier import Classifier
 from fktke_flwr.method.learning import Learnt
-from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE, TensorFormat, under
+from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
 
 MEMORY_FILE = "memory.safetensors"
 CURRENT = "current"
@@ -64,7 +64,13 @@ class MemoryStore:
     def write_only_heard(self, memory: Memory) -> None:
         """Store what a memory has heard, with nothing of the client's own and no classifier."""
         none = memory.anchors.where(lambda one: False)
-        bare = replace(memory, anchors=none, example_counts={}, changes=Changes(none))
+        bare = replace(
+            memory,
+            anchors=none,
+            example_counts={},
+            changes=Changes(none),
+            unlabelled=none.embeddings,
+        )
         self._write(FittedMemory(bare, {}, None))
 
     def _write(self, fitted: FittedMemory) -> None:
@@ -94,6 +100,7 @@ class MemoryStore:
             "centres": heard.centres.vectors,
             "probes": heard.centres.probes,
             "corrections": changes.corrections.embeddings,
+            "unlabelled": memory.unlabelled,
         }
         if learnt := fitted.learnt:
             header["fitted"]["harm_limit"] = asdict(learnt.harm_limit)
@@ -124,7 +131,7 @@ class MemoryStore:
     def absence(self) -> FktkeError:
         """Return the error that says why the folder has no memory."""
         folder = self.path.parent
-        if (folder / EXPORT_FILE).is_file():
+        if (folder / "export.json").is_file():
             return FktkeError(
                 f"{folder} is an export, which has no traces; name the client's folder"
             )
@@ -163,4 +170,5 @@ def _memory(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Memory:
         example_counts=header["example_counts"],
         heard=Heard(tensors["embeddings"], claims, centres, header["relay_standings"]),
         changes=Changes(corrections, **{n: frozenset(one) for n, one in header["changes"].items()}),
+        unlabelled=tensors["unlabelled"],
     )

@@ -16,7 +16,8 @@ _NEAR_COPY = 0.9  # A cosine. Such a twin would give a held-out example's label 
 _SPREAD_OUT = 0.8  # Of the whole table's spread. A real class of intents has about half of it.
 _UNSEEN_SHARE = 0.02  # How often, on own examples, a class may be named that they do not show.
 _USUAL_AS_EXAMPLES = 30  # The weight of the usual temperature, which few examples must not move.
-_MOST_LOSS = 8  # In nats. A few examples are mislabelled, or alone in their class.
+_QUANTILES = 200
+_MOST_LOSS = 6  # In nats. A few examples are mislabelled, or alone in their class.
 
 
 class OwnExamples(NamedTuple):
@@ -69,7 +70,15 @@ def catch_all(own: OwnExamples) -> int | None:
 def catch_all_floor(closeness: Tensor, own: OwnExamples, label: int) -> float:
     """Return the closeness below which hardly any text of another class finds its best label."""
     best = closeness.index_fill(1, torch.tensor(label), -1).amax(dim=1)
-    return float(best[own.labels != label].quantile(_UNSEEN_SHARE / 2))
+    others = best[own.labels != label]
+    return float(others.quantile(_UNSEEN_SHARE / 2)) if len(others) else 0
+
+
+def ordinary_closeness(closeness: Tensor, own: OwnExamples, is_real: Tensor) -> Tensor:
+    """Return quantiles of how close texts of real classes are to their nearest label."""
+    best = closeness[is_real[own.labels]].masked_fill(~is_real, -1).amax(dim=1)
+    steps = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES
+    return best.quantile(steps) if len(best) > 1 else steps - 2  # Then nothing seems strange.
 
 
 def rare_class_offsets(evidence: Tensor, own: OwnExamples, is_rare: Tensor) -> Tensor:
@@ -90,13 +99,29 @@ def rare_class_offsets(evidence: Tensor, own: OwnExamples, is_rare: Tensor) -> T
     return offsets
 
 
-def temperature(evidence: Tensor, own: OwnExamples, usual: float) -> Tensor:
-    """Return the temperature that best explains the examples, and is not far from the usual."""
+def temperatures(
+    held_out: Tensor, as_if_taught: Tensor, own: OwnExamples, is_own: Tensor, usual: float
+) -> Tensor:
+    """Return a temperature for answers with an own label, and one for all others.
+
+    Each example counts once as it is, and once as a text of a class that peers have taught.
+    """
+    evidence, labels = torch.cat([held_out, as_if_taught]), own.labels.repeat(2)
+    named, is_second = evidence.argmax(dim=1), torch.arange(len(labels)) >= len(held_out)
+    is_taught = ~is_own[named] | (is_second & (named == labels) & ~is_own.all())
+    weights = own.weights.repeat(2)
+    return torch.stack(
+        [temperature(evidence, labels, weights * rows, usual) for rows in (~is_taught, is_taught)]
+    )
+
+
+def temperature(evidence: Tensor, labels: Tensor, weights: Tensor, usual: float) -> Tensor:
+    """Return the temperature that best explains the labels, and is not far from the usual."""
     steps = torch.linspace(-1.5, 1.5, 31)
     losses = [
-        cross_entropy(evidence / (usual * step.exp()), own.labels, reduction="none")
+        cross_entropy(evidence / (usual * step.exp()), labels, reduction="none")
         .clamp(max=_MOST_LOSS)
-        .dot(own.weights)
+        .dot(weights)
         for step in steps
     ]
     return usual * steps[(torch.stack(losses) + _USUAL_AS_EXAMPLES * steps.square()).argmin()].exp()

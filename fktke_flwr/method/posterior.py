@@ -4,6 +4,7 @@ The model is Gaussian. A centre lies about a guess from its name. A sum is its u
 the centre, plus the spread of its examples, plus any noise that was added for privacy.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,9 +17,15 @@ from fktke_flwr.method.summaries import sums_by
 _BETWEEN_CLASSES = 0.25  # A centre's squared distance from its guess, before anything is heard.
 _MINOR_SHARE = 0.2  # Of the probes and of all directions, beside the spread of names and texts.
 _USUAL_AS_CLASSES = 50  # A few dozen classes say little about hundreds of directions.
+_USUAL_SLOPE = 0.5  # For a client with no example to tell by.
+_WORTHS = (1, 0.5, 2, 0.25, 4, 0, 16)  # Of a label's text, in names. The first wins a tie.
 _EM_PASSES = 3  # More change nothing.
 _CLEAR_COUNT = 2  # In deviations. A lower count is taken for an empty class.
 _MOST_EXAMPLES = 2  # No source weighs more. Clients differ, names keep a say, and liars boast.
+
+
+Labelled = tuple[Tensor, Tensor]
+"""Embeddings, and the label of each."""
 
 
 class Sums(NamedTuple):
@@ -49,20 +56,33 @@ class Posterior:
 
     @classmethod
     def prior(
-        cls, names: Tensor, examples: Tensor, labels: Tensor, public: Tensor, probes: Tensor
+        cls,
+        names: Tensor,
+        examples: Tensor,
+        labels: Tensor,
+        public: Tensor,
+        probes: Tensor,
+        described: Labelled | None = None,
     ) -> "Posterior":
-        """Guess each centre from its name, as far as the names foretell the client's own classes.
+        """Guess each centre from its name and texts, as far as those foretell the own classes.
 
         Public texts and probes show the directions in which texts vary.
         """
-        count, width = names.shape
-        texts = torch.cat([examples, public])
-        middle, offsets = (texts if len(texts) else names).mean(dim=0), names - names.mean(dim=0)
-        offsets -= offsets[labels].sum(dim=0) / max(1, len(texts))  # Own classes pull the middle.
-        foretold = (offsets[labels] * (examples - middle)).sum() / offsets[labels].square().sum()
-        slope = float(foretold.nan_to_num().clamp(0, 1))
+        width, texts = names.shape[1], torch.cat([examples, public])
+        middle = (texts if len(texts) else names).mean(dim=0)
+        own_sums = sums_by(labels, examples - middle, len(names))
+        counts = labels.bincount(minlength=len(names)).float()
 
-        between = covariance(names) + covariance(texts)
+        def fitted(offsets: Tensor) -> tuple[float, float, Tensor]:
+            offsets = offsets - counts @ offsets / max(
+                1, len(texts)
+            )  # Own classes pull the middle.
+            foretold, spread = (offsets * own_sums).sum(), counts @ offsets.square().sum(dim=1)
+            slope = float((foretold / spread).nan_to_num(_USUAL_SLOPE).clamp(0, 1))
+            return float(slope * (2 * foretold - slope * spread)), slope, offsets
+
+        _, slope, offsets = max(map(fitted, _blends(names, described)), key=lambda one: one[0])
+        between = covariance(offsets) + covariance(texts)
         between += _MINOR_SHARE * (covariance(probes) + torch.eye(width) / width)
         variances, axes = torch.linalg.eigh(_BETWEEN_CLASSES * between / between.trace())
         misfit, spare = (
@@ -70,7 +90,7 @@ class Posterior:
             len(labels) - len(labels.unique()),
         )
         within = float(misfit + _BETWEEN_CLASSES) / (spare + 1) / width
-        nothing = torch.zeros(count), torch.zeros_like(names)
+        nothing = torch.zeros(len(names)), torch.zeros_like(names)
         return cls(middle + slope * offsets, slope, variances, axes, within, *nothing)
 
     @property
@@ -87,8 +107,12 @@ class Posterior:
 
     def given_texts(self, sums: Tensor, counts: Tensor) -> "Posterior":
         """Add the sums of texts that the client sees itself, with a row for each label."""
-        weights = 1 / (1 + counts / _MOST_EXAMPLES) / self.within
-        return self._given(weights * counts, weights[:, None] * sums)
+        weights = 1 / (1 + counts / _MOST_EXAMPLES)
+        return self.given_weighed(weights * counts, weights[:, None] * sums)
+
+    def given_weighed(self, counts: Tensor, sums: Tensor) -> "Posterior":
+        """Add such sums at their full weight."""
+        return self._given(counts / self.within, sums / self.within)
 
     def given_examples(self, examples: Tensor, labels: Tensor) -> "Posterior":
         """Add labelled texts."""
@@ -158,6 +182,19 @@ class Posterior:
             name: getattr(self, name)[labels] for name in ("guesses", "precisions", "weighted")
         }
         return replace(self, **parts)
+
+
+def _blends(names: Tensor, described: Labelled | None) -> Iterator[Tensor]:
+    """Yield each label's offset from the rest, with its texts weighed against its name in turn."""
+    offsets = names - names.mean(dim=0)
+    if not (described and len(described[1])):
+        yield offsets
+        return
+    texts, labels = described
+    sums = sums_by(labels, texts - texts.mean(dim=0), len(names))
+    counts = labels.bincount(minlength=len(names))[:, None]
+    for worth in _WORTHS:  # A name alone is half noise, and each text makes a label surer.
+        yield (offsets + worth * sums) / (1 + worth * counts / 2)
 
 
 def covariance(rows: Tensor) -> Tensor:

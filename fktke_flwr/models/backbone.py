@@ -3,10 +3,10 @@
 import copy
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
@@ -21,8 +21,9 @@ from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.recipes import pool
 from fktke_flwr.models.tokens import Tokens, fixed_shapes, mean_over_windows
 from fktke_flwr.tensor_files import tensor_digest
-from fktke_flwr.texts.passages import in_groups, without_boilerplate
-from fktke_flwr.texts.windows import Reading, Windows
+from fktke_flwr.texts.languages import has_words
+from fktke_flwr.texts.passages import Reading, in_groups
+from fktke_flwr.texts.windows import Windows
 
 _MOST_TOKENS = 256
 _MOST_TOKENS_OF_ANY = 8192  # For a model that states no limit.
@@ -43,12 +44,13 @@ class Backbone:
         self.word_width: int = self.model.get_input_embeddings().weight.shape[1]
         self._positions = _position_limit(self.model, self._tokenizer, _MOST_TOKENS_OF_ANY)
         # A brought classifier's window is as wide as it always was, or its answers would change.
-        self.window = self._positions if brought else min(self._positions, _MOST_TOKENS)
+        self._widest = self._positions if brought else min(self._positions, _MOST_TOKENS)
         self.reading = Reading()
         # This call also clears any truncation and padding that the tokenizer was saved with.
         is_special = self._tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-        marks = (is_special.index(0), is_special[::-1].index(0)) if 0 in is_special else (0, 0)
-        self.windows = Windows(self.window, *marks)
+        self._marks = (
+            (is_special.index(0), is_special[::-1].index(0)) if 0 in is_special else (0, 0)
+        )
         self._backend: Tokenizer | None = getattr(self._tokenizer, "backend_tokenizer", None)
         self._known_ids: dict[str, list[int]] | None = None
 
@@ -63,9 +65,18 @@ class Backbone:
         # Measured, since a config may name the width elsewhere, or leave out a last projection.
         words = torch.zeros(1, 8, self.word_width, device=hardware.device)
         mask = torch.ones(1, 8, dtype=torch.long, device=hardware.device)
-        self._state_width: int = self._run({"inputs_embeds": words, "attention_mask": mask})[
-            0
-        ].shape[2]
+        states, _ = self._run({"inputs_embeds": words, "attention_mask": mask})
+        self._state_width: int = states.shape[2]
+
+    @property
+    def window(self) -> int:
+        """The most tokens that the model reads at once."""
+        return min(self._positions, self.reading.window) or self._widest
+
+    @property
+    def windows(self) -> Windows:
+        """What cuts a text's tokens into windows."""
+        return Windows(self.window, *self._marks)
 
     @property
     def width(self) -> int:
@@ -104,12 +115,13 @@ class Backbone:
         """Return the ids of each text's start, with `spare_positions` left for a prompt."""
         most = min(filter(None, (most, self.reading.max_tokens, self.window)))
         most = max(3, min(most, self._positions - spare_positions))
-        return self._padded([self.windows.start(ids, most) for ids in self._ids(texts)])
+        start = self.windows.start
+        return self._padded([start(ids, most) for ids in self._ids(texts)])
 
     def windows_of(self, texts: Sequence[str]) -> list[list[list[int]]]:
         """Return the ids of each text's windows."""
-        most = self.reading.max_tokens
-        return [self.windows.of(ids, most) for ids in self._ids(texts)]
+        most, windows = self.reading.max_tokens, self.windows
+        return [windows.of(ids, most) for ids in self._ids(texts)]
 
     def forward(self, tokens: Tokens, prompts: Tensor | None = None) -> Tensor:
         """Return the features of one batch, each text behind its prompt (equation 6)."""
@@ -145,6 +157,12 @@ class Backbone:
         """Return the features of texts as they are, on the CPU."""
         return self.run(texts).cpu()
 
+    def can_read(self, text: str) -> bool:
+        """Tell whether the vocabulary has any word of the text."""
+        bare = self.with_reading(replace(self.reading, prefix=""))
+        words = self._tokenizer.decode(bare._ids([text])[0], skip_special_tokens=True)
+        return has_words(words)
+
     def standalone_tokenizer(self) -> Tokenizer | None:
         """Return a copy of the tokenizer that needs no transformers, if it has such a form."""
         return self._backend and Tokenizer.from_str(self._backend.to_str())
@@ -168,12 +186,9 @@ class Backbone:
         self._tokenizer.save_pretrained(folder)
 
     def _ids(self, texts: Sequence[str]) -> list[list[int]]:
-        known, skipped = (
-            {} if self._known_ids is None else self._known_ids,
-            frozenset(self.reading.boilerplate),
-        )
+        known = {} if self._known_ids is None else self._known_ids
         if new := [text for text in texts if text not in known]:
-            read = [without_boilerplate(text, skipped) for text in new] if skipped else new
+            read = list(map(self.reading.as_read, new))
             if self._backend:  # Several times as fast as through transformers.
                 found = [one.ids for one in self._backend.encode_batch_fast(read)]
             else:
@@ -281,9 +296,9 @@ def open_backbone(described: Mapping[str, Any], folder: Path, hardware: Hardware
             f"{source} is the wrong base model: its weights or vocabulary are not those that"
             f" the client in {folder} was trained with"
         )
-    stored = described.get("reading", {"max_tokens": model.first_window})
-    parts = {key: tuple(one) if isinstance(one, list) else one for key, one in stored.items()}
-    return model.with_reading(Reading(**cast(dict[str, Any], parts)))
+    return model.with_reading(
+        Reading.stored(described.get("reading", {"max_tokens": model.first_window}))
+    )
 
 
 _from_hub = lru_cache(maxsize=2)(Backbone)  # A task model and an encoder. A commit never changes.

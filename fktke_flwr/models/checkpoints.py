@@ -19,6 +19,10 @@ from fktke_flwr.files import cache_folder, digest
 
 _OR_PREDICTIONS = "let it label the public set, and name that table as `predictions`"
 _ADAPTER = "a PEFT adapter; merge it into its base model with `merge_and_unload`, and save that"
+_STATIC = (
+    "a static model such as model2vec's, with no transformer for a prompt to steer; use the model"
+    " that it was distilled from"
+)
 _PICKLE = (
     "stored as a pickle (.bin); load it with transformers, and `save_pretrained` it as safetensors"
 )
@@ -43,8 +47,11 @@ class Checkpoint:
         )
         return digest([_file_digest(file, file.stat().st_ctime_ns) for file in files])
 
-    def file(self, name: str) -> Path | None:
-        """Return one of the model's files, if it has that. The hub is asked at most once."""
+    def file(self, name: str, *, surely: bool = False) -> Path | None:
+        """Return one of the model's files, if it has that. The hub is asked at most once.
+
+        Offline, one that the cache knows nothing of counts as absent, but not `surely`.
+        """
         if not self.revision:
             return path if (path := Path(self.source, name)).is_file() else None
         absence = cache_folder() / f"{digest('absent', self.revision, name)}.none"
@@ -56,17 +63,22 @@ class Checkpoint:
         except OSError as error:
             if _is_not_found(error):
                 absence.touch()
-            elif not constants.HF_HUB_OFFLINE:  # Offline, the cache is all that there is to know.
+            elif surely and constants.HF_HUB_OFFLINE:
+                raise FktkeError(
+                    f"the cache does not know whether {self.source} has {name}, which says how it"
+                    " embeds; use it once without HF_HUB_OFFLINE, or name a folder with a whole copy"
+                ) from error
+            elif not constants.HF_HUB_OFFLINE:
                 raise FktkeError(
                     f"the hub cannot be reached for {name} of {self.source}; if the cache holds"
                     " the whole model, set HF_HUB_OFFLINE=1"
                 ) from error
         return None
 
-    def json(self, name: str) -> Any:
+    def json(self, name: str, *, surely: bool = False) -> Any:
         """Return what one of the model's JSON files holds, or `None` without the file."""
         try:
-            return (path := self.file(name)) and json.loads(path.read_bytes())
+            return (path := self.file(name, surely=surely)) and json.loads(path.read_bytes())
         except ValueError as error:
             raise FktkeError(f"{name} of {self.source} is damaged: {error}") from error
 
@@ -114,6 +126,12 @@ def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
         )
     if is_local and Path(source, "adapter_config.json").exists():
         raise FktkeError(f"{source} is {_ADAPTER}")
+    if (
+        is_local
+        and Path(source, "modules.json").exists()
+        and not Path(source, "config.json").exists()
+    ):
+        raise FktkeError(f"{source} is {_STATIC}")
     if not is_local and "@" in source:
         source, _, revision = source.rpartition("@")
     try:
@@ -122,10 +140,9 @@ def find_checkpoint(source: str, revision: str | None = None) -> Checkpoint:
     except (OSError, ValueError, TypeError) as error:
         raise FktkeError(f"cannot read the model {source}: {error}") from error
     if config.get("model_type") == "model2vec" or "apply_pca" in config:
-        raise FktkeError(
-            f"{source} is a model2vec table, with no transformer for a prompt to steer; use"
-            " the model that it was distilled from"
-        )
+        raise FktkeError(f"{source} is {_STATIC}")
+    if any(key.startswith("AutoModel") for key in config.get("auto_map", ())):
+        raise FktkeError(f"{source} needs remote code, which is never run; {_OR_PREDICTIONS}")
     if config.get("is_encoder_decoder"):
         raise FktkeError(f"{source} is an encoder-decoder; use an encoder or a decoder")
     # transformers leaves its default, two nameless outputs, out of the file.
@@ -171,7 +188,7 @@ def _download_config(name: str, revision: str | None) -> Path:
             "the model is gated; accept its terms on the hub, and set HF_TOKEN"
         ) from error
     except RemoteEntryNotFoundError as error:
-        raise OSError(f"it has no config.json, so it may be {_ADAPTER}") from error
+        raise OSError(f"it has no config.json, so it may be {_ADAPTER}; or {_STATIC}") from error
     except Exception as error:  # The hub and the network each raise their own kinds.
         cause = str(error).partition("\n")[0]
         raise OSError(f"no folder has this name, and the hub gives no model ({cause})") from error

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fktke_flwr.data.examples import copy_key
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
+from fktke_flwr.texts.copies import copy_key
 
 
 @dataclass(frozen=True)

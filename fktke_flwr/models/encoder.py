@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -11,11 +12,8 @@ from fktke_flwr.cache import Entry, cached
 from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.recipes import Layers, Recipe
-from fktke_flwr.texts.passages import LONG_TEXT, sentences
 
 _MOST_MEAN_COSINE = 0.35
-_UNLIKE_THE_MEMORY = 0.1  # A typicality.
-_CLEARLY_NEARER = 0.15  # In the sum of three cosines.
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,7 @@ class Encoder:
     @classmethod
     def unfitted(cls, backbone: Backbone, recipe: Recipe) -> "Encoder":
         """Return the encoder that embeds as the model's makers meant it to."""
-        if recipe.pooling != backbone.reading.pooling:
-            backbone = backbone.with_reading(replace(backbone.reading, pooling=recipe.pooling))
+        backbone = backbone.with_reading(recipe.reading(backbone.reading))
         return cls(backbone, recipe.layers(torch.zeros(1, backbone.width))[0] * 0, recipe.layers)
 
     @classmethod
@@ -52,7 +49,11 @@ class Encoder:
 
     def embed(self, features: Tensor) -> Tensor:
         """Return the embeddings of texts, given the backbone's features."""
-        return normalize(normalize(self.layers(features)) - self.offset.to(features.device))
+        return normalize(normalize(self.layers(features)) - self._offsets(features.device))
+
+    @cached_property
+    def _offsets(self) -> Callable[[torch.device], Tensor]:
+        return cache(self.offset.to)  # It is uploaded once.
 
     def independent_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Embed each text alone. In a batch, one text's length can move another's last digits."""
@@ -70,6 +71,12 @@ class Encoder:
         """Return the embeddings of texts, and leave nothing of them in the cache."""
         return self.embed(self.backbone.features(texts))
 
+    def of_corrections(self, texts: Sequence[str]) -> Tensor:
+        """Return embeddings. A text that cannot be read gets zeros, and so draws no other."""
+        return (
+            self.embeddings(texts) * torch.tensor(list(map(self.backbone.can_read, texts)))[:, None]
+        )
+
     def on_device(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts where the model runs."""
         return self.embed(self.backbone.run(texts))
@@ -77,27 +84,3 @@ class Encoder:
     def cached_embeddings(self, texts: Sequence[str]) -> Tensor:
         """Return the embeddings of texts, computed once for all clients and runs."""
         return self.embed(cached_features(self.backbone, texts))
-
-
-def telling_parts(
-    texts: Sequence[str],
-    rows: Tensor,
-    rows_of: Callable[[Sequence[str]], Tensor],
-    nearness_of: Callable[[Tensor], tuple[Tensor, Tensor]],
-) -> tuple[list[str], Tensor]:
-    """Let a sentence stand for a long text that is unlike the memory, if the sentence is like it.
-
-    In the mean over a long text, a question of one line counts for next to nothing. `nearness_of`
-    gives each row's nearness to the memory, and its typicality.
-    """
-    parts, long = list(texts), [at for at, text in enumerate(texts) if len(text) > LONG_TEXT]
-    if not long:
-        return parts, rows
-    nearness, typicalities = nearness_of(rows[long])
-    for at in (typicalities < _UNLIKE_THE_MEMORY).nonzero()[:, 0].tolist():
-        candidates = list(dict.fromkeys(sentences(texts[long[at]])))
-        embedded = rows_of(candidates)
-        nearest, which = nearness_of(embedded)[0].max(dim=0)
-        if nearest > nearness[at] + _CLEARLY_NEARER:
-            parts[long[at]], rows[long[at]] = candidates[which], embedded[which]
-    return parts, rows

@@ -11,6 +11,7 @@ from typing import TypeVar, get_args
 import torch
 
 from fktke_flwr.errors import FktkeError
+from fktke_flwr.processes.environment import usable_cores
 from fktke_flwr.progress import paced
 from fktke_flwr.settings import Device, Precision
 
@@ -57,6 +58,7 @@ class Hardware:
     def for_predicting(cls, precision: Precision, wanted: Device) -> "Hardware":
         """Detect. A CPU embeds in bfloat16 only if that is asked for by name."""
         hardware = cls.detect(precision, wanted=wanted)
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
         return hardware.for_answering() if precision == "auto" else hardware
 
     def for_answering(self) -> "Hardware":
@@ -110,7 +112,8 @@ def _after_fork() -> None:
         lock.free()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):  # Windows does not fork.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _has_bfloat16(device: str) -> bool:

@@ -86,6 +86,8 @@ def logistic_regression(
     penalty: float = PENALTY,
 ) -> tuple[Tensor, Tensor]:
     """Return the weight and bias that fit the labels, and stay near the prior ones."""
+    if not len(labels):
+        return prior_weight, prior_bias
     inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
     prior = torch.cat([prior_weight, prior_bias[:, None]], dim=1)
     steps = torch.zeros_like(prior, requires_grad=True)

@@ -1,15 +1,21 @@
-"""How sentence-transformers turns a model's hidden states into an embedding."""
+"""How sentence-transformers turns a model's hidden states into an embedding.
+
+We do that ourselves, since a prompt goes in as vectors, an export has to trace the whole way, and
+importing that library takes seconds. So every setting of its is either applied here or refused.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, linear, normalize
+from torch.nn.functional import gelu, layer_norm, linear, normalize
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.checkpoints import Checkpoint
+from fktke_flwr.texts.passages import Reading
 
 _FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -26,7 +32,32 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "GELU": gelu,
     "Sigmoid": torch.sigmoid,
     "Normalize": normalize,
+    "LayerNorm": lambda rows: layer_norm(rows, rows.shape[1:]),
 }
+# For each kind of module, the settings that are applied here or that change no embedding.
+_SETTINGS = {
+    "": {"__version__", "prompts", "default_prompt_name", "similarity_fn_name"},
+    "Transformer": {"max_seq_length", "do_lower_case", "unpad_inputs"},
+    "Pooling": {
+        *_FLAGS,
+        "pooling_mode",
+        "word_embedding_dimension",
+        "embedding_dimension",
+        "include_prompt",
+    },
+    "Dense": {"in_features", "out_features", "bias", "activation_function"},
+    "LayerNorm": {"dimension"},
+    "Normalize": set(),
+    "Dropout": set(),
+}
+_USUAL = {
+    "model_type": "SentenceTransformer",
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_input_name": "sentence_embedding",
+}
+_OUTPUT_NAMES = "token_embeddings", "sentence_embedding"
+_WIDEST_WINDOW = 256  # A longer text is the mean of its windows, which is faster and no worse.
 
 
 @dataclass(frozen=True)
@@ -35,16 +66,24 @@ class Layers:
 
     activations: tuple[str, ...] = ()
     weights: Mapping[str, Tensor] = field(default_factory=dict)
+    _on: dict[torch.device, dict[str, Tensor]] = field(default_factory=dict, compare=False)
+    """The weights on each device, to which they are uploaded once."""
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Return the pooled rows after all layers."""
-        weights = {name: one.to(rows.device) for name, one in self.weights.items()}
+        if rows.device not in self._on:
+            self._on[rows.device] = {
+                name: one.to(rows.device) for name, one in self.weights.items()
+            }
+        weights = self._on[rows.device]
         for at, activation in enumerate(self.activations):
             if f"{at}.linear.weight" in weights:
                 rows = linear(
                     rows, weights[f"{at}.linear.weight"], weights.get(f"{at}.linear.bias")
                 )
             rows = _ACTIVATIONS[activation](rows)
+            if f"{at}.norm.weight" in weights:
+                rows = rows * weights[f"{at}.norm.weight"] + weights[f"{at}.norm.bias"]
         return rows
 
 
@@ -54,39 +93,80 @@ class Recipe:
 
     pooling: tuple[str, ...] = ("mean",)
     layers: Layers = field(default_factory=Layers)
+    prefix: str = ""
+    lowers: bool = False
+    window: int = 0
+
+    def reading(self, own: Reading) -> Reading:
+        """Return a client's reading with the model's settings. A prefix of its own stays."""
+        settings: Any = {"pooling": self.pooling, "lowers": self.lowers, "window": self.window}
+        return replace(own, prefix=own.prefix or self.prefix, **settings)
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Recipe":
-        """Read the model's modules.json, and refuse a module that is not known here."""
-        pooling = cls.pooling
-        activations: list[str] = []
-        weights: dict[str, Tensor] = {}
-        for module in checkpoint.json("modules.json") or []:
+        """Read the model's modules and settings, and refuse any that is not applied here."""
+        if not (modules := checkpoint.json("modules.json", surely=True)):
+            return cls()
+        pooling, activations, weights = cls.pooling, list[str](), dict[str, Tensor]()
+        for module in modules:
             kind, folder = module["type"].rpartition(".")[2], module["path"]
-            config = (
-                checkpoint.json(f"{folder}/config.json") or {}
-                if kind in ("Pooling", "Dense")
-                else {}
-            )
+            if kind not in _SETTINGS or (kind == "Transformer" and folder):
+                raise _refusal(checkpoint, f"the module {folder or kind}")
             if kind == "Pooling":
+                config = _settings(checkpoint, kind, f"{folder}/config.json", is_needed=True)
                 named = config.get("pooling_mode") or [
                     m for flag, m in _FLAGS.items() if config.get(flag)
                 ]
                 pooling = (named,) if isinstance(named, str) else tuple(named) or pooling
-            elif kind == "Dense" and (file := checkpoint.file(f"{folder}/model.safetensors")):
+            elif kind in ("Dense", "LayerNorm"):
+                config = _settings(checkpoint, kind, f"{folder}/config.json", is_needed=True)
+                if not (file := checkpoint.file(f"{folder}/model.safetensors")):
+                    raise _refusal(checkpoint, f"weights in {folder} that are missing or a pickle")
                 stored = safetensors.torch.load_file(file).items()
                 weights |= {f"{len(activations)}.{name}": one.float() for name, one in stored}
-                activations.append(config.get("activation_function", "Tanh").rpartition(".")[2])
-            elif kind != "Transformer":
+                named = config.get("activation_function", "Tanh") if kind == "Dense" else kind
+                activations.append(named.rpartition(".")[2])
+            elif kind == "Normalize":
                 activations.append(kind)
         if unknown := sorted({*activations, *pooling} - {*_ACTIVATIONS, *_FLAGS.values()}):
-            raise FktkeError(
-                f"{checkpoint.source} embeds through a {unknown[0]} module that is unknown here, or"
-                " stored as a pickle; save it anew with sentence-transformers, or choose another"
-            )
+            raise _refusal(checkpoint, unknown[0])
         if activations[-1:] == ["Normalize"]:  # Every embedding is normalised in the end.
             activations.pop()
-        return cls(pooling, Layers(tuple(activations), weights))
+        whole = _settings(checkpoint, "", "config_sentence_transformers.json")
+        reader = _settings(checkpoint, "Transformer", "sentence_bert_config.json")
+        return cls(
+            pooling,
+            Layers(tuple(activations), weights),
+            prefix=(whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "",
+            lowers=bool(reader.get("do_lower_case")),
+            window=min(reader.get("max_seq_length") or 0, _WIDEST_WINDOW),
+        )
+
+
+def _settings(
+    checkpoint: Checkpoint, kind: str, name: str, *, is_needed: bool = False
+) -> dict[str, Any]:
+    """Return one file's settings. Each has to be applied here, or to have its usual value."""
+    if (config := checkpoint.json(name, surely=True)) is None and is_needed:
+        raise FktkeError(
+            f"{checkpoint.source} lists a module whose {name} is missing; copy the whole model"
+        )
+    for key, value in (config or {}).items():
+        usual = (
+            _OUTPUT_NAMES[kind != "Transformer"] if key == "module_output_name" else _USUAL.get(key)
+        )
+        if key not in _SETTINGS[kind] and value and value != usual:
+            raise _refusal(checkpoint, f"{key}={value!r:.60} in {name}")
+    if not (config or {}).get("include_prompt", True):
+        raise _refusal(checkpoint, f"include_prompt=False in {name}")
+    return dict(config or {})
+
+
+def _refusal(checkpoint: Checkpoint, what: str) -> FktkeError:
+    return FktkeError(
+        f"{checkpoint.source} embeds with {what}, which fktke does not apply; save the model"
+        " without that, or choose another encoder"
+    )
 
 
 def pool(hidden: Tensor, mask: Tensor, mode: str) -> Tensor:

@@ -59,4 +59,5 @@ def mean_over_windows(features: Tensor, windows_by_text: Sequence[Sized]) -> Ten
     """Return a row for each text, given one for each window."""
     if len(features) == len(windows_by_text):
         return features
-    return torch.stack([one.mean(dim=0) for one in features.split(list(map(len, windows_by_text)))])
+    counts = torch.tensor(list(map(len, windows_by_text))).to(features.device, non_blocking=True)
+    return torch.segment_reduce(features, "mean", lengths=counts, unsafe=True)

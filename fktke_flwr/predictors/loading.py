@@ -1,16 +1,17 @@
-"""Open a folder as a predictor, whichever method made it."""
+"""Open a folder as a predictor, whichever method made it. Only an export does without torch."""
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fktke_flwr.memory.store import MemoryStore
-from fktke_flwr.models.hardware import Hardware
+from fktke_flwr.errors import FktkeError
 from fktke_flwr.predictors.base import Predictor
-from fktke_flwr.predictors.baseline import BaselinePredictor
-from fktke_flwr.predictors.client import ClientPredictor
 from fktke_flwr.predictors.export import ExportPredictor
+from fktke_flwr.predictors.onnx_reader import EXPORT_FILE
 from fktke_flwr.settings import Device, Precision
-from fktke_flwr.tensor_files import CLASSIFIER_FILE, EXPORT_FILE
+
+if TYPE_CHECKING:
+    from fktke_flwr.models.hardware import Hardware
 
 
 def load(
@@ -27,11 +28,21 @@ def load(
     With `shared_labels` the client answers in the federation's labels, and not in its own names.
     By default it runs on the GPU in bfloat16 if there is one, and otherwise in float32.
     """
-    folder, hardware = Path(folder).absolute(), Hardware.for_predicting(precision, device)
-    predictor = open_predictor(folder, hardware, prompts=prompts, shared_labels=shared_labels)
-    predictor._reopen = partial(
-        predictor._reopen, prompts=prompts, device=device, precision=precision
-    )
+    folder = Path(folder).absolute()
+    predictor: Predictor
+    if (folder / EXPORT_FILE).exists():
+        if device not in ("auto", "cpu") or precision not in ("auto", "float32"):
+            raise FktkeError(
+                f"an export runs on the CPU, as it was written; for device={device} and precision={precision}, name the client's folder"
+            )
+        predictor = ExportPredictor(folder, shared_labels=shared_labels)
+    else:
+        from fktke_flwr.models.hardware import Hardware
+
+        hardware = Hardware.for_predicting(precision, device)
+        predictor = open_predictor(folder, hardware, prompts=prompts, shared_labels=shared_labels)
+    choices = {"prompts": prompts, "shared_labels": shared_labels, "device": device}
+    predictor._reopen = partial(load, folder, **choices, precision=precision)  # type: ignore[arg-type]
     return predictor
 
 
@@ -40,7 +51,7 @@ load.__module__ = "fktke_flwr"  # A pickle names this function, and only the pub
 
 def open_predictor(
     folder: Path,
-    hardware: Hardware,
+    hardware: "Hardware",
     *,
     cache: bool = False,
     prompts: bool = True,
@@ -51,16 +62,17 @@ def open_predictor(
 
     With `cache`, features are kept. Without `watch`, the folder is never looked at again.
     """
-    predictor: Predictor
+    from fktke_flwr.memory.store import MemoryStore
+    from fktke_flwr.predictors.baseline import BaselinePredictor
+    from fktke_flwr.predictors.client import ClientPredictor
+    from fktke_flwr.tensor_files import CLASSIFIER_FILE
+
     if (folder / EXPORT_FILE).exists():
-        predictor = ExportPredictor(folder, shared_labels=shared_labels)
-    elif not (folder / CLASSIFIER_FILE).exists():
-        predictor = ClientPredictor(
+        return ExportPredictor(folder, shared_labels=shared_labels, threads=hardware.threads)
+    if not (folder / CLASSIFIER_FILE).exists():
+        return ClientPredictor(
             folder, hardware, cache=cache, prompts=prompts, watch=watch, shared_labels=shared_labels
         )
-    elif prompts:
-        predictor = BaselinePredictor(folder, hardware, cache=cache, shared_labels=shared_labels)
-    else:
+    if not prompts:
         raise MemoryStore(folder).absence()
-    predictor._reopen = partial(load, folder, shared_labels=shared_labels)
-    return predictor
+    return BaselinePredictor(folder, hardware, cache=cache, shared_labels=shared_labels)

@@ -1,168 +1,169 @@
-"""An export's folder, and how ONNX Runtime reads texts of any length with it."""
+"""Answer with an export, through ONNX Runtime. Each export has this code as its classifier.py."""
 
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any
 
 import numpy as np
-import torch
-from pydantic import BaseModel, TypeAdapter
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
-from torch import Tensor
 
-from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import read_json
-from fktke_flwr.models.encoder import telling_parts
-from fktke_flwr.models.tokens import Tokens, mean_over_windows
-from fktke_flwr.tensor_files import EXPORT_FILE
-from fktke_flwr.texts.passages import without_boilerplate
-from fktke_flwr.texts.windows import Reading, Windows
+from fktke_flwr.texts.passages import Reading, in_groups, telling_part
+from fktke_flwr.texts.windows import Windows
 
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
-GRAPH_FILE, TOKENIZER_FILE, LABELS_FILE = "model.onnx", "tokenizer.json", "labels.json"
-INPUTS = ("input_ids", "attention_mask", "given_features")
+EXPORT_FILE, TOKENIZER_FILE, LABELS_FILE = "export.json", "tokenizer.json", "labels.json"
+GRAPH_FILE, MEMORY_GRAPH_FILE = "model.onnx", "memory.onnx"
 OUTPUTS = ("probabilities", "without_memory", "nearness", "typicality", "features")
+VERSION = 3
 
-_VERSION = 2
-_TOKENS_PER_BATCH = 1024
-_ROWS_AT_ONCE = 256
+_TOKENS_PER_BATCH, _TEXTS_AT_ONCE = 1024, 4096
 
-Outputs = dict[str, Tensor]
-
-
-class Manifest(BaseModel):
-    """What export.json holds: all that a long text needs beside the graph."""
-
-    version: int = _VERSION
-    client: str
-    precision: Literal["float32", "int8"]
-    has_own_names: bool
-    reading: Reading
-    task_windows: Windows
-    encoder_windows: Windows
-    task_width: int
-    """So many of the features are the task model's, and the rest are the encoder's."""
-    width: int
+Outputs = dict[str, NDArray[np.float32]]
 
 
-@dataclass
-class Export:
-    """An exported client."""
+class Classifier:
+    """An exported client: `Classifier("exported").predict(["Where is my card?"])`."""
 
-    manifest: Manifest
-    labels: list[str]
-    _tokenizer: Tokenizer
-    _graph: bytes
-    _opened: tuple[int, "InferenceSession"] | None = None
+    def __init__(self, folder: str | Path, threads: int = 0):
+        """Read the folder. By default ONNX Runtime chooses the number of threads."""
+        folder = Path(folder)
+        self.manifest: dict[str, Any] = json.loads((folder / EXPORT_FILE).read_bytes())
+        if self.manifest["version"] > VERSION:
+            raise ValueError("its format is newer than this program reads")
+        self.labels: list[str] = json.loads((folder / LABELS_FILE).read_bytes())
+        self._reading = Reading.stored(self.manifest["reading"])
+        self._tokenizer = Tokenizer.from_str((folder / TOKENIZER_FILE).read_text("utf-8"))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        names = [GRAPH_FILE, MEMORY_GRAPH_FILE][: 1 + (self.manifest["version"] > 2)]
+        self._graphs = {name: (folder / name).read_bytes() for name in names}
+        self._threads, self._process, self._sessions = threads, os.getpid(), dict[Any, Any]()
 
-    @classmethod
-    def open(cls, folder: Path) -> "Export":
-        """Read an export's folder, or say what is wrong with it."""
-        stored = read_json(folder / EXPORT_FILE, _VERSION)
-        try:
-            labels = TypeAdapter(list[str]).validate_json((folder / LABELS_FILE).read_bytes())
-            tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
-            graph = (folder / GRAPH_FILE).read_bytes()
-            export = cls(Manifest(**stored), labels, tokenizer, graph)
-            columns = export.outputs(["a"])["probabilities"].shape[1]
-        except Exception as error:  # tokenizers and ONNX Runtime each raise their own kinds.
-            raise FktkeError(f"the export in {folder} is damaged: {error!s:.300}") from error
-        if columns != len(labels):
-            raise FktkeError(f"{folder / LABELS_FILE} has to list the graph's {columns} labels")
-        return export
+    def predict(
+        self, texts: Iterable[str], abstain: float = 0, min_confidence: float = 0
+    ) -> list[str | None]:
+        """Return each text's label, or `None` for one that is to go to a person.
 
-    def outputs(self, texts: Sequence[str]) -> Outputs:
-        """Return the graph's outputs for whole texts, which are read as the client reads them."""
-        manifest, split = self.manifest, self.manifest.task_width
-        outputs, is_whole = self._read(texts)
-        features = outputs["features"]
-        parts = list(texts)
-        if not manifest.reading.max_tokens:
-            parts, told = telling_parts(texts, features.clone(), self.features, self._nearness)
-            features[:, split:] = told[:, split:]
-        if parts == list(texts):
-            return outputs if is_whole else self._given(features)
-        outputs = self._given(features)
-        if manifest.version > 1:  # The task model then reads the telling sentence too.
-            outputs["probabilities"] = self._given(told)["probabilities"]
-        return outputs
-
-    def features(self, texts: Sequence[str]) -> Tensor:
-        """Return the mean of the features of each text's windows."""
-        return self._read(texts)[0]["features"]
-
-    def _read(self, texts: Sequence[str]) -> tuple[Outputs, bool]:
-        """Return the windows' outputs with each text's features, and whether each text is one."""
-        manifest, skipped = self.manifest, frozenset(self.manifest.reading.boilerplate)
-        read = [without_boilerplate(text, skipped) for text in texts]
-        encoded = [one.ids for one in self._tokenizer.encode_batch_fast(read)]
-        for_task, for_encoder = (
-            [windows.of(ids, manifest.reading.max_tokens) for ids in encoded]
-            for windows in (manifest.task_windows, manifest.encoder_windows)
+        Those are the unfamiliar texts, with about the share `abstain` of ordinary ones, and the
+        texts whose answer has a lower confidence than `min_confidence`.
+        """
+        found = self.outputs(texts)
+        chances = found["probabilities"].astype(float)
+        is_sure = (found["typicality"].astype(float) >= abstain) & (
+            chances.max(axis=1) >= min_confidence
         )
-        outputs = self._windows(for_encoder)
-        is_whole = len(outputs["probabilities"]) == len(texts) and for_task == for_encoder
+        return [
+            self.labels[at] if sure else None
+            for at, sure in zip(chances.argmax(axis=1), is_sure, strict=True)
+        ]
+
+    def predict_proba(self, texts: Iterable[str]) -> NDArray[np.float32]:
+        """Return a row for each text, with a probability for each of `labels`."""
+        return self.outputs(texts)["probabilities"]
+
+    def outputs(self, texts: Iterable[str]) -> Outputs:
+        """Return the graph's outputs for whole texts, which are read as the client reads them."""
+        if isinstance(texts, str):
+            raise TypeError("give a list of texts, not one string")
+        groups = in_groups((text.strip() for text in texts), len, _TEXTS_AT_ONCE)
+        if parts := [self._answer(some) for some in groups]:
+            return _joined(parts)
+        return {name: rows[:0] for name, rows in self._answer(["a"]).items()}
+
+    def _answer(self, texts: list[str]) -> Outputs:
+        found, task = self._read(texts), slice(self.manifest["task_width"])
+        for at, text in enumerate(texts):
+            column = self._reading.correction_of(text, self.manifest.get("corrections", {}))
+            if column >= 0:
+                found["probabilities"][at] = np.arange(len(self.labels)) == column
+                found["typicality"][at] = 1
+            elif part := telling_part(
+                text, self._reading, found["nearness"][at], found["typicality"][at], self._nearness
+            ):
+                told = self._read([part])
+                if self.manifest["version"] == 1:  # There the task model reads the whole text.
+                    told["features"][0, task] = found["features"][at, task]
+                    told = self._given(told["features"])
+                for name in ("probabilities", "typicality"):
+                    found[name][at] = told[name][0]
+        return found
+
+    def _nearness(self, texts: list[str]) -> Sequence[float]:
+        return list(self._read(texts)["nearness"])
+
+    def _read(self, texts: list[str]) -> Outputs:
+        """Return each text's outputs, from the mean of the features of its windows."""
+        read = self._tokenizer.encode_batch_fast(list(map(self._reading.as_read, texts)))
+        for_task, for_encoder = (
+            [windows.of(one.ids, self._reading.max_tokens) for one in read]
+            for windows in (
+                Windows(**self.manifest[f"{role}_windows"]) for role in ("task", "encoder")
+            )
+        )
+        found = self._windows(for_encoder)
+        if len(found["features"]) == len(texts) and for_task == for_encoder:
+            return found
+        features, task = _means(found["features"], for_encoder), slice(self.manifest["task_width"])
         if for_task != for_encoder:
-            task = slice(manifest.task_width)
-            outputs["features"][:, task] = self._windows(for_task)["features"][:, task]
-        return outputs, is_whole
+            features[:, task] = _means(self._windows(for_task)["features"], for_task)[:, task]
+        return self._given(features)
 
     def _windows(self, by_text: list[list[list[int]]]) -> Outputs:
-        tokens = Tokens.of([one for windows in by_text for one in windows], "cpu", 0)
-        batches, none = (
-            list(tokens.batches(_TOKENS_PER_BATCH, 0)),
-            torch.empty(0, self.manifest.width),
+        """Run the windows in batches of like length."""
+        windows = [one or [0] for own in by_text for one in own]
+        order, parts, start = np.argsort(list(map(len, windows)), kind="stable"), [], 0
+        for end, row in enumerate(order, start=1):
+            if (
+                end == len(order)
+                or (end - start + 1) * len(windows[order[end]]) > _TOKENS_PER_BATCH
+            ):
+                ids, mask = np.zeros((2, end - start, len(windows[row])), np.int64)
+                for at, one in enumerate(windows[taken] for taken in order[start:end]):
+                    ids[at, : len(one)], mask[at, : len(one)] = one, 1
+                parts.append(self._run(GRAPH_FILE, OUTPUTS, input_ids=ids, attention_mask=mask))
+                start = end
+        return {name: rows[order.argsort()] for name, rows in _joined(parts).items()}
+
+    def _given(self, features: NDArray[np.float32]) -> Outputs:
+        if MEMORY_GRAPH_FILE in self._graphs:
+            return self._run(MEMORY_GRAPH_FILE, OUTPUTS[:-1], features=features) | {
+                "features": features
+            }
+        filler = np.ones((1, 1), np.int64)  # Up to version 2, the one graph takes features too.
+        found = self._run(
+            GRAPH_FILE,
+            OUTPUTS,
+            input_ids=0 * filler,
+            attention_mask=filler,
+            given_features=features,
         )
-        outputs = _joined([self._run(tokens[rows], none) for rows in batches])
-        if len(tokens.lengths) > 1:
-            order = torch.cat(batches).argsort()
-            outputs = {name: rows[order] for name, rows in outputs.items()}
-        return outputs | {"features": mean_over_windows(outputs["features"], by_text)}
+        return {name: rows[:-1] for name, rows in found.items()}
 
-    def _given(self, features: Tensor) -> Outputs:
-        filler = Tokens.of([[0]], "cpu", 0)  # The graph takes no batch without a text.
-        parts = [self._run(filler, some) for some in features.split(_ROWS_AT_ONCE)]
-        return _joined([{name: rows[:-1] for name, rows in one.items()} for one in parts])
+    def _run(self, graph: str, names: Sequence[str], **feed: NDArray[Any]) -> Outputs:
+        # A forked child has none of a session's threads, and would wait for them if it closed one.
+        if (key := (graph, os.getpid())) not in self._sessions:
+            os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+            import onnxruntime
 
-    def _nearness(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self._given(features)
-        return outputs["nearness"], outputs["typicality"]
-
-    def _run(self, tokens: Tokens, given: Tensor) -> Outputs:
-        ids = tokens.ids.numpy()
-        mask = (np.arange(ids.shape[1]) < tokens.lengths.numpy()[:, None]).astype(np.int64)
-        feed = dict(zip(INPUTS, (ids, mask, given.numpy()), strict=True))
-        return dict(
-            zip(OUTPUTS, map(torch.from_numpy, self._session.run(OUTPUTS, feed)), strict=True)
-        )
-
-    @property
-    def _session(self) -> "InferenceSession":
-        if not self._opened or self._opened[0] != os.getpid():  # A fork has none of its threads.
-            _INHERITED.append(self._opened)
-            self._opened = os.getpid(), _new_session(self._graph)
-        return self._opened[1]
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = self._threads if os.getpid() == self._process else 1
+            options.log_severity_level = 3
+            session = onnxruntime.InferenceSession(
+                self._graphs[graph], options, ["CPUExecutionProvider"]
+            )
+            self._sessions.setdefault(key, session)
+        found = dict(zip(names, self._sessions[key].run(names, feed), strict=True))
+        if self.manifest["version"] < 3:  # Then it was a sum of three cosines.
+            found["nearness"] /= 3
+        return found
 
 
-_INHERITED: list[object] = []
-"""A parent's sessions stay here, since closing one would wait for threads that a fork lacks."""
-
-
-def _new_session(graph: bytes) -> "InferenceSession":
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+def _means(rows: NDArray[np.float32], by_text: Sequence[Sequence[object]]) -> NDArray[np.float32]:
+    parts = np.split(rows, np.cumsum(list(map(len, by_text)))[:-1])
+    return np.stack([one.mean(axis=0) for one in parts])
 
 
 def _joined(parts: Sequence[Outputs]) -> Outputs:
-    if len(parts) == 1:
-        return parts[0]
-    return {name: torch.cat([one[name] for one in parts]) for name in OUTPUTS}
+    return {name: np.concatenate([one[name] for one in parts]) for name in OUTPUTS}

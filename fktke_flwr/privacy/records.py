@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fktke_flwr.data.examples import Examples, copy_key, correction_key
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.texts.copies import copy_key, correction_key
 
 Row = tuple[str, str]
 """A text as its table has it, and one of its labels."""

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import joblib
 import psutil
+
+from fktke_flwr.errors import FktkeError
+from fktke_flwr.settings import Device
 
 _MEMORY_PER_ACTOR = 2 * 1024**3
 _ACTORS_PER_GPU = 4
@@ -48,8 +51,12 @@ def cluster_config(nodes: Sequence[Machine], clients: int, actors: int) -> str:
     return _resources(smallest, clients, on_each if actors else min(on_each, _fitting(smallest)))
 
 
-def prediction_shares(nodes: Sequence[Machine]) -> list[tuple[int, int]]:
+def prediction_shares(nodes: Sequence[Machine], device: Device = "auto") -> list[tuple[int, int]]:
     """Return each actor's CPUs and GPUs."""
+    if device == "cpu":
+        nodes = [replace(node, gpus=0) for node in nodes]
+    elif device == "cuda" and not any(node.gpus for node in nodes):
+        raise FktkeError("device=cuda, but no node of Ray's has a GPU")
     shares = []
     for node in _with_gpus_if_any(nodes):
         actors = min(node.gpus or min(_fitting(node), _MOST_PREDICTING_PER_NODE), node.cpus)

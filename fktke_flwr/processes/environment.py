@@ -1,7 +1,6 @@
 """The environment of our processes: a private home, ports and garbage collection."""
 
 import atexit
-import fcntl
 import gc
 import os
 import pkgutil
@@ -74,6 +73,8 @@ def private_home(cluster: str | None = None) -> Iterator[tuple[Path, dict[str, s
 @contextmanager
 def _scratch_folder() -> Iterator[str]:
     """Yield a temporary folder, and clear away those of killed processes, whose locks are free."""
+    import fcntl  # Windows has none, and predicting needs none.
+
     # Ray's sockets live in here, and a socket's path may not pass about 100 characters.
     base = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
     for mark in Path(base).glob(f"fktke*/{_IN_USE}"):
@@ -88,6 +89,16 @@ def _scratch_folder() -> Iterator[str]:
         fcntl.flock(file, fcntl.LOCK_EX)
         Path(file.name).rename(Path(scratch, _IN_USE))
         yield scratch
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may use, under a container's quota too."""
+    from joblib import cpu_count
+
+    return int(
+        os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+        or cpu_count(only_physical_cores=True)
+    )
 
 
 def free_port() -> int:

@@ -29,7 +29,7 @@ from strategies.messages import Exchange
 PLAN_FILE = "run.json"
 
 _VERSION = 4
-_METHODS_VERSION = 2  # Raise it when a method's figures change, so that `compare` runs it again.
+_METHODS_VERSION = 3  # Raise it when a method's figures change, so that `compare` runs it again.
 
 _BESIDE_THE_WORK = (
     *("version", "sent_public_set", "comparison", "method_home"),
@@ -174,7 +174,9 @@ def make_plan(
         public_size=len(checked.public),
         fingerprint=exchange_fingerprint(checked.public.texts, labels),
         probes=checked.probes,
-        private_digest=digest_of_clients(checked.clients.values()),
+        private_digest=digest_of_clients(
+            [*checked.clients.values(), *filter(None, checked.unlabelled.values())]
+        ),
         test_digest=digest_of_tests(checked.test, checked.own_tests.values()),
         seen_test_rows=sorted(checked.seen_test_rows),
         method_home=None if settings.strategy in METHODS else home_of(settings.strategy),

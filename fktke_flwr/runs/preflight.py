@@ -8,7 +8,7 @@ from fktke_flwr.data.federation import ClientSpec
 from fktke_flwr.data.listing import Listing
 from fktke_flwr.errors import name_some
 from fktke_flwr.models.checkpoints import find_checkpoint, map_outputs
-from fktke_flwr.models.checks.language import language_errors
+from fktke_flwr.models.checks.language import language_errors, unreadable_texts
 from fktke_flwr.models.checks.verdicts import Role, require_working
 from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.privacy.accounting import excess, guarantee_of
@@ -88,6 +88,8 @@ def check_models(checked: CheckResult, encoder: str | None, prompt_tokens: int) 
                         map_outputs(
                             checkpoint, list(checked.labels), spec.model_labels, spec.labels
                         )
+    if not checked.errors:
+        checked.warnings += unreadable_texts(checked, encoder)
 
 
 def _method_errors(checked: CheckResult, strategy: str, images: bool) -> Iterator[str]:

@@ -59,7 +59,7 @@ _FKTKE_PAPER = Method(
     sends="labels and confidences",
     settings=(
         *("encoder", "prompt_tokens", "delta", "fault"),
-        *("lambda_similarity", "lambda_strength", "lambda_resonance"),
+        *("lambda_similarity", "lambda_strength", "lambda_resonance", "encoder_prefix"),
     ),
     strategy_arguments=lambda run: {"labels": run.labels, "screen": screen},
     needs_text=True,
@@ -152,7 +152,7 @@ METHODS = {
         summary="FKT-KE remembers the peers' labels, and recalls them as prompts.",
         settings=(
             *_FKTKE_PAPER.settings,
-            *("relay", "confidence", "anchors", "screening", "harm_tolerance"),
+            *("relay", "confidence", "anchors", "catch_all", "screening", "harm_tolerance"),
             "probe_centres",
         ),
         needs_public_set=False,

@@ -3,15 +3,15 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from fktke_flwr.data.examples import copy_key
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.details import DETAILS_FILE, Details
 from fktke_flwr.evaluation.report.page import is_report, write_report
 from fktke_flwr.evaluation.results import REPORT_FILE
 from fktke_flwr.evaluation.trial import TRIAL_FILE
 from fktke_flwr.memory import operations
-from fktke_flwr.memory.store import CURRENT, MEMORY_FILE, MemoryStore
+from fktke_flwr.memory.store import BEFORE, CURRENT, MEMORY_FILE, MemoryStore
 from fktke_flwr.runs.registry import what_leaves
+from fktke_flwr.texts.copies import copy_key
 
 
 def withdraw(folder: Path, texts: Collection[str], *, all_but: bool = False) -> tuple[int, int]:
@@ -31,7 +31,7 @@ def withdraw(folder: Path, texts: Collection[str], *, all_but: bool = False) -> 
         if keys:
             operations.withdraw(MemoryStore(one), keys)
     _erase_from_reports(folder, erased := set().union(*chosen.values()))
-    return len(erased), sum(map(bool, chosen.values()))
+    return len(erased), sum(bool(keys) for one, keys in chosen.items() if one != folder / BEFORE)
 
 
 def _chosen(store: MemoryStore, named: set[str], *, all_but: bool) -> set[str]:

@@ -1,6 +1,8 @@
 """Serve a classifier over HTTP: the listener and the routes."""
 
 import asyncio
+import base64
+import hashlib
 import ipaddress
 import re
 import secrets
@@ -9,22 +11,26 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import ClientDisconnect
 
 from fktke_flwr.errors import FktkeError, Progress
-from fktke_flwr.memory.explanations import Explanation
-from fktke_flwr.memory.traces import Trace
-from fktke_flwr.predictors.base import Predictor
-from fktke_flwr.serving.answers import ANSWER_FIELDS, EXPLANATION_FIELDS, Row, answer_fields
+from fktke_flwr.predictors.base import Explanation, Predictor
+from fktke_flwr.serving.answers import AnswerOptions, Row
 from fktke_flwr.serving.batching import Batcher, BusyError
 from fktke_flwr.serving.monitoring import Metrics
 from fktke_flwr.serving.requests import read_question
 
+if TYPE_CHECKING:  # An export is served without torch.
+    from fktke_flwr.memory.traces import Trace
+
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _SECONDS_TO_STOP = 5
 _CALLER_LEFT = 499  # nginx's status for this. Only the metrics show it.
 
@@ -84,6 +90,10 @@ def create_app(predictor: Predictor, token: str | None, *, local_only: bool) -> 
         # Not the memory as it was: that may still hold what an operator has taken back.
         return JSONResponse({"detail": str(error)}, status_code=503)
 
+    @app.get("/")
+    def page(request: Request) -> Response:
+        return _page(predictor, is_let_in=_has_token(request, token))
+
     @app.get("/health")
     def health() -> dict[str, str]:
         return {"status": "ok", "client": predictor.name}
@@ -118,14 +128,31 @@ async def _predictions(
     request: Request, predictor: Predictor, batcher: Batcher[Explanation]
 ) -> list[Row]:
     question = await read_question(request)
-    if question.abstain and not predictor.has_memory:
-        raise HTTPException(422, "abstain needs a client's folder from fktke or fktke-paper")
-    if question.explain and predictor.is_export:
-        raise HTTPException(422, "explain needs the client's folder, as an export has no traces")
-    names = ANSWER_FIELDS + EXPLANATION_FIELDS if question.explain else ANSWER_FIELDS
+    options = AnswerOptions(**question.model_dump(exclude={"texts"}))
+    labels = predictor.labels if options.top > 1 else []
+    try:
+        options.require_offered(predictor)
+    except FktkeError as error:
+        raise HTTPException(422, str(error)) from error
     found = await _while_connected(request, batcher.ask(question.texts))
-    answers = [answer_fields(_without_private_text(one), question.abstain) for one in found]
-    return [{name: fields.get(name) for name in names} for fields in answers]
+    answers = [options.of(_without_private_text(one), labels) for one in found]
+    return [{name: fields.get(name) for name in options.fields} for fields in answers]
+
+
+def _page(predictor: Predictor, *, is_let_in: bool) -> HTMLResponse:
+    """A browser sends no token unasked, so its refusal holds the empty form, which asks."""
+    page = Path(__file__).with_name("page.html.md").read_text(encoding="utf-8")
+    facts = {"needs-token": not is_let_in, "is-export": predictor.is_export}
+    page = page.replace("<form>", f"<form {' '.join(name for name in facts if facts[name])}>")
+    script = page.partition("<script>")[2].partition("</script>")[0]
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src 'sha256-{allowed}'; connect-src 'self'; img-src data:"
+    headers = {
+        "Content-Security-Policy": f"{policy}; style-src 'unsafe-inline'; frame-ancestors 'none'"
+    }
+    return HTMLResponse(
+        page, 200 if is_let_in else 401, headers | ({} if is_let_in else _CHALLENGE)
+    )
 
 
 def _refusal(error: BaseException) -> HTTPException | None:
@@ -160,7 +187,7 @@ async def _require_local_host(request: Request) -> None:
 
 
 def _without_private_text(answer: Explanation) -> Explanation:
-    def shown(trace: Trace | None) -> Trace | None:
+    def shown(trace: "Trace | None") -> "Trace | None":
         if trace and trace.origin == "correction":
             return replace(trace, text="(a correction)")
         return trace
@@ -168,14 +195,16 @@ def _without_private_text(answer: Explanation) -> Explanation:
     return replace(answer, trace=shown(answer.trace), evidence=shown(answer.evidence))
 
 
-def _authorise(request: Request, token: str | None) -> None:
-    if not token:
-        return
+def _has_token(request: Request, token: str | None) -> bool:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), token.encode()):
-        raise HTTPException(
-            401, "send the header `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"}
-        )
+    return not token or (
+        scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())
+    )
+
+
+def _authorise(request: Request, token: str | None) -> None:
+    if not _has_token(request, token):
+        raise HTTPException(401, "send the header `Authorization: Bearer TOKEN`", _CHALLENGE)
 
 
 async def _while_connected(

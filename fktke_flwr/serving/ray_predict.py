@@ -12,6 +12,7 @@ import torch
 from fktke_flwr.errors import FktkeError, Progress
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.predictors.loading import open_predictor
+from fktke_flwr.predictors.onnx_reader import EXPORT_FILE
 from fktke_flwr.processes.actors import Machine, prediction_shares
 from fktke_flwr.serving.answers import AnswerOptions, Batch, Row
 
@@ -28,7 +29,7 @@ def predict_on_ray(
     """Yield the rows in their order. The nodes need no shared disk: the classifier is sent."""
     paths = [path for path in folder.rglob("*") if path.is_file()]
     files = ray.put({path.relative_to(folder): path.read_bytes() for path in paths})
-    shares, later = prediction_shares(nodes), iter(batches)
+    shares, later = prediction_shares(nodes, options.device), iter(batches)
     # An actor loads the models as it starts, so none is started without a batch.
     first = list(islice(later, len(shares)))
     kind: Any = ray.remote(_Classifier)
@@ -51,6 +52,8 @@ class _Classifier:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
             hardware = Hardware.for_predicting(options.precision, options.device)
+            if (Path(folder) / EXPORT_FILE).exists():
+                hardware = Hardware(threads=threads)
             self._predictor = open_predictor(
                 Path(folder),
                 hardware,

@@ -21,6 +21,8 @@ class Question(BaseModel):
     texts: list[str] = Field(max_length=limits.REQUEST_TEXTS, fail_fast=True)
     explain: bool = False
     abstain: float = Field(default=0, ge=0, le=1)
+    min_confidence: float = Field(default=0, ge=0, le=1)
+    top: int = Field(default=1, ge=1)
 
 
 async def read_question(request: Request) -> Question:

@@ -78,7 +78,7 @@ class SequentialServer(Server):
 def _shared_setup(plan: Plan) -> "SharedSetup":
     from fktke_flwr.models.baselines.shared_setup import SharedSetup
     from fktke_flwr.models.hardware import Hardware
-    from fktke_flwr.texts.windows import Reading
+    from fktke_flwr.texts.passages import Reading
 
     [model] = {spec.model for spec in plan.clients.values()}
     settings, options = plan.settings, plan.method.options_in(plan.settings)

@@ -25,3 +25,8 @@ def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def has_words(text: str) -> bool:
+    """Tell whether a text holds more than spaces and ASCII's punctuation."""
+    return any(sign.isalnum() or not sign.isascii() for sign in text)

@@ -1,13 +1,16 @@
-"""The parts of long texts: their sentences, and those that a table repeats in text after text."""
+"""What a model reads of a text: not the sentences that a table repeats, and perhaps only one."""
 
+import hashlib
+import json
 import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
-from fktke_flwr import limits
-from fktke_flwr.files import digest
+from fktke_flwr.texts.cleaning import cleaned
+from fktke_flwr.texts.copies import correction_key
 
 LONG_TEXT = 300
 """A text of more characters may hold a part that tells, and others that do not."""
@@ -17,8 +20,59 @@ _LONGEST_SENTENCE = 400
 _FEWEST_REPEATS = 8
 _LEAST_SHARE, _LEAST_SHARE_IF_UNLABELLED = 0.2, 0.5
 _MOST_SAMPLED = 2000
+_CHARACTERS_AT_ONCE = 2_000_000
+_UNFAMILIAR = 0.1  # A typicality.
+_CLEARLY_NEARER = 0.05  # In cosine.
 
 _Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model reads a text, and how it sums that up. Older files lack the later fields."""
+
+    max_tokens: int = 0
+    """Each text is cut here, or with 0 nowhere."""
+    boilerplate: tuple[str, ...] = ()
+    """The digests of the sentences that are skipped in long texts."""
+    pooling: tuple[str, ...] = ("mean",)
+    """How a window's hidden states become one vector. Several ways stand side by side."""
+    cleans: bool = False
+    """Whether markup, quoted mails and odd letter forms are dealt with."""
+    prefix: str = ""
+    lowers: bool = False
+    window: int = 0
+    """The most tokens that an encoder's makers let it read at once, if they say."""
+
+    @classmethod
+    def stored(cls, fields: Mapping[str, Any]) -> Self:
+        """Return the reading that JSON holds."""
+        parts: Any = {
+            key: tuple(one) if isinstance(one, list) else one for key, one in fields.items()
+        }
+        return cls(**parts)
+
+    def said_in(self, text: str) -> str:
+        """Return what the text's writer said."""
+        return cleaned(text) if self.cleans else text
+
+    def as_read(self, text: str) -> str:
+        """Return what the tokenizer gets."""
+        read = self.prefix + without_boilerplate(self.said_in(text), self.boilerplate)
+        return read.lower() if self.lowers else read
+
+    def index_of(self, corrections: Iterable[tuple[str, int]]) -> dict[str, int]:
+        """Key a number for each corrected text, as it was given and as it is read."""
+        given = list(corrections)
+        as_said = {correction_key(self.said_in(text)): number for text, number in given}
+        return as_said | {correction_key(text): number for text, number in given}
+
+    def correction_of(self, text: str, index: Mapping[str, int]) -> int:
+        """Return a text's number in such an index, or -1."""
+        if not index:
+            return -1
+        found = index.get(correction_key(text))
+        return index.get(correction_key(self.said_in(text)), -1) if found is None else found
 
 
 def sentences(text: str) -> list[str]:
@@ -53,7 +107,28 @@ def without_boilerplate(text: str, keys: Collection[str]) -> str:
     """Return a long text without the sentences that have these digests, unless it has no others."""
     if not keys or len(text) <= LONG_TEXT:
         return text
-    return " ".join(one for one in sentences(text) if _key(one) not in keys) or text
+    skipped = frozenset(keys)
+    return " ".join(one for one in sentences(text) if _key(one) not in skipped) or text
+
+
+def telling_part(
+    text: str,
+    reading: Reading,
+    nearness: float,
+    typicality: float,
+    nearness_of: Callable[[list[str]], Sequence[float]],
+) -> str | None:
+    """Return the sentence that is to stand for a long, unfamiliar text, if one is clearly nearer.
+
+    In the mean over a long text, a question of one line counts for next to nothing.
+    """
+    if len(text) <= LONG_TEXT or typicality >= _UNFAMILIAR or reading.max_tokens:
+        return None
+    if len(said := reading.said_in(text)) <= LONG_TEXT:
+        return None
+    candidates = list(dict.fromkeys(sentences(said)))
+    nearest, part = max(zip(nearness_of(candidates), candidates, strict=True))
+    return part if nearest > nearness + _CLEARLY_NEARER else None
 
 
 def in_groups(
@@ -64,7 +139,7 @@ def in_groups(
     for item in items:
         group.append(item)
         length += length_of(item)
-        if len(group) == most or length >= limits.TEXT_CHARACTERS:
+        if len(group) == most or length >= _CHARACTERS_AT_ONCE:
             yield group
             group, length = [], 0
     if group:
@@ -78,4 +153,4 @@ def _wrapped(part: str) -> list[str]:
 
 
 def _key(sentence: str) -> str:
-    return digest(sentence.casefold().split())[:16]
+    return hashlib.sha256(json.dumps([sentence.casefold().split()]).encode()).hexdigest()[:16]

@@ -1,19 +1,7 @@
-"""How much of a text a model reads, and how its tokens are cut into windows."""
+"""How a text's tokens are cut into a model's windows."""
 
 from dataclasses import dataclass
 from itertools import pairwise
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How much of a text a model reads, and how it sums that up."""
-
-    max_tokens: int = 0
-    """Each text is cut here, or with 0 nowhere."""
-    boilerplate: tuple[str, ...] = ()
-    """The digests of the sentences that are skipped in long texts."""
-    pooling: tuple[str, ...] = ("mean",)
-    """How a window's hidden states become one vector. Several ways stand side by side."""
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from fktke_flwr.clients import releasing
 from fktke_flwr.clients.training import untrained_models
 from fktke_flwr.data.client_tables import ClientTables
-from fktke_flwr.data.examples import Examples, copy_key
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.memory.anchors import Anchor, Anchors
 from fktke_flwr.memory.changes import Changes
 from fktke_flwr.privacy.accounting import Guarantee
 from fktke_flwr.privacy.ledger import Ledger
+from fktke_flwr.texts.copies import copy_key
 from tests.support import LABELS, make_context
 
 TERMS = Guarantee(4)

@@ -79,7 +79,7 @@ def test_another_federations_superlink_on_the_same_port_is_left_alone(create):
                 serve_link(coordinator, print)
         with pytest.raises(FktkeError, match="is taken"):
             serve_link(coordinator, print)
-        coordinator.write_sites({"north": "1", "south": "2"})
+        coordinator.change_register(sites={"north": "1", "south": "2"})
         control.revoke(coordinator, "north")
         assert coordinator.sites() == {"south": "2"}
         with pytest.raises(FktkeError, match="SuperLink is not running"):
@@ -90,7 +90,7 @@ def test_a_run_is_not_caught_up_with_what_a_replaced_key_said(create, tmp_path):
     coordinator, out = create(), tmp_path / "run"
 
     def begin(sites, **changes):
-        coordinator.write_sites(sites)
+        coordinator.change_register(sites=sites)
         notice = run_folder.begin(out, control._make_plan(coordinator, changes, False))
         (out / "broadcasts.parquet").touch()
         return notice
@@ -125,7 +125,10 @@ def test_a_checksum_covers_what_an_invitation_says_and_not_its_spacing(create, f
     (federation / "labels.txt").write_text('eye\tZo\xeb\'s "eye" \U0001f441\nbirth\n')
     coordinator = create(settings=DeployedSettings())
     invitation, path = coordinator.invite(), coordinator.folder / "invitation.json"
-    as_released = digest(invitation.model_dump_json(exclude={"fixed_encoder"}))
+    later = dict.fromkeys(["fixed_encoder", "encoder_sample", "earlier"], True) | {
+        "public_set": {"former_labels"}
+    }
+    as_released = digest(invitation.model_dump_json(exclude=later))
     assert invitation.checksum == as_released
     path.write_text(json.dumps(json.loads(path.read_text()), indent=4, ensure_ascii=False))
     assert Invitation.read(path).checksum == invitation.checksum
@@ -137,6 +140,7 @@ def test_inviting_again_keeps_an_older_invitation_until_its_terms_change(create,
     stored = json.loads(path.read_text())
     del stored["terms"]["settings"]["seed"]  # As if a later release had added this setting.
     path.write_text(json.dumps(stored))
+    (coordinator.folder / "issued.json").unlink()
     older = Invitation.read(path)
     assert coordinator.invite().checksum == older.checksum != newer.checksum
     older.copy_to(tmp_path / "copy.json")

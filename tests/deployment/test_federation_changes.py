@@ -66,7 +66,10 @@ def test_claims_examples_corrections_and_deletions_follow_renames_and_merges(sit
     assert recall(east, "injury", "wound") >= before - 0.2
     assert min(recall(east, "birth", "sight"), recall(east, "eye", "sight")) > 0.5
     assert centre.text not in {one.text for one in classifier(east).traces(label="wound")}
-    assert [status(east)[key] for key in ("epsilon", "records_waiting")] == [4, 0]
+    assert [status(east)[key] for key in ("epsilon", "records_waiting")] == [
+        4,
+        1,
+    ]  # The correction.
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,11 @@ from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.site_client import SiteClient
 from fktke_flwr.deployment.site_folder import SiteFolder
 from fktke_flwr.deployment.site_service import _require_a_right_clock
-from fktke_flwr.deployment.site_store import audited_context, prepare_site
+from fktke_flwr.deployment.site_store import audited_context
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.simulation.audit import audit
 from tests.deployment.messages import OTHER, message, with_config
+from tests.deployment.sites import succeed
 from tests.support import call
 
 
@@ -42,7 +43,7 @@ def test_a_site_refuses_what_it_has_not_agreed_to_and_logs_its_answer(make_site,
     arrays, _, reply = SiteClient(site, 7).fit(*sent)
     assert arrays == []
     assert cause in reply["failure"]
-    assert sorted(path.name for path in site.store.iterdir()) == ["progress.log", "sent.jsonl"]
+    assert sorted(path.name for path in site.store.glob("[!.]*")) == ["progress.log", "sent.jsonl"]
     assert json.loads((site.store / "sent.jsonl").read_text())["values"] == reply
 
 
@@ -54,7 +55,8 @@ def test_a_supernode_that_is_no_site_opens_no_path_that_the_server_names(run):
 def test_the_cause_of_a_failure_stays_at_the_site(make_site, federation):
     site = make_site()
     with (federation / "clients" / "east.csv").open("a") as table:
-        table.write("Sore eye,Mrs Secret\n")
+        table.truncate(0)
+        table.write("text,Mrs Secret\n")
     _, _, reply = SiteClient(site, 7).fit(*message())
     assert reply == {
         "failure": "the site failed; the cause is in the site's own log",
@@ -65,14 +67,14 @@ def test_the_cause_of_a_failure_stays_at_the_site(make_site, federation):
 
 def test_a_public_set_that_comes_with_the_run_is_checked_by_hash_and_kept(make_site):
     site = make_site(accept_public_sets=True)
-    prepare_site(site, print)
+    succeed("site", "prepare", site.folder)
     seat = SiteClient(site, 7)
     forged = OTHER.model_copy(update={"texts": OTHER.texts[::-1]}).model_dump_json()
     assert "hash" in seat.fit(*with_config(message(OTHER), public_set=forged))[2]["failure"]
     arrays, _, reply = seat.fit(*with_config(message(OTHER), public_set=OTHER.model_dump_json()))
     assert (len(arrays[0]), reply["fingerprint"]) == (100, OTHER.fingerprint)
     assert seat.evaluate(*message(OTHER, ["ann"]))[2] == {"ticket": "t"}
-    assert "training" not in (site.store / "progress.log").read_text()
+    assert (site.store / "progress.log").read_text().count("training") == 1
 
 
 def test_a_line_added_to_a_sites_file_is_a_setting(make_site):
@@ -93,7 +95,7 @@ def test_a_site_with_faulty_files_is_told_all_and_gets_no_folder(make_site, tmp_
 
 def test_an_invitation_whose_texts_were_changed_is_refused(invitation, tmp_path):
     invitation.model_copy(update={"public_set": OTHER}).write(tmp_path / "changed.json")
-    with pytest.raises(FktkeError, match="does not match its hash"):
+    with pytest.raises(FktkeError, match="was changed"):
         Invitation.read(tmp_path / "changed.json")
 
 
@@ -101,7 +103,7 @@ def test_a_site_audits_itself_and_spends_nothing(make_site):
     site, said = make_site(), []
     [found] = audit([audited_context(site, {"epsilon": 1}, said.append)], None).values()
     assert found.membership.worst_case.auc.value < 0.75
-    assert "the client has spent epsilon=0.00 on 0 releases" in said
+    assert "after 0 releases, no record has cost more than epsilon=0.00" in said
     assert not list(site.store.iterdir())
 
 

@@ -228,6 +228,7 @@ def test_any_commands_end_as_a_fresh_site_with_the_final_state(editions, tmp_pat
     shutil.rmtree(fresh / "store")
     configure(fresh, data=str(table), **settings)
     succeed("site", "accept", fresh, folder / "hub/invitation.json")
+    (fresh / "store").mkdir(exist_ok=True)
     shutil.copy(site / "store/privacy.json", fresh / "store")
     succeed("site", "prepare", fresh)
     if final := [files[peer][turn] for peer, turn in held[-1].items() if peer not in forgotten]:

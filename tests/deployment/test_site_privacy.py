@@ -202,7 +202,8 @@ def test_claims_on_probes_and_public_texts_come_from_one_release(make_site):
     assert first[2].tolist() == [0, 1, 2, 3]  # One centre for each label, held or not.
     np.testing.assert_equal(broadcast(site, epsilon=4, probe_centres=1), first)
     assert Ledger(site.store).spent() == pytest.approx(4)
-    np.testing.assert_equal(broadcast(site, epsilon=4, probe_centres=0), first[:2])
+    assert len(broadcast(site, epsilon=4, probe_centres=0)) == 2
+    assert len(Ledger(site.store).releases) == 1
 
 
 def test_a_federation_needs_no_public_set_and_its_sites_hear_what_probes_give_away(

@@ -140,4 +140,4 @@ def test_a_deletion_reaches_both_copies_that_following_links_has_made(make_site,
     store = shutil.copytree(site.store, tmp_path / "restored")
     fktke_flwr.load(store / "current").delete_trace(trace.id)
     holds = [CORRECTED.encode() in one.read_bytes() for one in store.glob("*/memory.safetensors")]
-    assert holds == [False, False]
+    assert holds == [False] * 3  # The third is what a rollback would return to.

@@ -4,7 +4,8 @@ import torch
 from torch.nn.functional import normalize
 
 from fktke_flwr.method.calibration import FOLDS, OwnExamples
-from fktke_flwr.method.learning import Evidence, learn
+from fktke_flwr.method.learning import learn
+from fktke_flwr.method.model import Evidence
 from fktke_flwr.method.posterior import Sums
 from fktke_flwr.method.probes import lengthened
 from fktke_flwr.method.summaries import FEWEST_IN_A_CENTRE, Summary, guarded_summary
@@ -54,7 +55,9 @@ def sums_of(summaries, is_noisy):
 def taught(own, summaries, *, is_noisy, names=MEANINGLESS_NAMES, public=NOTHING[0], claimed=None):
     claimed = torch.zeros(len(public), len(names)) if claimed is None else claimed
     sums = sums_of(summaries, is_noisy)
-    evidence = Evidence(names, PROBES, own_examples(*own), NOTHING, sums, public, claimed)
+    evidence = Evidence(
+        names, PROBES, own_examples(*own), NOTHING, sums, public, claimed, NOTHING, NOTHING[0], None
+    )
     return learn(evidence, torch.ones(len(names), dtype=torch.bool), harm_tolerance=1)
 
 

@@ -1,7 +1,7 @@
 import torch
 
 import fktke_flwr
-from fktke_flwr.texts.windows import Reading
+from fktke_flwr.texts.passages import Reading
 from tests.support import held_out
 
 DISCLAIMER = " ".join(

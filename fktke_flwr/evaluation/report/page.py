@@ -12,13 +12,13 @@ from rich.filesize import decimal
 from fktke_flwr.errors import FktkeError, counted
 from fktke_flwr.evaluation import comparison
 from fktke_flwr.evaluation.details import VERDICTS, Details, Edit, verdict
+from fktke_flwr.evaluation.metrics import Scores
 from fktke_flwr.evaluation.report import maps
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes
 from fktke_flwr.evaluation.report.curves import curve_charts
 from fktke_flwr.evaluation.report.runs import Entry, find_entries
 from fktke_flwr.evaluation.results import REPORT_FILE, RESULTS_FILE
 from fktke_flwr.evaluation.sweep import Grid
-from fktke_flwr.evaluation.trial import Trial
 from fktke_flwr.files import write_atomically
 
 _MOST_EXAMPLES = 5
@@ -60,11 +60,6 @@ def write_report(folder: Path, sends: Mapping[str, str]) -> Path:
     )
 
 
-def write_trial_report(folder: Path, title: str, trial: Trial) -> Path:
-    """Write a trial's page into `folder`."""
-    return write_page(folder, "trial.html", title=title, trial=trial)
-
-
 class EditExamples(NamedTuple):
     """How many of all clients' edits had one verdict, and some of them with their clients."""
 
@@ -88,6 +83,12 @@ def edit_examples(details: Details) -> list[EditExamples]:
     return found
 
 
+def without_peers(scores: Scores) -> float | None:
+    """Return what gains are stated against. Older results have only the task model's."""
+    alone = scores.get("accuracy_without_peers")
+    return scores["accuracy_before"] if alone is None else alone
+
+
 def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
     points = [
         Point(one.name, one.traffic, accuracy, one.results["strategy"] == "fktke")
@@ -95,7 +96,11 @@ def _points(entries: Sequence[Entry], first: Entry) -> list[Point]:
         if (accuracy := one.mean("accuracy_after")) is not None
     ]
     has_local = any(one.results["strategy"] == "local" for one in entries)
-    if not has_local and (alone := first.mean("accuracy_before")) is not None:
+    if (
+        not has_local
+        and (alone := first.mean("accuracy_without_peers") or first.mean("accuracy_before"))
+        is not None
+    ):
         points.append(Point("each client alone", 0, alone))
     return points
 
@@ -120,7 +125,11 @@ def write_page(folder: Path, template: str, **values: object) -> Path:
         counted=counted,
     )
     environment.globals.update(
-        comparison=comparison, maps=maps, edit_examples=edit_examples, version=version("fktke-flwr")
+        comparison=comparison,
+        maps=maps,
+        edit_examples=edit_examples,
+        without_peers=without_peers,
+        version=version("fktke-flwr"),
     )
     page = environment.get_template(template).render(values)
     write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))

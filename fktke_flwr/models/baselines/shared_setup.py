@@ -17,7 +17,7 @@ from fktke_flwr.models.baselines.networks import Architecture, Network, in_batch
 from fktke_flwr.models.checkpoints import Checkpoint, find_checkpoint
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.settings import IMAGE_MODELS
-from fktke_flwr.texts.windows import Reading
+from fktke_flwr.texts.passages import Reading
 
 
 @dataclass(frozen=True)

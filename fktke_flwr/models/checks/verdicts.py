@@ -8,7 +8,7 @@ from fktke_flwr.files import cache_folder, digest
 from fktke_flwr.models.checkpoints import Checkpoint
 from fktke_flwr.settings import DEFAULT_MODEL, MULTILINGUAL_MODEL
 
-_VERSION = 1
+_VERSION = 2
 _TRIAL = (
     "fktke_flwr.models.checks.forward_passes:try_model"  # Named, since it takes seconds to import.
 )

@@ -1,12 +1,10 @@
 """Answers and traces as a user reads them, under the client's own names where it has any."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fktke_flwr.data.labels import as_listed, canonical
 from fktke_flwr.errors import FktkeError, name_some
@@ -15,31 +13,7 @@ from fktke_flwr.memory.answering import Answers
 from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.traces import Trace, search_traces
 from fktke_flwr.models.own_names import NO_NAME, OwnNames
-
-
-@dataclass(frozen=True)
-class Explanation:
-    """An answer, and where it came from."""
-
-    label: str
-    confidence: float
-    own_label: str
-    """The answer without memory."""
-    trace: Trace | None
-    """The trace whose prompt was injected, if one was."""
-    similarity: float | None
-    """The cosine between the text's search vector and that trace's key."""
-    typicality: float | None = field(compare=False)
-    """The share of the remembered texts that are less like the rest than this text is."""
-    probabilities: NDArray[np.float32] = field(repr=False, compare=False)
-    """One for each of the predictor's `labels`."""
-    evidence: Trace | None = None
-    """The public text or centre that spoke most for the injected label."""
-
-    def ranking(self, labels: Sequence[str]) -> list[tuple[str, float]]:
-        """Return the predictor's `labels` with their probabilities, the likeliest first."""
-        order = np.argsort(-self.probabilities, kind="stable")
-        return [(labels[at], float(self.probabilities[at])) for at in order]
+from fktke_flwr.predictors.base import Explanation
 
 
 @dataclass(frozen=True)
@@ -48,6 +22,8 @@ class Naming:
 
     labels: Sequence[str]
     own: OwnNames | None
+    former: Mapping[str, str] = field(default_factory=dict)
+    """Today's label for each that the federation has renamed, and that a table may still have."""
 
     @property
     def names(self) -> list[str]:
@@ -56,7 +32,8 @@ class Naming:
 
     def spelt(self, given: str) -> str:
         """Return the answer that a user means, whatever its case, or else what was given."""
-        return as_listed(canonical(given.strip()), dict.fromkeys([*self.names, *self.labels]))
+        meant = {**self.former, **{name: name for name in (*self.names, *self.labels)}}
+        return meant.get(name := as_listed(canonical(given.strip()), meant), name)
 
     def resolve(self, given: str) -> tuple[str, str | None]:
         """Return the federation's label that a user means, and the own name if one was given."""
@@ -124,8 +101,10 @@ class Naming:
         """Return the own name that an operator gave each text, or `NO_NAME`."""
         fixed = torch.full((len(answers.own_labels),), NO_NAME)
         if activation and (recalls := answers.recalls):
-            given = {one.id: one.own_name for one in activation.memory.changes.corrections.items}
-            for row in recalls.is_corrected.nonzero()[:, 0].tolist():
-                name = given[activation.traces[recalls.weightiest[row]].id]
-                fixed[row] = self.names.index(name) if name in self.names else NO_NAME
+            for row, at in enumerate(recalls.corrected.tolist()):
+                if (
+                    at != NO_TRACE
+                    and (name := activation.corrections.items[at].own_name) in self.names
+                ):
+                    fixed[row] = self.names.index(name)
         return fixed
