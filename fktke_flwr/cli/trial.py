@@ -57,6 +57,7 @@ def trial(
     for one in found.outcomes:
         terms = f"epsilon={one.epsilon:g}" if one.epsilon else "no epsilon"
         print(
-            f"Partners {one.partners}, {terms}: all classes {one.all_classes}, own traffic {one.own_traffic}"
+            f"Partners {one.partners}, {terms}: all classes {one.all_classes}, own traffic"
+            f" {one.own_traffic}"
         )
     print(f"{found.about_epsilon}\n{found.in_words}\nReport: {out / REPORT_FILE}")

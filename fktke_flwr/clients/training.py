@@ -165,7 +165,8 @@ def _train(
             steers = settings.is_as_printed
             instead = "" if steers else ", so the client answers with the memory's label"
             context.progress(
-                f"warning: prompts steer this model on only {success:.1%} of held-out texts{instead};"
+                f"warning: prompts steer this model on only {success:.1%} of held-out"
+                f" texts{instead};"
                 " try more prompt_tokens"
             )
     labels = list(context.labels)

@@ -11,7 +11,7 @@ from fktke_flwr import limits
 from fktke_flwr.data.client_tables import ClientTables, scan_own_test, scan_unlabelled
 from fktke_flwr.data.examples import Examples, Layout, image_faults
 from fktke_flwr.data.federation import ClientSpec
-from fktke_flwr.data.labels import as_listed, class_count_errors, look_alike_errors, read_label_file
+from fktke_flwr.data.labels import as_listed, class_count_errors, look_alike_errors, read_label_file, same_decimals
 from fktke_flwr.data.listing import Listing, find_table
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings, SharedSettings
@@ -73,7 +73,8 @@ def catch_all_errors(
         return []
     nearest = name_some(get_close_matches(catch_all, labels, n=3, cutoff=0))
     return [
-        f"setting catch_all: there is no label {catch_all!r}; list it in labels.txt, or name one such as {nearest}"
+        f"setting catch_all: there is no label {catch_all!r}; list it in labels.txt, or name one"
+        f" such as {nearest}"
     ]
 
 
@@ -183,6 +184,7 @@ def _read_labels(checked: CheckResult, folder: Path, settings: Settings) -> None
             checked.labels, checked.lists_labels = read_label_file(file, settings.encoding), True
     listed = checked.labels if checked.lists_labels else ()
     checked.errors += look_alike_errors([*checked.labels, *held, *checked.test.labels], listed)
+    checked.warnings += same_decimals(held.difference(listed))
     for name, examples in checked.clients.items():
         if unlisted := _unlisted(examples, checked.labels):
             checked.errors.append(
@@ -264,7 +266,8 @@ def _check_overlaps(checked: CheckResult) -> None:
         test = checked.own_tests[name] or checked.test
         if 2 * len(_rows_among(test, set(map(copy_key, texts.texts)))) > len(test):
             checked.errors.append(
-                f"client {name}: {checked.specs[name].unlabelled} holds the test table's texts, which"
+                f"client {name}: {checked.specs[name].unlabelled} holds the test table's texts,"
+                " which"
                 " would flatter the scores; name other texts as `unlabelled`"
             )
     for subject, test in {"": checked.test, **own_tests}.items():

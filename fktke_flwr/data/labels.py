@@ -102,6 +102,18 @@ def look_alike_errors(labels: Iterable[str], listed: Collection[str] = ()) -> li
     ] + list(_doubtful_labels(every, listed))
 
 
+def same_decimals(labels: Iterable[str]) -> list[str]:
+    """Name the labels that are one decimal number. As codes, 250.1 and 250.10 may well differ."""
+    alike = defaultdict(list)
+    for label in sorted(labels):
+        alike[_number_in(label)].append(label)
+    return [
+        f"the labels {name_some(group)} are one number, and stay classes of their own"
+        for number, group in alike.items()
+        if len(group) > 1 and "." in number
+    ]
+
+
 def class_count_errors(labels: Iterable[str]) -> list[str]:
     """Return an error if there are too few classes, or too many."""
     count = len(set(labels))
@@ -114,7 +126,9 @@ def _doubtful_labels(labels: set[str], listed: Collection[str]) -> Iterator[str]
     meant = "or list them in labels.txt if they are classes of their own"
     alike = defaultdict(list)
     for label in sorted(labels):
-        alike[_number_in(label) or spelling_key(label).replace("-", "")].append(label)
+        number = _number_in(label)
+        if "." not in number:
+            alike[number or spelling_key(label).replace("-", "")].append(label)
     for group in alike.values():
         if len(set(map(spelling_key, group))) > 1 and not {*group} <= {*listed}:
             what = "are one number" if _number_in(group[0]) else "differ only by a hyphen"
@@ -132,7 +146,8 @@ def _number_in(label: str) -> str:
     """Return the one spelling of a label that is a number, or nothing."""
     if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,3})?", label):
         return ""
-    return f"number {Decimal(label.replace(',', '.')).normalize(Context(prec=limits.LABEL_CHARACTERS))}"
+    exact = Context(prec=limits.LABEL_CHARACTERS)
+    return f"number {Decimal(label.replace(',', '.')).normalize(exact):f}"
 
 
 def _label_rows(path: Path, encoding: str) -> list[Row]:

@@ -43,7 +43,10 @@ class Gain(BaseModel):
         return self.federated - self.without_peers
 
     def __str__(self) -> str:
-        return f"{self.federated:.1%} ({100 * self.size:+.1f}, from {100 * self.low:+.1f} to {100 * self.high:+.1f})"
+        return (
+            f"{self.federated:.1%} ({100 * self.size:+.1f}, from {100 * self.low:+.1f} to"
+            f" {100 * self.high:+.1f})"
+        )
 
 
 class Outcome(BaseModel):
@@ -156,9 +159,15 @@ class Trial(BaseModel):
         gain, kind = self.outcomes[0].all_classes, self.outcomes[0].partners
         opening = {
             "worth it": "On this table a federation is worth it",
-            "only without epsilon": f"At epsilon={self.epsilon:g} a federation hardly raises the accuracy on this table, and without epsilon it does",
+            "only without epsilon": (
+                f"At epsilon={self.epsilon:g} a federation hardly raises the accuracy on this"
+                " table, and without epsilon it does"
+            ),
             "hardly": "On this table a federation hardly raises the accuracy",
-            "cannot tell": f"From {self.test_size:,} test rows the trial cannot tell whether a federation gains",
+            "cannot tell": (
+                f"From {self.test_size:,} test rows the trial cannot tell whether a federation"
+                " gains"
+            ),
         }[self.verdict]
         return (
             f"{opening}: partners {kind} take it from {gain.without_peers:.1%} with no peers to"
@@ -169,7 +178,8 @@ class Trial(BaseModel):
     def about_epsilon(self) -> str:
         """A sentence that says what ε is."""
         return (
-            "Epsilon bounds what partners can learn of any one text: a smaller one adds more noise to"
+            "Epsilon bounds what partners can learn of any one text: a smaller one adds more"
+            " noise to"
             " what is sent, which protects more and teaches less."
         )
 

@@ -149,7 +149,8 @@ def _common_tokenizer(model: ClientModel) -> Tokenizer:
         encoder.reading.lowers,
     ):
         raise FktkeError(
-            f"the encoder {encoder.checkpoint.source} reads texts with a prefix or in lower case and"
+            f"the encoder {encoder.checkpoint.source} reads texts with a prefix or in lower case"
+            " and"
             " the task model does not, but an export reads each text once; use `fktke serve`"
         )
     if ours.get_vocab() != theirs.get_vocab() or task.windows_of([trial]) != encoder.windows_of(

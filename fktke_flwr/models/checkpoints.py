@@ -66,7 +66,8 @@ class Checkpoint:
             elif surely and constants.HF_HUB_OFFLINE:
                 raise FktkeError(
                     f"the cache does not know whether {self.source} has {name}, which says how it"
-                    " embeds; use it once without HF_HUB_OFFLINE, or name a folder with a whole copy"
+                    " embeds; use it once without HF_HUB_OFFLINE, or name a folder with a whole"
+                    " copy"
                 ) from error
             elif not constants.HF_HUB_OFFLINE:
                 raise FktkeError(

@@ -15,6 +15,7 @@ from torch.nn.functional import gelu, layer_norm, linear, normalize
 
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.checkpoints import Checkpoint
+from fktke_flwr.settings import DEFAULT_MODEL
 from fktke_flwr.texts.passages import Reading
 
 _FLAGS = {
@@ -105,12 +106,15 @@ class Recipe:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Recipe":
         """Read the model's modules and settings, and refuse any that is not applied here."""
-        if not (modules := checkpoint.json("modules.json", surely=True)):
+        # sentence-transformers saves a bare model, so one with a head has no modules to miss.
+        kinds = checkpoint.json("config.json").get("architectures") or []
+        is_bare = any(one.endswith("Model") and "LM" not in one for one in kinds)
+        if not (modules := checkpoint.json("modules.json", surely=is_bare)):
             return cls()
         pooling, activations, weights = cls.pooling, list[str](), dict[str, Tensor]()
         for module in modules:
             kind, folder = module["type"].rpartition(".")[2], module["path"]
-            if kind not in _SETTINGS or (kind == "Transformer" and folder):
+            if kind not in _SETTINGS:
                 raise _refusal(checkpoint, f"the module {folder or kind}")
             if kind == "Pooling":
                 config = _settings(checkpoint, kind, f"{folder}/config.json", is_needed=True)
@@ -147,7 +151,9 @@ def _settings(
     checkpoint: Checkpoint, kind: str, name: str, *, is_needed: bool = False
 ) -> dict[str, Any]:
     """Return one file's settings. Each has to be applied here, or to have its usual value."""
-    if (config := checkpoint.json(name, surely=True)) is None and is_needed:
+    # Many models have no settings for the whole, and those of our default one change nothing.
+    surely = is_needed or (bool(kind) and checkpoint.source != DEFAULT_MODEL)
+    if (config := checkpoint.json(name, surely=surely)) is None and is_needed:
         raise FktkeError(
             f"{checkpoint.source} lists a module whose {name} is missing; copy the whole model"
         )

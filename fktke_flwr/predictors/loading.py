@@ -33,7 +33,8 @@ def load(
     if (folder / EXPORT_FILE).exists():
         if device not in ("auto", "cpu") or precision not in ("auto", "float32"):
             raise FktkeError(
-                f"an export runs on the CPU, as it was written; for device={device} and precision={precision}, name the client's folder"
+                f"an export runs on the CPU, as it was written; for device={device} and"
+                f" precision={precision}, name the client's folder"
             )
         predictor = ExportPredictor(folder, shared_labels=shared_labels)
     else:

@@ -108,7 +108,7 @@ def test_joined_exports_and_unseen_signs_make_no_further_class(tmp_path):
 
 @pytest.mark.parametrize(
     ("labels", "cause"),
-    [(["3", "3.0"], "one number each"), (["a", "b", "b; a"], "label_separator=';'")],
+    [(["3", "3.0"], "are one number"), (["a", "b", "b; a"], "label_separator=';'")],
 )
 def test_a_label_that_seems_to_be_others_is_named_unless_it_is_listed(labels, cause):
     [error] = look_alike_errors([*labels, "250.1", "250.10", "c/d"])

@@ -135,5 +135,7 @@ def answers(fitted, embeddings, alone=None):
     """Return the recalled labels, or else the task model's, which by default says 0."""
     alone = torch.zeros(len(embeddings), dtype=torch.long) if alone is None else alone
     editor = editor_for(fitted.memory.labels, embeddings.shape[1])
-    recalls = Activation(fitted, editor).recall(embeddings, alone)
+    recalls = Activation(fitted, editor).recall(
+        embeddings, alone, alone, torch.full_like(alone, -1)
+    )
     return recalls.labels.where(recalls.traces != NO_TRACE, alone)

@@ -7,6 +7,7 @@ import torch
 
 from fktke_flwr.memory.activation import NO_TRACE, Activation
 from fktke_flwr.memory.fitting import fit
+from fktke_flwr.texts.passages import Reading
 from tests.memory.examples import (
     LABELS,
     WIDTH,
@@ -34,7 +35,8 @@ def asking_for_blue(strategy="fktke"):
 
 def recall(memory, text, own_label=0):
     activation = Activation(fit(memory), EDITOR)
-    [at] = activation.recall(embed([text]), torch.tensor([own_label])).traces
+    given = torch.tensor([[own_label], [own_label], activation.corrections_of([text], Reading())])
+    [at] = activation.recall(embed([text]), *given).traces
     return None if at == NO_TRACE else activation.traces[at]
 
 
@@ -104,5 +106,7 @@ def test_recalling_never_waits_for_the_device(strategy):
     fitted = fit(corrected(memory, "t2", "blue"))
     # A tensor on this device has no values, so any look at one raises.
     activation = Activation(fitted, deepcopy(EDITOR).to("meta"))
-    recalls = activation.recall(embed(["t1", "t2"]).to("meta"), torch.tensor([0, 1], device="meta"))
+    recalls = activation.recall(
+        embed(["t1", "t2"]).to("meta"), *torch.tensor([[0, 1], [0, 1], [-1, 0]], device="meta")
+    )
     assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 7

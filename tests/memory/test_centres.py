@@ -66,7 +66,7 @@ def test_every_class_is_learnt_with_no_public_text_and_names_that_say_nothing():
 @with_and_without_noise
 def test_the_injected_trace_is_a_centre_of_the_peer_that_knows_the_label(is_noisy):
     activation = Activation(fit(hearing(PEERS, is_noisy)), editor_for(NAMES, WIDTH))
-    recalls = activation.recall(CENTRES[[7, 17]], torch.zeros(2, dtype=torch.long))
+    recalls = activation.recall(CENTRES[[7, 17]], *torch.tensor([[0, 0], [0, 0], [-1, -1]]))
     found = [activation.traces[at] for at in recalls.weightiest]
     assert [(one.origin, one.label, one.peers) for one in found] == [
         ("centre", NAMES[7], ("ann",)),

@@ -59,6 +59,7 @@ def unreadable_texts(checked: CheckResult, encoder: str | None) -> Iterator[str]
             row for (row, _), known in zip(odd, words, strict=True) if not has_words(known)
         ]:
             yield (
-                f"client {name}: {checkpoint.source} cannot read {name_rows(rows)} of {spec.data}, as"
+                f"client {name}: {checkpoint.source} cannot read {name_rows(rows)} of"
+                f" {spec.data}, as"
                 " it knows no word there; remove them, or choose a model that does"
             )
