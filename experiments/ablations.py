@@ -1,47 +1,35 @@
 """What each part of FKT-KE is worth: `make experiments-ablations`."""
 
-from itertools import accumulate
-from operator import or_
-
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import NO_PROBES, NO_PROMPTS
+from experiments.main_table import DESKS, PRIVATE, THREE_SCORED
+from experiments.sweeps import RARE
 
-_PAPER: Choices = {"strategy": "fktke-paper"}
-_BARE: Choices = {
-    "strategy": "fktke",
-    "confidence": "softmax",
-    "anchors": False,
-    "screening": False,
-    "harm_tolerance": 1,
+_LEFT_OUT: dict[str, Choices] = {
+    "nothing": {},
+    "the labels' names": {"coded_labels": True},
+    "learning how centres vary": {"without": "refining"},
+    "the bound on a source's weight": {"without": "bound"},
+    "evening out the spread": {"without": "whitening"},
+    "the benefit of the doubt": {"without": "doubt"},
+    "the catch-all": {"without": "catch-all"},
+    "several centres for a class": {"probe_centres": 1},
+    "the regression on public texts": {"without": "regression"},
+    "the offsets of rare classes": {"without": "offsets"},
 }
-_STEPS: dict[str, Choices] = {
-    "the paper": _PAPER,
-    "+ guard and pool all claims, and edit only to change an answer": _BARE,
-    "+ own examples as anchors": {"anchors": True},
-    "+ familiarity as confidence": {"confidence": "familiarity"},
-    "+ class share": {"confidence": "full"},
-    "+ screening and the harm limit": {"screening": True, "harm_tolerance": 0.1},
+_CASES: dict[str, Choices] = {
+    "desks, ε = 4": {**DESKS, "epsilon": 4},
+    "Banking77, ε = 4": {**PRIVATE, **THREE_SCORED},
+    "TREC, public set": {"data": "trec", **THREE_SCORED},
+    "a rare class's F1": {**RARE, "data": "ag_news", "rare_class": "Business", "show": "rare_f1"},
 }
-_OWN: Choices = {"show": "own_accuracy_after"}
 
 TABLES = [
-    Table(
-        "steps",
-        "step",
-        dict(zip(_STEPS, accumulate(_STEPS.values(), or_), strict=True)),
-        {
-            "Banking77": {},
-            "Banking77, own classes": _OWN,
-            "TREC": {"data": "trec"},
-            "TREC, own classes": {"data": "trec", **_OWN},
-        },
-        {**NO_PROMPTS, **NO_PROBES},
-    ),
+    Table("parts", "left out", _LEFT_OUT, _CASES),
     Table(
         "prompts",
         "`prompt_tokens`",
-        {"0: the memory alone": NO_PROMPTS, **varying("prompt_tokens", [1, 2, 4, 8])},
-        {"accuracy": {}, "own classes": _OWN, "edit success": {"show": "edit_success"}},
-        NO_PROBES,
+        varying("prompt_tokens", [0, 1, 4]),
+        {"accuracy": {}, "edit success": {"show": "edit_success"}},
+        {**DESKS, "epsilon": 4},
     ),
 ]

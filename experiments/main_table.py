@@ -1,11 +1,11 @@
-"""The methods side by side: `make experiments-main`."""
+"""What a site gets, and the methods side by side: `make experiments-main`."""
 
 from experiments.harness.tables import Choices, Table, strategies
 from fktke_flwr.runs.registry import METHODS
 
 ROUNDS = {"fedavg": 20, "fedprox": 20, "moon": 20, "perada": 10}
 SEEDS = range(3)
-DATA: dict[str, Choices] = {
+LARGE: dict[str, Choices] = {
     "Banking77": {"data": "banking77"},
     "CLINC150": {"data": "clinc150"},
     "TREC": {"data": "trec"},
@@ -14,54 +14,49 @@ DATA: dict[str, Choices] = {
 THREE_SCORED: Choices = {"scored_clients": 3}
 """Scoring is most of a run's time, and every method is scored on the same clients."""
 NO_PUBLIC_SET: Choices = {"public_rows": 0}
-NO_PROMPTS: Choices = {"prompt_tokens": 0}
-"""The memory's label is the answer. The table `prompts` shows what that changes."""
-QUICKLY: Choices = {**THREE_SCORED, **NO_PROMPTS}
-NO_PROBES: Choices = {"probe_centres": 0, "test_rows": 1000}
+PRIVATE: Choices = {"epsilon": 4, **NO_PUBLIC_SET}
+DESKS: Choices = {"data": "desks", **NO_PUBLIC_SET}
+SMALL: dict[str, Choices] = {
+    name: {**LARGE[name], "clients": 4, "train_rows": 1715, **NO_PUBLIC_SET}
+    for name in ("Banking77", "CLINC150", "TREC")
+}
 
-_HEADLINE: dict[str, Choices] = {
+_WAYS: dict[str, Choices] = {
+    "with no peers": {"epsilon": 4, "show": "accuracy_without_peers"},
+    "**federated, at ε = 4**": {"epsilon": 4},
+    "federated, with no ε": {},
+    "all tables pooled": {"strategy": "pooled"},
+}
+_RIVALS: dict[str, Choices] = {
+    "`fktke`": {},
+    "noisy class means": {"measure": "noisy means"},
+    "a trusted holder": {"holder": True},
+}
+_PRIVATE_CASES: dict[str, Choices] = {
+    f"{name}, ε = {epsilon}": {**case, "epsilon": epsilon}
+    for name, case in {"desks": DESKS, "Banking77": {**NO_PUBLIC_SET, **THREE_SCORED}}.items()
+    for epsilon in (1, 4)
+}
+_MORE_TO_LEARN_FROM: dict[str, Choices] = {
+    "nothing": {},
+    "three public examples for each label": {"label_examples": 3},
+    "2,000 unlabelled texts": {"unlabelled_rows": 2000},
+}
+_ON_LARGE_TABLES: dict[str, Choices] = {
     **strategies(["local", "label-names"]),
     "`fktke`, no public set": NO_PUBLIC_SET,
     **strategies(["fktke", "ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
 }
 _SIDE_BY_SIDE: dict[str, Choices] = {
-    "with a public set": {},
-    "without": NO_PUBLIC_SET,
+    "Banking77": {},
     **{metric: {"show": metric} for metric in ("bytes", "rounds")},
-    "time": {"show": "seconds"},
-    "what leaves a client": {"show": "sends"},
-}
-_EVERY_METHOD = strategies(METHODS, **ROUNDS)
-_OTHER_CASES: dict[str, Choices] = {
-    "TREC": DATA["TREC"],
-    **{
-        f"{name}, Dirichlet": {**DATA[name], "partition": "dirichlet"}
-        for name in ("TREC", "Banking77")
-    },
-}
-_SMALL: dict[str, Choices] = {
-    **strategies(["local"]),
-    "`fktke`": NO_PROMPTS,
-    **strategies(["qkt-light", "ridge", "fedpft", "pooled"]),
+    "TREC, Dirichlet": {**LARGE["TREC"], "partition": "dirichlet"},
 }
 
 TABLES = [
-    Table(
-        "headline",
-        "strategy",
-        _HEADLINE,
-        DATA | {"Banking77, bytes": {"show": "bytes"}},
-        THREE_SCORED,
-        SEEDS,
-    ),
-    Table("every-method", "strategy", _EVERY_METHOD, _SIDE_BY_SIDE, THREE_SCORED, SEEDS),
-    Table("other-cases", "strategy", _EVERY_METHOD, _OTHER_CASES, THREE_SCORED),
-    Table(
-        "small",
-        "strategy",
-        _SMALL,
-        dict(list(DATA.items())[:3]),
-        {"train_rows": 715, "clients": 4},
-        SEEDS,
-    ),
+    Table("headline", "a site's accuracy in %", _WAYS, {"desks": DESKS} | SMALL, seeds=SEEDS),
+    Table("rivals", "method", _RIVALS, _PRIVATE_CASES, seeds=SEEDS),
+    Table("small-partners", "a site also has", _MORE_TO_LEARN_FROM, SMALL, PRIVATE, SEEDS),
+    Table("large", "strategy", _ON_LARGE_TABLES, LARGE, THREE_SCORED, SEEDS),
+    Table("every-method", "strategy", strategies(METHODS, **ROUNDS), _SIDE_BY_SIDE, THREE_SCORED),
 ]

@@ -1,54 +1,48 @@
 """How the result depends on the federation: `make experiments-sweeps`."""
 
-from experiments.harness.tables import Choices, Table, strategies, varying
-from experiments.main_table import NO_PROBES, NO_PUBLIC_SET, ROUNDS, SEEDS, THREE_SCORED
+from experiments.harness.tables import Choices, Table, strategies
+from experiments.main_table import NO_PUBLIC_SET, SEEDS, THREE_SCORED
 from fktke_flwr.settings import DEFAULT_MODEL
 
-_PUBLIC_SETS: dict[str, Choices] = {
-    "0": NO_PUBLIC_SET,
-    **varying("public_rows", [250, 1000]),
-    "3,000: all": {},
-    "3,000 film reviews from SST-2": {"public_from": "sst2"},
+RARE: Choices = {
+    "partition": "iid",
+    "clients": 4,
+    "train_rows": 4000,
+    "public_share": 0.35,
+    "test_rows": 2700,
 }
-_RARE: dict[str, Choices] = {
-    f"{name}{note}": {"data": data, "rare_class": rare, "show": metric}
-    for name, data, rare in [
-        ("AG News's Business", "ag_news", "Business"),
-        ("TREC's location", "trec", "location"),
-    ]
-    for note, metric in ((", F1", "rare_f1"), (", accuracy", "accuracy_after"))
+_RARE_CLASSES: dict[str, Choices] = {
+    "AG News's Business": {"data": "ag_news", "rare_class": "Business"},
+    "TREC's location": {"data": "trec", "rare_class": "location"},
 }
 _TWO_SIZES = f"{DEFAULT_MODEL},google/bert_uncased_L-2_H-128_A-2"
 _HARDER: dict[str, Choices] = {
-    "Banking77": {},
-    "Banking77, labels that say nothing": {"coded_labels": True},
-    "Banking77, three rounds": {"rounds": 3},
-    "Banking77, 50 clients of 8 classes": {"clients": 50, "classes_per_client": 8},
-    "TREC": {"data": "trec"},
-    "TREC, two task models": {"data": "trec", "backbone": _TWO_SIZES},
-    "TREC, `language=multilingual`": {"data": "trec", "language": "multilingual"},
+    "Banking77": NO_PUBLIC_SET,
+    "with labels that say nothing": {"coded_labels": True, **NO_PUBLIC_SET},
+    "with 250 public texts": {"public_rows": 250},
+    "with film reviews as the public set": {"public_from": "sst2"},
+    "with 3,000 public texts and no probes": {"probe_centres": 0},
+    "among 50 clients of 8 classes": {"clients": 50, "classes_per_client": 8, **NO_PUBLIC_SET},
+    "TREC": {"data": "trec", **NO_PUBLIC_SET},
+    "with a two-layer BERT at every other client": {
+        "data": "trec",
+        "backbone": _TWO_SIZES,
+        **NO_PUBLIC_SET,
+    },
 }
 
 TABLES = [
     Table(
-        "probes-alone",
+        "federations",
         "federation",
         _HARDER,
         {
-            "label names": {"show": "accuracy_label_names"},
+            "with no peers": {"show": "accuracy_without_peers"},
             "`fktke`": {},
-            "edit success": {"show": "edit_success"},
             "calibration error": {"show": "calibration_error"},
+            "bytes": {"show": "bytes"},
         },
-        {**THREE_SCORED, **NO_PUBLIC_SET},
-    ),
-    Table(
-        "public-set",
-        "public texts",
-        _PUBLIC_SETS,
-        {"`fktke`": {}, "bytes": {"show": "bytes"}},
         THREE_SCORED,
-        SEEDS,
     ),
     Table(
         "rare",
@@ -56,29 +50,10 @@ TABLES = [
         {
             **strategies(["local"]),
             "`fktke`, no public set": NO_PUBLIC_SET,
-            **strategies(["fktke", "ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
+            **strategies(["fktke", "ridge", "pooled"]),
         },
-        _RARE,
-        {
-            "partition": "iid",
-            "clients": 4,
-            "train_rows": 4000,
-            "public_share": 0.35,
-            "test_rows": 2700,
-        },
+        _RARE_CLASSES,
+        {**RARE, "show": "rare_f1"},
         SEEDS,
-    ),
-    Table(
-        "architectures",
-        "task models, dealt in turn",
-        {
-            "MiniLM": {},
-            "MiniLM, a two-layer BERT": {"backbone": _TWO_SIZES},
-            "MiniLM, a two-layer BERT, distilgpt2": {
-                "backbone": f"{_TWO_SIZES},distilbert/distilgpt2"
-            },
-        },
-        {"`fktke`": {}, "its edit success": {"show": "edit_success"}, **strategies(["fedmd"])},
-        {"data": "trec", **NO_PROBES},
     ),
 ]

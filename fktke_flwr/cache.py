@@ -1,7 +1,7 @@
 """Results that are costly to compute, shared between clients and runs.
 
-An entry's key is a digest of all that went into it. A trained model's key also has a version of
-the training, which has to rise when that code changes.
+An entry's key is a digest of all that went into it. For a trained model, that is the training's
+code too.
 """
 
 import zlib

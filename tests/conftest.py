@@ -1,4 +1,6 @@
 import os
+import random
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import settings
 
 import fktke_flwr
 from fktke_flwr.files import CACHE_VARIABLE
+from fktke_flwr.method import release
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.hardware import Hardware
@@ -34,6 +37,8 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
+    # No seed reaches a release's noise, and a test has to give the same result each time.
+    release.secrets = SimpleNamespace(token_bytes=random.Random(0).randbytes)
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA GPU")
 

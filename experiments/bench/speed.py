@@ -18,7 +18,6 @@ import fktke_flwr
 from experiments.bench.figures import Figure
 from experiments.bench.timing import BareModel, median_seconds
 from experiments.harness.runs import LONG_TEXTS, Runs
-from experiments.harness.versions import ROOT
 from fktke_flwr.cli.output import Format, print_rows
 from fktke_flwr.data.columns import Row
 from fktke_flwr.editing.editor import Editor
@@ -29,6 +28,7 @@ from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
 from fktke_flwr.processes.environment import collect_less_often
 from fktke_flwr.serving.answers import AnswerOptions
+from fktke_flwr.sources import ROOT
 
 _RELEASE = "f1d1689"
 _TEXTS_TIMED = 1000

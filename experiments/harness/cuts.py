@@ -7,11 +7,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from experiments.harness.desks import SIZES, desks
 from fktke_flwr.data.examples import Examples, read_examples, write_examples
+from fktke_flwr.data.federation import write_federation
+from fktke_flwr.data.labels import label_lines
 from fktke_flwr.data.listing import find_table
 from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.files import digest
+from fktke_flwr.texts.copies import copy_key
 
 
 class Hub(NamedTuple):
@@ -29,6 +33,8 @@ DATA_SETS = {
     "sst2": Hub("SetFit/sst2", "label_text"),
     "cifar10": Hub("uoft-cs/cifar10"),
 }
+
+DESKS = "desks"
 
 _RARE_SHARE = 0.03
 _OUT_OF_SCOPE = "oos"  # CLINC150's name for a text of no class.
@@ -53,6 +59,17 @@ class Cut:
     """This class becomes `flag` and 3% of every table, and all others become `fine`."""
     coded_labels: bool = False
     """The labels become `c1`, `c2` and so on."""
+    label_examples: int = 0
+    """Each label gets so many public examples, which no client has."""
+    unlabelled_rows: int = 0
+    """Each client gets so many unlabelled texts, which no client has a label of."""
+    holder: bool = False
+    """One more client holds all the tables, and it alone sends."""
+
+    @property
+    def client_count(self) -> int:
+        """How many clients there are, beside any holder."""
+        return len(SIZES) if self.data == DESKS else self.clients
 
     def data_version(self, source: Path | None) -> str:
         """Return a digest of the data sets that it is cut from."""
@@ -60,13 +77,33 @@ class Cut:
 
     def write(self, folder: Path, seed: int, source: Path | None) -> None:
         """Write it, from the data sets in the folder `source`, or else from the hub."""
-        train = _sample(_read(self.data, "train", source), self.train_rows, seed)
-        test = _sample(_read(self.data, "test", source), self.test_rows, seed=0)
+        whole, test = (_read(self.data, part, source) for part in ("train", "test"))
+        if self.data == DESKS:
+            clients, test = desks(whole, test, np.random.default_rng(seed))
+            codes = self._codes(test)
+            clients = {name: table.renamed(codes) for name, table in clients.items()}
+            test = test.renamed(codes)
+            write_federation(folder, Examples([]), clients, test, sorted(set(test.labels)))
+        else:
+            train = _sample(whole, self.train_rows, seed)
+            clients = self._split(train, _sample(test, self.test_rows, seed=0), folder, seed)
+            self._shape_public_set(folder, seed, source)
+            self._give_more(whole.without(set(map(copy_key, train.texts))), folder, seed)
+        if self.holder:
+            for name in clients:
+                (folder / f"clients/{name}.toml").write_text("probe_centres = 0")
+            write_examples(folder / "clients/zz-holder.csv", sum(clients.values(), Examples([])))
+
+    def _codes(self, table: Examples) -> dict[str, str]:
+        names = sorted(set(table.labels)) if self.coded_labels else []
+        return {name: f"c{at}" for at, name in enumerate(names, start=1)}
+
+    def _split(
+        self, train: Examples, test: Examples, folder: Path, seed: int
+    ) -> dict[str, Examples]:
         if self.rare_class:
             train, test = (_with_a_rare_class(one, self.rare_class) for one in (train, test))
-        if self.coded_labels:
-            codes = {name: f"c{at}" for at, name in enumerate(sorted(set(train.labels)), start=1)}
-            train, test = train.renamed(codes), test.renamed(codes)
+        codes = self._codes(train)
         split = Split(
             self.partition,
             self.clients,
@@ -75,7 +112,9 @@ class Cut:
             classes_per_client=self.classes_per_client,
             alpha=self.alpha,
         )
-        split_into_federation(train, test, split, folder)
+        return split_into_federation(train.renamed(codes), test.renamed(codes), split, folder)
+
+    def _shape_public_set(self, folder: Path, seed: int, source: Path | None) -> None:
         if self.public_rows == 0:
             (folder / "public.csv").unlink()
         elif self.public_rows or self.public_from:
@@ -84,6 +123,23 @@ class Cut:
             if self.public_from:
                 public = _sample(_read(self.public_from, "train", source), rows, seed)
             write_examples(folder / "public.csv", Examples(public.texts[:rows]))
+
+    def _give_more(self, spare: Examples, folder: Path, seed: int) -> None:
+        """Hand out rows that are in no client's table."""
+        rng = np.random.default_rng(seed)
+        spare = spare.take(rng.permutation(len(spare)).tolist())
+        if self.label_examples:
+            rows = dict(zip(spare.texts, spare.labels, strict=True))
+            texts = {
+                label: [text for text in rows if rows[text] == label][: self.label_examples]
+                for label in sorted(set(spare.labels))
+            }
+            lines = {label: "\t".join(" ".join(t.split()) for t in texts[label]) for label in texts}
+            (folder / "labels.txt").write_bytes(label_lines(lines))
+        for table in sorted(folder.glob("clients/*.csv")) if self.unlabelled_rows else ():
+            drawn = spare.take(rng.permutation(len(spare))[: self.unlabelled_rows].tolist())
+            write_examples(table.with_name(f"inbox-{table.name}"), Examples(drawn.texts))
+            table.with_suffix(".toml").write_text(f'unlabelled = "inbox-{table.name}"')
 
 
 @cache
@@ -94,6 +150,7 @@ def _digest(data: str, source: Path | None) -> str:
 
 @cache
 def _read(data: str, part: str, source: Path | None) -> Examples:
+    data = "clinc150" if data == DESKS else data
     if source is None:
         hub = DATA_SETS[data]
         examples = read_examples(f"{hub.name}@{part}", label_column=hub.label_column)

@@ -7,7 +7,6 @@ from rich.filesize import decimal
 
 from experiments.harness.measurements import Measurements
 from experiments.harness.tables import Table, cells_of
-from fktke_flwr.runs.options import method_in
 
 NOT_RUN = "·"
 UNMEASURED = "This table has not been measured."
@@ -57,15 +56,11 @@ def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], align: str 
 
 def _place(table: Table, row: str, column: str, kept: Measurements) -> str:
     metric, cells = table.choices(row, column)["show"], table.cells(row, column)
-    if not cells:
-        return method_in(table.choices(row, column)).sends if metric == "sends" else "cannot run"
     values = [value for cell in cells if (value := kept.figure(cell, metric)) is not None]
     if len(values) < len(cells):
         return NOT_RUN
     if metric == "bytes":
         return decimal(round(fmean(values))) if any(values) else "0"
-    if metric == "seconds":
-        return f"{fmean(values):.0f} s"
     if metric == "rounds":
         return f"{fmean(values):g}"
     if metric.endswith("_auc"):

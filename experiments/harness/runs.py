@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from experiments.derived import without_test
-from experiments.harness.versions import benchmark_version
+from experiments.harness.versions import whole_version
 from fktke_flwr.cli.progress import remark
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.demo import demo_federation
@@ -44,10 +44,12 @@ class Runs:
     def __init__(self, out: Path, federations: Path | None):
         self.federations = federations and federations.resolve()
         data = digest(str(self.federations))[:8] if federations else "demo"
-        self.folder = out.resolve() / f"{benchmark_version()}-{data}"
+        self.folder = out.resolve() / f"{whole_version()}-{data}"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.federation = (
-            self.federations / SHORT_TEXTS if self.federations else demo_federation(self.folder)
+            self.federations / SHORT_TEXTS
+            if self.federations
+            else demo_federation(self.folder, public=True)
         )
 
     @cached_property

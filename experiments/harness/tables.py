@@ -10,7 +10,7 @@ from fktke_flwr.runs.options import auto_keys, method_in, settings_schema
 from fktke_flwr.runs.registry import METHODS
 
 Choices = Mapping[str, Any]
-"""Settings, fields of a `Cut`, and under `show` the metric. With `audit`, a cell is an audit."""
+"""Settings, fields of a `Cut`, under `show` the metric, and the keys of `measuring`."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Cell:
     def of(cls, choices: Choices, seed: int) -> "Cell":
         """Sort the choices. A default is left out, so that tables share their equal runs."""
         in_cut = {one.name for one in fields(Cut)}
-        defaults = settings_schema()().model_dump(exclude=auto_keys())
+        defaults = settings_schema()().model_dump(exclude={*auto_keys(), "prompt_tokens"})
         settings = {
             key: value
             for key, value in sorted(choices.items())
@@ -37,6 +37,14 @@ class Cell:
     def key(self) -> str:
         """A name for all that it was given."""
         return digest(self.chosen_of_cut, self.settings, self.seed)[:12]
+
+    @property
+    def run_settings(self) -> Choices:
+        """The settings of the run. By default it has no prompts, which only cost time."""
+        given = {k: one for k, one in self.settings.items() if k not in ("measure", "without")}
+        if self.cut.holder:  # It is the last client, and is not scored.
+            given.setdefault("scored_clients", self.cut.client_count)
+        return {"prompt_tokens": 0} | given if method_in(given).is_fktke else given
 
     @property
     def chosen_of_cut(self) -> dict[str, object]:
@@ -60,11 +68,8 @@ class Table:
         return {"show": "accuracy_after", **self.common, **self.rows[row], **self.columns[column]}
 
     def cells(self, row: str, column: str) -> list[Cell]:
-        """Return the runs behind one place. There are none where the method cannot run."""
+        """Return the runs behind one place."""
         choices = self.choices(row, column)
-        lacks_public_set = choices.get("public_rows") == 0 and method_in(choices).needs_public_set
-        if lacks_public_set or choices["show"] == "sends":
-            return []
         return [Cell.of(choices, seed) for seed in self.seeds]
 
 

@@ -1,41 +1,32 @@
 """The version of the code that decides a result, and where that ran."""
 
 import subprocess
-from collections.abc import Iterable
-from pathlib import Path
 
 import torch
 
+from experiments.harness.tables import Cell
 from fktke_flwr.files import digest
 from fktke_flwr.models.hardware import Hardware
-
-ROOT = Path(__file__).parents[2]
-
-_DECIDING = (
-    "fktke_flwr/**/*.py",
-    "strategies/*.py",
-    "experiments/harness/cuts.py",
-    "experiments/harness/running.py",
-    "constraints.txt",
-)
-_ONLY_SHOWING = {"cli", "serving", "report", "deployment"}
-_TIMING = ("experiments/bench/*.py", "experiments/derived.py", "experiments/harness/runs.py")
+from fktke_flwr.runs.options import method_in
+from fktke_flwr.sources import ROOT, source_digest
 
 
-def code_version(root: Path = ROOT) -> str:
-    """Return a digest of the source and the pins, without what no experiment depends on."""
-    return _digest_of(root, _DECIDING, but=_ONLY_SHOWING)
+def code_version(cell: Cell) -> str:
+    """Return a digest of what decides a cell: its method's code and options, and the harness."""
+    method = method_in(cell.settings)
+    options = [(one.key, one.default) for one in method.all_options]
+    defaults = options, method.defaults, method.image_defaults
+    cutting = source_digest("experiments.harness.cuts")
+    measuring = source_digest("experiments.harness.measuring", without=["fktke_flwr", "strategies"])
+    pins = (ROOT / "constraints.txt").read_text()
+    return digest(method.code_version, defaults, cutting, measuring, pins)[:8]
 
 
-def benchmark_version(root: Path = ROOT) -> str:
+def whole_version() -> str:
     """Return a digest of all the source, since any of it can take time."""
-    return _digest_of(root, _DECIDING + _TIMING, but=set())
-
-
-def _digest_of(root: Path, patterns: Iterable[str], but: set[str]) -> str:
-    paths = sorted(path for pattern in patterns for path in root.glob(pattern))
-    counted = [path for path in paths if not but & {*path.relative_to(root).parts}]
-    return digest([path.read_text() for path in counted])[:8]
+    packages = "fktke_flwr", "strategies", "experiments"
+    paths = sorted(path for name in packages for path in ROOT.glob(f"{name}/**/*.py"))
+    return digest([path.read_text() for path in paths])[:8]
 
 
 def provenance() -> dict[str, str]:

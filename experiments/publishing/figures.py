@@ -4,8 +4,8 @@ from pathlib import Path
 from statistics import fmean
 
 from experiments.catalogue import TABLES, measurements
-from experiments.harness.versions import ROOT
 from fktke_flwr.evaluation.report.chart import Point, accuracy_against_bytes, curves
+from fktke_flwr.sources import ROOT
 
 
 def figures() -> dict[Path, str]:

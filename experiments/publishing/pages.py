@@ -9,9 +9,9 @@ from experiments.bench.figures import RESULTS, KeptFigures
 from experiments.catalogue import EXPERIMENTS, TABLES, measurements
 from experiments.harness.rendering import markdown, render
 from experiments.harness.tables import cells_of
-from experiments.harness.versions import ROOT
 from experiments.publishing.references import references
 from fktke_flwr.runs.options import run_config_defaults
+from fktke_flwr.sources import ROOT
 
 PLACE = re.compile(r"<!-- generated: ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
 _RUN_CONFIG = re.compile(r"(?<=# generated: settings\n).*?(?=# end)", re.DOTALL)

@@ -18,9 +18,9 @@ from fktke_flwr.models.baselines.networks import Architecture, Network
 from fktke_flwr.models.baselines.shared_setup import SharedSetup
 from fktke_flwr.models.baselines.training import Loss, Trainer
 from fktke_flwr.models.head import PENALTY, logistic_regression
+from fktke_flwr.sources import source_digest
 from fktke_flwr.tensor_files import tensor_digest
 
-_TRAINING_VERSION = 3  # Part of the cache's key: raise it when training changes.
 _VALIDATION_SHARE = 0.1
 _PENALTIES = (PENALTY, 0.01, 0.25, 1.25)  # The first wins a tie.
 _FOLDS, _ENOUGH_FOR_ONE_FOLD = 4, 2000
@@ -88,7 +88,7 @@ class Learner:
 
         setup = asdict(architecture), asdict(trainer), self.setup.hardware.device, torch.__version__
         key = digest(
-            "local model", _TRAINING_VERSION, tensor_digest(inputs), labels.tolist(), setup
+            "local model", source_digest(__name__), tensor_digest(inputs), labels.tolist(), setup
         )
         weights = cached(key, train, self._context.examples.texts)["weights"].numpy()
         return self.setup.first_network(architecture).with_vector(weights)

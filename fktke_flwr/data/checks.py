@@ -11,7 +11,13 @@ from fktke_flwr import limits
 from fktke_flwr.data.client_tables import ClientTables, scan_own_test, scan_unlabelled
 from fktke_flwr.data.examples import Examples, Layout, image_faults
 from fktke_flwr.data.federation import ClientSpec
-from fktke_flwr.data.labels import as_listed, class_count_errors, look_alike_errors, read_label_file, same_decimals
+from fktke_flwr.data.labels import (
+    as_listed,
+    class_count_errors,
+    look_alike_errors,
+    read_label_file,
+    same_decimals,
+)
 from fktke_flwr.data.listing import Listing, find_table
 from fktke_flwr.errors import FktkeError, name_rows, name_some
 from fktke_flwr.settings import Settings, SharedSettings

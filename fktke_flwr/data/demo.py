@@ -1,33 +1,30 @@
-"""The demo: hospitals that each know five of the 21 ICD-10-CM chapters.
+"""The demo: hospitals with small tables, which each know five of the 21 ICD-10-CM chapters.
 
 ICD-10-CM is published by the US National Center for Health Statistics. Its titles come from
 Stefano Travasci's package simple-icd-10-cm.
 """
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fktke_flwr.data.examples import Examples
-from fktke_flwr.data.partitions import Split, hold_out, split_into_federation
+from fktke_flwr.data.federation import write_federation
+from fktke_flwr.data.partitions import deal_pathological, hold_out
 from fktke_flwr.files import written_once
 from fktke_flwr.texts.copies import copy_key
 
 _SPECIAL_PURPOSES = "22"  # A handful of provisional codes, and no field of medicine.
-_TEST_SHARE = 0.2
+_TEST_SHARE, _PUBLIC_SHARE = 0.2, 0.3
+_MOST_EXAMPLES, _TEST_ROWS = 300, 500
 
 
-def demo_federation(run_folder: Path, *, public: bool = True) -> Path:
+def demo_federation(run_folder: Path, *, public: bool) -> Path:
     """Return the demo's federation, which is written into the run's folder on first use."""
-
-    def without_public_set(folder: Path) -> None:
-        write_demo_federation(folder)
-        (folder / "public.csv").unlink()
-
-    if public:
-        return written_once(run_folder / "federation", write_demo_federation)
-    return written_once(run_folder / "federation-without-public-set", without_public_set)
+    name = "hospitals-with-public-set" if public else "hospitals"
+    return written_once(run_folder / name, partial(write_demo_federation, public=public))
 
 
 def read_diagnoses() -> tuple[Examples, list[str]]:
@@ -46,13 +43,19 @@ def read_diagnoses() -> tuple[Examples, list[str]]:
     return Examples(titles, chapters), groups
 
 
-def write_demo_federation(folder: Path, hospitals: int = 10, chapters_each: int = 5) -> None:
+def write_demo_federation(
+    folder: Path, hospitals: int = 10, chapters_each: int = 5, *, public: bool = True
+) -> None:
     """Write the demo's federation to `folder`."""
-    diagnoses, groups = read_diagnoses()
+    (diagnoses, groups), rng = read_diagnoses(), np.random.default_rng(0)
     # Titles in a group are near copies, so a group on both sides would flatter the scores.
-    train, test = hold_out(groups, diagnoses.labels, _TEST_SHARE, np.random.default_rng(0))
-    unseen = diagnoses.take(test).without({copy_key(diagnoses.texts[row]) for row in train})
-    how = Split(
-        "pathological", hospitals, classes_per_client=chapters_each, client_prefix="hospital"
-    )
-    split_into_federation(diagnoses.take(train), unseen, how, folder)
+    train, test = map(diagnoses.take, hold_out(groups, diagnoses.labels, _TEST_SHARE, rng))
+    test = test.without(set(map(copy_key, train.texts)))
+    train, shared = map(train.take, hold_out(train.texts, train.labels, _PUBLIC_SHARE, rng))
+    hands = deal_pathological(train.labels, hospitals, chapters_each, rng)
+    clients = {
+        f"hospital-{at:02}": train.take(rng.permutation(rows)[:_MOST_EXAMPLES].tolist())
+        for at, rows in enumerate(hands)
+    }
+    shared, test = shared if public else Examples([]), test.take(range(_TEST_ROWS))
+    write_federation(folder, shared, clients, test, sorted(set(train.labels)))

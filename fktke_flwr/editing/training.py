@@ -16,11 +16,11 @@ from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.head import Head
 from fktke_flwr.progress import paced
+from fktke_flwr.sources import source_digest
 from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_TRAINING_VERSION = 5  # Part of the cache's key: raise it when training changes.
 _SHARED_STEPS = 60
 _STEPS_PER_CHECK = 40
 _MOST_SHARED_CHECKS = 4
@@ -48,7 +48,7 @@ class EditorTrainer:
         self._device = backbone.hardware.device
         self._embeddings = embeddings.to(self._device)
         inputs = backbone.cache_key, tensor_digest(self._embeddings), texts, seed
-        self._key = digest("editor", _TRAINING_VERSION, *inputs)
+        self._key = digest("editor", source_digest(__name__), *inputs)
         order = torch.randperm(len(texts), generator=torch.Generator().manual_seed(seed))
         shuffled = [texts[row][: _CHARACTERS_IN_A_TOKEN * backbone.window] for row in order]
         held_out = min(_TRIALS, len(texts) // 4)

@@ -16,6 +16,7 @@ _NEAR_COPY = 0.9  # A cosine. Such a twin would give a held-out example's label 
 _SPREAD_OUT = 0.8  # Of the whole table's spread. A real class of intents has about half of it.
 _UNSEEN_SHARE = 0.02  # How often, on own examples, a class may be named that they do not show.
 _USUAL_AS_EXAMPLES = 30  # The weight of the usual temperature, which few examples must not move.
+_BETWEEN_CLASSES = 0.1  # How far one class's usual closeness lies from that of all classes.
 _QUANTILES = 200
 _MOST_LOSS = 6  # In nats. A few examples are mislabelled, or alone in their class.
 
@@ -49,6 +50,8 @@ class HarmLimit:
 
 def with_near_copies(embeddings: Tensor, keys: Tensor) -> Tensor:
     """Give each text the least key among its near-copies, so that they are held out together."""
+    if not len(keys):
+        return keys
     order = keys.argsort()
     leaders = order[(embeddings @ embeddings[order].T > _NEAR_COPY).byte().argmax(dim=1)]
     while not leaders.equal(leaders[leaders]):
@@ -74,11 +77,22 @@ def catch_all_floor(closeness: Tensor, own: OwnExamples, label: int) -> float:
     return float(others.quantile(_UNSEEN_SHARE / 2)) if len(others) else 0
 
 
-def ordinary_closeness(closeness: Tensor, own: OwnExamples, is_real: Tensor) -> Tensor:
-    """Return quantiles of how close texts of real classes are to their nearest label."""
-    best = closeness[is_real[own.labels]].masked_fill(~is_real, -1).amax(dim=1)
+def ordinary_closeness(
+    closeness: Tensor, own: OwnExamples, is_real: Tensor, *, of_other_classes: bool = False
+) -> Tensor:
+    """Return quantiles of how close texts of real classes are to their nearest label.
+
+    Classes differ in how tight they are. The fewer a client has, the less they say of the others.
+    """
+    rows = is_real[own.labels]
+    best = closeness[rows].masked_fill(~is_real, -1).amax(dim=1)
     steps = (torch.arange(_QUANTILES) + 0.5) / _QUANTILES
-    return best.quantile(steps) if len(best) > 1 else steps - 2  # Then nothing seems strange.
+    if len(best) < 2:
+        return steps - 2  # Then nothing seems strange.
+    if of_other_classes:
+        unseen = _BETWEEN_CLASSES * (2 / len(own.labels[rows].unique())) ** 0.5
+        best = (best[:, None] + unseen * torch.special.ndtri(steps[10::20])).flatten()
+    return best.quantile(steps)
 
 
 def rare_class_offsets(evidence: Tensor, own: OwnExamples, is_rare: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ _PARTS_SPREAD = 0.5  # Against own examples. It is all that a small client knows
 _LEAST_EXPONENT = -70  # Below that, float32 gets slow and then 0.
 _HAIR = 1e-4
 _STRANGE_BELOW, _STRANGENESS = 1.5, 4.0  # In steps from the median closeness to its 5% quantile.
+_LEAST_STEP = 0.1  # Where own texts follow a few templates, new ones vary far more than they do.
 _CLEAR_CHANCE, _CLEAR_TYPICALITY = 0.8, 0.1  # From these on, own examples outweigh a correction.
 
 
@@ -130,7 +131,10 @@ class Classifier(NearestCentres):
     def _corrected(
         self, embeddings: Tensor, evidence: Tensor, nearness: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Let a correction win where it is nearer than any centre, unless examples are clear."""
+        """Let a correction win where it is near, and nearer than any centre.
+
+        It never wins where the client's own examples are clear.
+        """
         chances, _, typicalities = self._calibrated(evidence, nearness)
         chance, named = chances.max(dim=1)
         is_clear = (
@@ -140,7 +144,8 @@ class Classifier(NearestCentres):
         )
         near = soft_maxima(self.unit(embeddings) @ self.corrections.T, self.corrected_labels)
         near = near.masked_fill(is_clear[:, None], -torch.inf)
-        lead = near - nearness.maximum(self.floors.max())[:, None]
+        unfamiliar = self.ordinary[:, self.ordinary.shape[1] // 20].min()
+        lead = near - nearness.maximum(self.floors.max()).maximum(unfamiliar)[:, None]
         return evidence.maximum(evidence.amax(dim=1, keepdim=True) + lead), nearness.maximum(
             near.amax(dim=1)
         )
@@ -151,7 +156,7 @@ class Classifier(NearestCentres):
         chances = (evidence / self.temperatures[self.is_taught[named], None]).softmax(dim=1)
         # A text that is far from every label is likely of none, whichever is the least far.
         usual, low = ordinary[:, count // 2], ordinary[:, count // 20]
-        steps = (usual - nearness) / (usual - low).clamp(min=_HAIR)
+        steps = (usual - nearness) / (usual - low).clamp(min=_LEAST_STEP)
         strange = (_STRANGENESS * (steps - _STRANGE_BELOW)).clamp(max=5).sigmoid() * (
             self.floors[named] <= -1
         )

@@ -63,7 +63,10 @@ def learn(evidence: Evidence, is_taken: Tensor, harm_tolerance: float) -> Learnt
             held_out, held_out + taught - closeness, own, model.is_own, model.temperature
         ),
         ordinary=torch.stack(
-            [calibration.ordinary_closeness(one, own, is_real) for one in (closeness, taught)]
+            [
+                calibration.ordinary_closeness(closeness, own, is_real),
+                calibration.ordinary_closeness(taught, own, is_real, of_other_classes=True),
+            ]
         ),
         corrections=nearest.unit(corrections[corrections.any(dim=1)]),
         corrected_labels=torch.eye(count)[corrected[corrections.any(dim=1)]],

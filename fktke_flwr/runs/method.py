@@ -6,9 +6,13 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from fktke_flwr.settings import Options, Settings
+from fktke_flwr.sources import source_digest
 
 if TYPE_CHECKING:
     from fktke_flwr.models.baselines.shared_setup import SharedSetup
+
+_OF_FKTKE = tuple(f"fktke_flwr.{name}." for name in ("method", "memory", "editing", "privacy"))
+_OF_BASELINES = ("fktke_flwr.models.baselines.",)
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,16 @@ class Method:
     def all_options(self) -> tuple[Option, ...]:
         """The method's own options, after those that every baseline has."""
         return self.options if self.is_fktke else (*BASELINE_OPTIONS, *self.options)
+
+    @property
+    def code_version(self) -> str:
+        """A digest of the code behind the method's figures, and of no other method's."""
+        parts = self.client, self.strategy
+        modules = [
+            one.partition(":")[0] if isinstance(one, str) else one.__module__ for one in parts
+        ]
+        # A predictor opens the folder of any method, so each imports the others' code.
+        return source_digest(*modules, without=_OF_BASELINES if self.is_fktke else _OF_FKTKE)
 
     @property
     def keys(self) -> set[str]:

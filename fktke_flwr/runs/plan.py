@@ -29,7 +29,7 @@ from strategies.messages import Exchange
 PLAN_FILE = "run.json"
 
 _VERSION = 4
-_METHODS_VERSION = 3  # Raise it when a method's figures change, so that `compare` runs it again.
+
 
 _BESIDE_THE_WORK = (
     *("version", "sent_public_set", "comparison", "method_home"),
@@ -96,7 +96,7 @@ class Plan(AnyPlan):
     seen_test_rows: list[str] = []
     """The `copy_key` of each test row that is left out, as a client or the public set has it."""
     models_digest: str = ""
-    """A digest of the models' files, `_METHODS_VERSION` and an outside method's source.
+    """A digest of the models' files, and of the method's code.
 
     A plan before version 3 has none, so a comparison repeats its run.
     """
@@ -223,10 +223,13 @@ def _continued_labels(
 
 
 def _digest_of_models(specs: Iterable[ClientSpec], settings: Settings) -> str:
-    encoders = [settings.encoder] if find_method(settings.strategy).is_fktke else []
+    method = find_method(settings.strategy)
+    encoders = [settings.encoder] if method.is_fktke else []
     sources = sorted({*encoders, *(spec.model for spec in specs)} - set(IMAGE_MODELS))
     code = [] if settings.strategy in METHODS else sources_of(settings.strategy)
-    return digest([find_checkpoint(source).version for source in sources], _METHODS_VERSION, *code)
+    return digest(
+        [find_checkpoint(source).version for source in sources], method.code_version, *code
+    )
 
 
 def _faulty_specs(honest: Sequence[ClientSpec], settings: Settings) -> dict[str, ClientSpec]:

@@ -129,7 +129,7 @@ async def _predictions(
 ) -> list[Row]:
     question = await read_question(request)
     options = AnswerOptions(**question.model_dump(exclude={"texts"}))
-    labels = predictor.labels if options.top > 1 else []
+    labels = predictor.labels  # A memory that cannot be read is no fault of the request.
     try:
         options.require_offered(predictor)
     except FktkeError as error:

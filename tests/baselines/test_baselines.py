@@ -288,8 +288,9 @@ def test_resnet18_trains_and_predicts(make, image_federation, device):
     assert np.mean(np.array(answers) == labels) > 0.8
 
 
-def test_a_head_on_large_classes_is_no_surer_for_copies_of_its_examples():
-    inputs = torch.randn(200, 64, generator=torch.Generator().manual_seed(0))
-    labels = torch.arange(200) % 2
-    once, fourfold = (fitted_head(inputs.repeat(n, 1), labels.repeat(n), 2) for n in (1, 4))
-    torch.testing.assert_close(once.logits(inputs), fourfold.logits(inputs), atol=0.02, rtol=0)
+def test_a_head_finds_a_rare_class_beside_a_large_one():
+    generator = torch.Generator().manual_seed(0)
+    labels = (torch.arange(4000) % 40 == 0).long()
+    inputs = torch.randn(4000, 64, generator=generator) + 0.5 * labels[:, None]
+    named = fitted_head(inputs[:2000], labels[:2000], 2).logits(inputs[2000:]).argmax(dim=1)
+    assert 2 * (named * labels[2000:]).sum() / (named + labels[2000:]).sum() > 0.75

@@ -40,4 +40,4 @@ def test_predict_abstains_on_a_foreign_text_and_keeps_its_row(client, tmp_path):
     assert first == {"text": foreign, "label": "", "confidence": ""}
     assert sum(bool(row["label"]) for row in rest) > 0.8 * len(known)
     refused = call("predict", client, tmp_path / "t.csv", "--abstain", 0.05, "--no-memory")
-    assert "--abstain needs the memory" in refused[0]
+    assert "abstain needs the memory" in refused[0]

@@ -39,7 +39,8 @@ class SecondDevice(TorchFunctionMode):
         if there and name in ("numpy", "__array__"):
             raise RuntimeError("numpy got a tensor that is not on the CPU")
         if kwargs.get("device") is not None:
-            there, kwargs["device"] = names_it(kwargs["device"]), "cpu"
+            there = names_it(kwargs["device"])
+            kwargs["device"] = "cpu" if there else kwargs["device"]
         result = func(*args, **kwargs)
         for one in tree_leaves(tuple(result) if isinstance(result, tuple) else result):
             if isinstance(one, Tensor) and name != "copy_":

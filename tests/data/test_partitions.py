@@ -79,7 +79,7 @@ def test_the_demo_keeps_each_group_of_codes_on_one_side(tmp_path):
         found = [groups_of[title] for part in parts for title in part.texts]
         return {group for some in found if len(some) == 1 for group in some}
 
-    assert len(checked.test) > 2000
+    assert len(checked.test) == 500
     assert not groups_in([checked.test]) & groups_in([checked.public, *checked.clients.values()])
 
 

@@ -9,7 +9,6 @@ from fktke_flwr.deployment.coordinator_service import serve_link
 from fktke_flwr.deployment.invitation import Invitation
 from fktke_flwr.deployment.protocol import shared_scores
 from fktke_flwr.errors import FktkeError
-from fktke_flwr.files import digest
 from fktke_flwr.processes.environment import free_port
 from fktke_flwr.runs import run_folder
 from fktke_flwr.settings import DeployedSettings
@@ -125,13 +124,10 @@ def test_a_checksum_covers_what_an_invitation_says_and_not_its_spacing(create, f
     (federation / "labels.txt").write_text('eye\tZo\xeb\'s "eye" \U0001f441\nbirth\n')
     coordinator = create(settings=DeployedSettings())
     invitation, path = coordinator.invite(), coordinator.folder / "invitation.json"
-    later = dict.fromkeys(["fixed_encoder", "encoder_sample", "earlier"], True) | {
-        "public_set": {"former_labels"}
-    }
-    as_released = digest(invitation.model_dump_json(exclude=later))
-    assert invitation.checksum == as_released
     path.write_text(json.dumps(json.loads(path.read_text()), indent=4, ensure_ascii=False))
     assert Invitation.read(path).checksum == invitation.checksum
+    path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
+    assert Invitation.read(path).checksum != invitation.checksum
 
 
 def test_inviting_again_keeps_an_older_invitation_until_its_terms_change(create, tmp_path):

@@ -233,5 +233,5 @@ def test_any_commands_end_as_a_fresh_site_with_the_final_state(editions, tmp_pat
     succeed("site", "prepare", fresh)
     if final := [files[peer][turn] for peer, turn in held[-1].items() if peer not in forgotten]:
         succeed("site", "receive", fresh, *final)
-    classifier(fresh).correct_all(corrections, corrections.values())
+    classifier(fresh).correct_all(list(corrections), corrections.values())
     np.testing.assert_allclose(answers(site), answers(fresh), atol=1e-4)

@@ -1,18 +1,20 @@
 """Cells, their federations, and resuming."""
 
 import shutil
+from pkgutil import resolve_name
 
 import pytest
 
 from experiments.catalogue import EXPERIMENTS
-from experiments.harness import cuts, running
+from experiments.harness import cuts, measuring, running
 from experiments.harness.cuts import Cut, Hub
 from experiments.harness.measurements import Measurements
 from experiments.harness.quick import shrunk
 from experiments.harness.rendering import render
 from experiments.harness.running import run_cells
 from experiments.harness.tables import Cell, Table, cells_of
-from experiments.harness.versions import benchmark_version, code_version
+from experiments.harness.versions import code_version
+from fktke_flwr import sources
 from fktke_flwr.data.checks import check_tables
 from fktke_flwr.data.examples import Examples, write_examples
 from fktke_flwr.errors import FktkeError
@@ -52,13 +54,13 @@ def surveyed(cut, folder, source):
 @pytest.mark.parametrize("table", TABLES + list(map(shrunk, TABLES)), ids=lambda table: table.name)
 def test_every_cell_has_valid_settings_and_a_known_data_set(table):
     for cell in cells_of([table]).values():
-        resolve_settings({key: one for key, one in cell.settings.items() if key != "audit"})
-        assert {cell.cut.data, cell.cut.public_from} <= {*cuts.DATA_SETS, None}
+        resolve_settings(cell.run_settings)
+        assert {cell.cut.data, cell.cut.public_from} <= {*cuts.DATA_SETS, cuts.DESKS, None}
 
 
 @pytest.mark.parametrize(
     "table",
-    [one for one in TABLES if not one.name.startswith(("cifar", "other"))],
+    [one for one in TABLES if not one.name.startswith("cifar")],
     ids=lambda one: one.name,
 )
 def test_each_quick_table_on_texts_runs_our_method(table):
@@ -72,15 +74,34 @@ def test_a_cell_is_keyed_by_its_data_settings_and_seed_and_not_by_what_is_shown(
     assert len({Cell.of(*one).key for one in others}) == len(others)
 
 
-def test_only_code_that_decides_a_result_changes_the_version(tmp_path):
-    versions, timed = [], set()
-    for name in ("memory/traces.py", "cli/run.py", "memory/store.py"):
-        (tmp_path / "fktke_flwr" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "fktke_flwr" / name).write_text("pass")
-        versions.append(code_version(tmp_path))
-        timed.add(benchmark_version(tmp_path))
-    assert versions[0] == versions[1] != versions[2]
-    assert len(timed) == 3
+@pytest.mark.parametrize(
+    ("file", "added", "repeated"),
+    [
+        ("fktke_flwr/method/posterior.py", "x = 1", {"fktke"}),
+        ("strategies/ridge.py", "x = 1", {"ridge"}),
+        ("fktke_flwr/baselines/learner.py", "x = 1", {"ridge", "fedavg"}),
+        ("fktke_flwr/texts/cleaning.py", "x = 1", {"fktke", "ridge", "fedavg"}),
+        ("fktke_flwr/texts/cleaning.py", "# A remark.", set()),
+        ("fktke_flwr/cli/run.py", "x = 1", set()),
+    ],
+)
+def test_a_change_repeats_only_the_cells_that_depend_on_it(
+    tmp_path, monkeypatch, file, added, repeated
+):
+    cells = {name: Cell.of({"strategy": name}, 0) for name in ("fktke", "ridge", "fedavg")}
+    before = {name: code_version(cell) for name, cell in cells.items()}
+    for package in ("fktke_flwr", "strategies", "experiments"):
+        skipped = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(sources.ROOT / package, tmp_path / package, ignore=skipped)
+    with (tmp_path / file).open("a") as source:
+        source.write(added)
+    monkeypatch.setattr(sources, "ROOT", tmp_path)
+    assert {name for name, cell in cells.items() if code_version(cell) != before[name]} == repeated
+
+
+@pytest.mark.parametrize("part", measuring.PARTS)
+def test_each_part_that_an_ablation_leaves_out_exists(part):
+    resolve_name(f"fktke_flwr.method.{measuring.PARTS[part][0]}")
 
 
 def test_a_smaller_or_foreign_public_set_leaves_the_clients_as_they_were(source, tmp_path):
@@ -120,7 +141,7 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
         return len(asked)
 
     path = tmp_path / "small.jsonl"
-    monkeypatch.setattr(running, "compare", fail_the_fourth)
+    monkeypatch.setattr(measuring, "compare", fail_the_fourth)
     with pytest.raises(FktkeError, match="one failed"):
         measure()
     ours, _, note = render(SMALL, Measurements(path)).splitlines()[2:]
@@ -128,10 +149,11 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
 
     assert measure() == measure() == 5
     assert "Not measured" not in render(SMALL, Measurements(path))
-    monkeypatch.setattr(running, "code_version", lambda: "changed")
+    monkeypatch.setattr(running, "code_version", lambda cell: "changed")
     assert measure() == 9
 
-    monkeypatch.setattr(running, "code_version", iter(["before", "after"]).__next__)
+    monkeypatch.setattr(running, "code_version", lambda cell: "newer")
+    monkeypatch.setattr(running, "whole_version", iter(["before", "after"]).__next__)
     with pytest.raises(FktkeError, match="has changed during"):
         measure()
     assert {line["origin"]["code"] for line in Measurements(path).lines.values()} == {"changed"}
@@ -139,7 +161,8 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
 
 def test_a_cell_is_a_real_run_or_a_real_audit(source, tmp_path):
     ran, audited = (
-        Cell.of({**SMALL.common, "prompt_tokens": 0, **more}, 0) for more in ({}, {"audit": True})
+        Cell.of({**SMALL.common, "prompt_tokens": 0, **more}, 0)
+        for more in ({}, {"measure": "audit"})
     )
     run_cells(
         [ran, audited], kept := Measurements(tmp_path / "x.jsonl"), tmp_path, source, print, 1

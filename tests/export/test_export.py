@@ -1,11 +1,15 @@
 """An export answers as its client does, with ONNX Runtime and `tokenizers` alone."""
 
+import errno
 import json
 import pickle
-import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from tokenizers import Tokenizer
@@ -13,7 +17,6 @@ from tokenizers import Tokenizer
 import fktke_flwr
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.simulation.in_process import run_in_process
-from fktke_flwr.texts.passages import find_boilerplate
 from tests import support
 from tests.support import ROOT, TINY, TINY_SETTINGS, call, copy_client, csv_rows, held_out
 
@@ -105,7 +108,7 @@ def test_predict_takes_an_export_and_refuses_what_needs_the_traces(
         csv_rows(call("predict", one, table, "--no-prompts")[1]) for one in (float32, corrected)
     )
     assert [row["label"] for row in ours] == [row["label"] for row in theirs] != []
-    assert "not an export" in call("predict", float32, table, "--explain")[0]
+    assert "needs the client's folder" in call("predict", float32, table, "--explain")[0]
     assert "is an export" in call("forget", float32, "--peer", "west")[0]
     assert "is not empty" in call("export", corrected, "--out", float32)[0]
 
@@ -145,21 +148,60 @@ def test_a_baseline_is_refused_by_name(shared_federation, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_documented_program_skips_boilerplate_as_fktke_does(int8, tmp_path, monkeypatch):
-    folder, footer = (
-        shutil.copytree(int8, tmp_path / "exported"),
-        DISCLAIMER[:360].rpartition(" Our")[0],
+MAILS = [
+    f"<html><body><p>{TEXTS[0]}</p></body></html>",
+    f"{TEXTS[1]}\n\nOn Monday, Ann <ann@example.org> wrote:\n> {TEXTS[2]}\n> {TEXTS[6]}",
+    f"Hello, I hope that you are well. {DISCLAIMER[:400]}. {TEXTS[3]}. Many thanks.",
+]
+WITHOUT = """
+import json, sys
+sys.modules.update(dict.fromkeys({barred}))  # Importing any of these now fails.
+{program}
+"""
+
+
+def output_without(barred, program, folder, given=None):
+    command = [sys.executable, "-c", WITHOUT.format(barred=barred, program=program)]
+    done = subprocess.run(command, cwd=folder, input=given, capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("line", [{}, {"abstain": 0.3}, {"min_confidence": 0.9}])
+def test_the_reader_that_ships_answers_as_the_client_without_this_package(corrected, float32, line):
+    texts = TEXTS + LONG + MAILS + list(CORRECTIONS)
+    program = (
+        "from classifier import Classifier\n"
+        f"print(json.dumps(Classifier('.').predict(json.load(sys.stdin), **{line})))"
     )
-    texts, manifest = (
-        [f"{text}. {footer}" for text in TEXTS],
-        json.loads((folder / "export.json").read_text()),
+    barred = ["torch", "transformers", "fktke_flwr"]
+    found = json.loads(output_without(barred, program, float32, json.dumps(texts)))
+    assert found == fktke_flwr.load(corrected, prompts=False).predict(texts, **line)
+    assert (None in found) == bool(line)
+    assert found[-3:] == list(CORRECTIONS.values())
+
+
+def test_predict_and_serve_need_no_torch_for_an_export(int8, shared_federation):
+    program = (
+        "import fktke_flwr.serving.http, fktke_flwr.cli\n"
+        f"sys.argv[1:] = ['predict', '.', {str(shared_federation / 'test.csv')!r}]\n"
+        "fktke_flwr.cli.main()"
     )
-    manifest["reading"] |= {"boilerplate": sorted(find_boilerplate(texts)), "max_tokens": 256}
-    (folder / "export.json").write_text(json.dumps(manifest))
-    monkeypatch.chdir(tmp_path)
-    [program] = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/production.md").read_text(), re.DOTALL
-    )
-    exec(program, documented := {})
-    unskipped = [support.LABELS[at] for at in by_the_runtime_alone(folder, texts).argmax(1)]
-    assert documented["predict"](texts) == fktke_flwr.load(folder).predict(texts) != unskipped
+    assert len(csv_rows(output_without(["torch", "transformers"], program, int8))) == len(TEXTS)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "memory.onnx"])
+def test_no_input_is_an_initialiser_which_other_runtimes_would_hide(int8, name):
+    graph = onnx.load(int8 / name).graph
+    assert not {one.name for one in graph.input} & {one.name for one in graph.initializer}
+
+
+def test_a_graph_that_may_not_be_read_is_a_matter_of_permissions(int8, monkeypatch):
+    def read_bytes(path, real=Path.read_bytes):  # Root may read every file.
+        if path.name == "model.onnx":
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    with pytest.raises(FktkeError, match=r"model\.onnx: Permission denied"):
+        fktke_flwr.load(int8)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fktke_flwr.memory.activation import NO_TRACE, Activation
+from fktke_flwr.memory.activation import NO_TRACE, Activation, Recalls
 from fktke_flwr.memory.fitting import fit
 from fktke_flwr.texts.passages import Reading
 from tests.memory.examples import (
@@ -109,4 +109,4 @@ def test_recalling_never_waits_for_the_device(strategy):
     recalls = activation.recall(
         embed(["t1", "t2"]).to("meta"), *torch.tensor([[0, 1], [0, 1], [-1, 0]], device="meta")
     )
-    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * 7
+    assert [(one.device.type, len(one)) for one in recalls] == [("meta", 2)] * len(Recalls._fields)

@@ -97,7 +97,8 @@ def test_a_later_memory_inherits_by_label_name_with_the_operators_changes():
     earlier = corrected(forgetting(told(blank(), SAID), "bob"), "t9", "blue")
     earlier = deleting(earlier, traces(earlier)[0].id)
     later = blank(labels=["new", "blue", "green", "red"])
-    later = replace(later, heard=earlier.heard.relabelled(earlier.labels, later.labels))
+    indices = [later.labels.index(label) for label in earlier.labels]
+    later = replace(later, heard=earlier.heard.relabelled(earlier.labels, indices, later.labels))
     later = later.changed(later.changes.followed_by(earlier.changes))
     assert traces(later) == traces(earlier)
     assert later.changes.blocked_peers == {"bob"}

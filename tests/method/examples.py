@@ -64,7 +64,7 @@ def taught(own, summaries, *, is_noisy, names=MEANINGLESS_NAMES, public=NOTHING[
 def answers(learnt, embeddings):
     is_open = torch.ones(len(learnt.means), dtype=torch.bool)
     alone = torch.zeros(len(embeddings), dtype=torch.long)
-    return learnt.classifier.estimates(embeddings, alone, is_open).argmax(dim=1)
+    return learnt.classifier.estimates(embeddings, alone, is_open).probabilities.argmax(dim=1)
 
 
 def accuracy(learnt, examples):

@@ -83,7 +83,7 @@ def test_many_examples_find_the_temperature_and_few_hardly_move_it():
     evidence = 0.1 * torch.randn(3000, 3, generator=generator)
     labels = (evidence / 0.06).softmax(dim=1).multinomial(1, generator=generator)[:, 0]
     many, few = (
-        float(temperature(evidence[:count], own_examples(evidence[:count], labels[:count]), 0.03))
+        float(temperature(evidence[:count], labels[:count], torch.ones(count), 0.03))
         for count in (3000, 5)
     )
     assert (many, few) == pytest.approx((0.06, 0.03), rel=0.15)

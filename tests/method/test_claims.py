@@ -34,7 +34,10 @@ def test_familiarity_skips_the_nearest_and_other_classes():
 
 @pytest.mark.parametrize(("labels", "expected"), [([0, 0], 0.3), ([0, 1], 0), ([1, 1], 0)])
 def test_a_class_with_few_examples_is_hardly_familiar(labels, expected):
-    found = familiarity(at_cosines([1, 0.9], labels), torch.tensor([0]))
+    own = at_cosines([1, 0.9], labels)
+    found = familiarity(
+        own.public.embeddings, own.examples.embeddings, own.labels, torch.tensor([0])
+    )
     assert found.item() == pytest.approx(expected)
 
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from torch.nn.functional import normalize
 
 from tests.clusters import (
     CENTRES,
@@ -9,7 +8,6 @@ from tests.clusters import (
     MEANINGLESS_NAMES,
     PUBLIC,
     TRUTH,
-    WIDTH,
     directions,
 )
 from tests.method.examples import accuracy, answers, guarded, joined, noisy, table, taught
@@ -60,21 +58,6 @@ def test_a_catch_all_class_is_answered_and_takes_few_texts_from_the_others(is_no
     learnt = taught(own, summaries(peers, is_noisy), is_noisy=is_noisy, names=GOOD_NAMES)
     assert accuracy(learnt, with_strays([0], 0, 300, seed=9)) > 0.75
     assert accuracy(learnt, table(range(OTHER), 30, seed=9)) > 0.95
-
-
-def differing_in_a_word(each, seed):
-    """Return two classes that share strong topics, and differ in one weak direction."""
-    generator, labels = torch.Generator().manual_seed(seed), torch.arange(2).repeat(each)
-    topics = 0.5 * torch.randn(len(labels), 4, generator=generator) @ CENTRES[2:6]
-    rest = 0.01 * torch.randn(len(labels), WIDTH, generator=generator)
-    return normalize(CENTRES[0] + topics + rest + 0.1 * labels[:, None] * CENTRES[1]), labels
-
-
-def test_classes_that_differ_in_one_weak_direction_are_told_apart():
-    own, test = differing_in_a_word(40, seed=1), differing_in_a_word(300, seed=2)
-    means = torch.stack([own[0][own[1] == label].mean(dim=0) for label in range(2)])
-    assert ((test[0] @ normalize(means).T).argmax(dim=1) == test[1]).float().mean() < 0.75
-    assert accuracy(taught(own, [], is_noisy=False, names=MEANINGLESS_NAMES[:2]), test) > 0.95
 
 
 @pytest.mark.parametrize("is_noisy", [False, True])

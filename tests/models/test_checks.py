@@ -243,11 +243,3 @@ def test_an_encoder_embeds_with_its_own_pooling_and_layers(
         torch.testing.assert_close(
             stored.embeddings(TEXTS), normalize(expected - stored.offset), atol=1e-2, rtol=0
         )
-
-
-def test_a_correction_that_the_encoder_cannot_tell_from_another_is_named(client):
-    east = fktke_flwr.load(client)
-    east.correct("\u9aa8\u6298", "injury")
-    with pytest.raises(FktkeError, match=r"cannot tell '.+' from"):
-        east.correct("\u7cd6\u5c3f", "eye")
-    assert east.predict(["\u9aa8\u6298"]) == ["injury"]

@@ -191,7 +191,7 @@ def test_a_model_folder_that_was_retrained_in_place_is_run_again(shared_federati
 def test_a_run_is_repeated_once_the_methods_have_changed(shared_federation, tmp_path, monkeypatch):
     command = ["compare", shared_federation, "--out", tmp_path, "--strategies=local", *TINY_OPTIONS]
     call(*command)
-    monkeypatch.setattr("fktke_flwr.runs.plan._METHODS_VERSION", -1)
+    monkeypatch.setattr("fktke_flwr.runs.method.Method.code_version", "newer")
     assert call(*command)[0] == 0
     assert read_results(tmp_path / "local/earlier/1")["strategy"] == "local"
 

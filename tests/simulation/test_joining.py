@@ -272,5 +272,5 @@ def test_a_correction_follows_its_own_name_to_another_label(client):
     changes = MemoryStore(client).read().changes
     [old], embeddings = changes.corrections.items, changes.corrections.embeddings
     named = changes.correcting(Anchors([replace(old, own_name="Lip")], embeddings))
-    [moved] = named.following_names({"Lip": "injury"}).corrections.items
+    [moved] = named.following({"Lip": "injury"}, {}).corrections.items
     assert (moved.text, moved.label, moved.own_name) == (text, "injury", "Lip")

@@ -6,6 +6,7 @@ import pytest
 import fktke_flwr
 from fktke_flwr.clients.participant import Participant
 from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.data.federation import write_federation
 from fktke_flwr.data.labels import read_label_file
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.heard import Heard
@@ -84,3 +85,27 @@ def test_bad_input_is_named_before_any_work(federation, own, setting, cause):
     code, out, _ = call("check", federation, *TINY_OPTIONS, "--set", setting)
     assert code
     assert cause in out
+
+
+def test_classes_that_differ_in_a_word_are_told_apart(tmp_path):
+    things = ["my order", "the contract", "our lease", "the newsletter", "my trial", "the warranty"]
+    things += ["my ticket", "the appointment", "our plan", "the transfer"]
+    frames = {
+        "renew": ["please renew {}", "I want to extend {}", "we decided to keep {}"],
+        "end": [
+            "please do not renew {}",
+            "I do not want to extend {}",
+            "we decided not to keep {}",
+        ],
+    }
+
+    def table(some):
+        rows = [(one.format(it), label) for it in some for label in frames for one in frames[label]]
+        return Examples([text for text, _ in rows], [label for _, label in rows])
+
+    own, test = table(things[:7]), table(things[7:])
+    clients = {"east": own.take([at for at in range(42) if at % 6 < 3]), "west": own}
+    write_federation(tmp_path / "fed", Examples([]), clients, test, list(frames))
+    settings = {"prompt_tokens": 0, "scored_clients": 1}
+    found = run_in_process(tmp_path / "fed", tmp_path / "run", settings, threads=1)
+    assert found["summary"]["accuracy_after"] > 0.95

@@ -13,7 +13,7 @@ import fktke_flwr
 from fktke_flwr.data.examples import write_examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import write_results
-from fktke_flwr.method.release import ReleaseSpace
+from fktke_flwr.method.release import Release
 from fktke_flwr.privacy.accounting import Guarantee
 from fktke_flwr.privacy.ledger import Entry, Ledger
 from fktke_flwr.runs import run_folder
@@ -29,9 +29,8 @@ from strategies.roster import SimulatedRoster
 from tests.support import HOLDINGS, LABELS, TINY_SETTINGS, diagnoses, make_context
 
 
-def with_fixed_noise(space, examples, labels, noise, _=None, *, release=ReleaseSpace.release):
-    """Give each table a noise of its own, which is the same in every run."""
-    return release(space, examples, labels, noise, labels.numpy().tobytes())
+def with_fixed_noise(exact, noise, _=None, *, release=Release.of):
+    return release(exact, noise, exact.sum(dim=1).bool().numpy().tobytes())
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +81,8 @@ def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkey
         settings |= TINY_SETTINGS | {"epsilon": 8, "prompt_tokens": 0}
         return run_in_process(federation, tmp_path / name, settings)["summary"]["accuracy_after"]
 
-    monkeypatch.setattr(ReleaseSpace, "release", with_fixed_noise)
+    # The honest clients get the same noise in both runs.
+    monkeypatch.setattr(Release, "of", with_fixed_noise)
     (federation / "public.csv").unlink()
     write_examples(federation / "clients/south.csv", diagnoses(["birth", "cancer"], 155, 185))
     assert accuracy("misled", faulty_peers=1, fault=fault) > accuracy("clean") - 0.02

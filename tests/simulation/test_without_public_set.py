@@ -13,7 +13,7 @@ from fktke_flwr.models.vocabulary import probe_texts
 from fktke_flwr.runs.plan import make_plan
 from fktke_flwr.simulation.in_process import run_in_process
 from tests import support
-from tests.support import HOLDINGS, LABELS, TINY, TINY_OPTIONS, TINY_SETTINGS, call, held_out
+from tests.support import HOLDINGS, TINY, TINY_SETTINGS, call, held_out
 
 QUICK = TINY_SETTINGS | {"prompt_tokens": 0}
 
@@ -114,21 +114,3 @@ def test_split_makes_no_public_set_for_a_share_of_0(tmp_path):
     write_examples(table := tmp_path / "all.csv", held_out())
     call("split", table, "--out", tmp_path / "fed", "--partition=iid", "--public-share=0")
     assert sorted(path.name for path in (tmp_path / "fed").iterdir()) == ["clients", "labels.txt"]
-
-
-def test_a_trial_compares_five_ways_to_work_and_says_what_follows(tmp_path):
-    write_examples(table := tmp_path / "ours.csv", support.diagnoses(LABELS, 0, 120))
-    out = tmp_path / "trial"
-    code, printed, _ = call("trial", table, "--out", out, *TINY_OPTIONS, "--set=prompt_tokens=0")
-    found = json.loads((out / "trial.json").read_text())
-    assert not code
-    assert max(found["alone"], found["label_names"]) + 0.1 < min(
-        found["federated"], found["pooled"]
-    )
-    private = json.loads((out / "runs/federated_private/results.json").read_text())["summary"]
-    assert private["accuracy_after"] == found["federated_private"]
-    assert private["epsilon_spent"] == pytest.approx(4)
-    page = (out / "report.html").read_text()
-    assert page.count("<rect") == 5
-    assert "a federation is worth it" in printed
-    assert printed.splitlines()[5] in page

@@ -36,7 +36,7 @@ class Entry:
 
     def mean(self, metric: str) -> float | None:
         """Return a metric's mean over clients and seeds."""
-        return mean(results["summary"][metric] for results in self.seeds)
+        return mean(results["summary"].get(metric) for results in self.seeds)
 
 
 def find_entries(folder: Path) -> tuple[list[Entry], list[str]]:
