@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from experiments.bench import production, scale, speed
+from experiments.bench import commands, production, scale, speed
 from experiments.bench.figures import RESULTS, Figure, KeptFigures, print_figures
 from experiments.harness.runs import SHORT_TEXTS, Runs
 from experiments.harness.versions import provenance
@@ -16,9 +16,11 @@ PARTS = {
     "export": production.export,
     "serving": production.serving,
     "review": production.review,
-    "demo": speed.demo,
+    "commands": commands.from_cold,
+    "release": commands.against_the_release,
     "long": speed.long_texts,
-    "scale": scale.ten_times,
+    "clients": scale.more_clients,
+    "data": scale.more_data,
     "thousand": scale.a_thousand_clients,
 }
 

@@ -1,11 +1,11 @@
 """A measurement, the table that shows it, and the file that keeps it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from experiments.harness.rendering import UNMEASURED, origin_note, with_note
+from experiments.harness.rendering import UNMEASURED, markdown, origin_note, with_note
 from fktke_flwr.files import read_json, write_json
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -37,14 +37,9 @@ class Figure:
 
 def print_figures(figures: Iterable[Figure]) -> None:
     """Print a Markdown table, each row as soon as it is measured."""
-    for line in _table_lines(figures):
-        print(line, flush=True)
-
-
-def _table_lines(figures: Iterable[Figure]) -> Iterator[str]:
-    yield "| figure | measured | target | | beside |\n|" + " --- |" * 5
+    print(markdown(["figure", "measured", "target", "", "beside"], []))
     for figure in figures:
-        yield f"| {' | '.join(figure.cells())} |"
+        print(f"| {' | '.join(figure.cells())} |", flush=True)
 
 
 class KeptFigures:
@@ -64,11 +59,11 @@ class KeptFigures:
         write_json(self._path, {"version": _VERSION, "parts": self.parts})
 
     def render(self, parts: Sequence[str]) -> str:
-        """Return the table of those of the parts that were measured."""
+        """Return the manual's table of those of the parts that were measured. It has no targets."""
         figures = [one for part in parts if part in self.parts for one in self.figures(part)]
-        return (
-            with_note("\n".join(_table_lines(figures)), self.note(parts)) if figures else UNMEASURED
-        )
+        rows = [[*one.cells()[:2], one.beside] for one in figures]
+        table = markdown(["figure", "measured", "beside"], rows)
+        return with_note(table, self.note(parts)) if figures else UNMEASURED
 
     def note(self, parts: Sequence[str]) -> str:
         """Say where the parts were measured, and which were not."""

@@ -57,9 +57,7 @@ def export(runs: Runs) -> Iterator[Figure]:
     beside = (
         f"{len(texts) / many['int8']:,.0f} against {len(texts) / many['bare']:,.0f} texts a second"
     )
-    yield Figure(
-        "throughput in int8, times bare", many["bare"] / many["int8"], beside, 1.6, digits=2
-    )
+    yield Figure("throughput in int8, times bare", many["bare"] / many["int8"], beside, 2, digits=2)
     one = median_seconds({name: partial(each_alone, work) for name, work in ways.items()}, times=3)
     beside = f"{1000 * one['int8'] / _ALONE:.1f} against {1000 * one['bare'] / _ALONE:.1f} ms"
     yield Figure(

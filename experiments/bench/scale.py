@@ -1,39 +1,47 @@
 """What ten times the clients, public texts and classes cost, and a thousand clients."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 from experiments import derived
 from experiments.bench.figures import Figure
 from experiments.harness.runs import Cost, Runs
 
-# A client holds fewer classes than usual, or they would be too small for it to send any.
-_LARGER = {
-    "clients": partial(derived.dealt_anew, clients=100, classes_each=3),
-    "public texts": partial(derived.with_spliced_public_texts, times=10),
-    "classes": partial(derived.with_finer_classes, times=10),
-}
+_Derivation = Callable[[Path, Path], None]
 
 
-def ten_times(runs: Runs) -> Iterator[Figure]:
-    """Yield the time of each larger federation from cold caches, as a multiple of the usual."""
-    usual = runs.cost("usual", ["run", runs.derived("untested", derived.without_test)])
-    yield Figure("a run of the usual size, seconds", usual.seconds, _memory(usual), digits=0)
-    for what, derive in _LARGER.items():
-        cost = runs.cost(what, ["run", runs.derived(f"more {what}", derive)])
-        yield Figure(
-            f"time with ten times the {what}, times the usual",
-            cost.seconds / usual.seconds,
-            _memory(cost),
-            most=10,
-        )
+def more_clients(runs: Runs) -> Iterator[Figure]:
+    """Yield the time of the usual federation from cold caches, and that of 100 clients."""
+    usual = _cost(runs, "untested", derived.without_test)
+    yield Figure("a run of ten clients, seconds", usual.seconds, _memory(usual), digits=0)
+    # A client holds fewer classes than usual, or they would be too small for it to send any.
+    dealt = partial(derived.dealt_anew, clients=100, classes_each=3)
+    yield _ten_times(runs, "clients", dealt, most=5)
+
+
+def more_data(runs: Runs) -> Iterator[Figure]:
+    """Yield the time with ten times the public texts, and with ten times the classes."""
+    spliced = partial(derived.with_spliced_public_texts, times=10)
+    yield _ten_times(runs, "public texts", spliced, most=10)
+    yield _ten_times(runs, "classes", partial(derived.with_finer_classes, times=10), most=10)
 
 
 def a_thousand_clients(runs: Runs) -> Iterator[Figure]:
     """Yield the time of a thousand clients with no probes and the sparse relay."""
-    federation = runs.derived("thousand", partial(derived.dealt_anew, clients=1000, classes_each=1))
-    cost = runs.cost("thousand", ["run", federation, "--set=probe_centres=0", "--set=relay=sparse"])
+    dealt = partial(derived.dealt_anew, clients=1000, classes_each=1)
+    cost = _cost(runs, "thousand", dealt, "--set=probe_centres=0", "--set=relay=sparse")
     yield Figure("1,000 clients, seconds", cost.seconds, _memory(cost), digits=0)
+
+
+def _ten_times(runs: Runs, what: str, derive: _Derivation, most: float) -> Figure:
+    cost, usual = _cost(runs, what, derive), _cost(runs, "untested", derived.without_test)
+    name = f"time with ten times the {what}, times the usual"
+    return Figure(name, cost.seconds / usual.seconds, _memory(cost), most=most)
+
+
+def _cost(runs: Runs, name: str, derive: _Derivation, *options: str) -> Cost:
+    return runs.cost(name, ["run", runs.derived(name, derive), "--out=run", *options])
 
 
 def _memory(cost: Cost) -> str:

@@ -1,13 +1,9 @@
-"""The time to predict and to run, beside that of the bare model and of the last release."""
+"""What prompts and the memory cost in time, beside the bare model."""
 
-import compileall
 import io
-import subprocess
-import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -21,16 +17,13 @@ from experiments.harness.runs import LONG_TEXTS, Runs
 from fktke_flwr.cli.output import Format, print_rows
 from fktke_flwr.data.columns import Row
 from fktke_flwr.editing.editor import Editor
-from fktke_flwr.files import written_once
 from fktke_flwr.memory.activation import Activation
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
 from fktke_flwr.processes.environment import collect_less_often
 from fktke_flwr.serving.answers import AnswerOptions
-from fktke_flwr.sources import ROOT
 
-_RELEASE = "f1d1689"
 _TEXTS_TIMED = 1000
 _ON_THE_DEVICE = [
     (Backbone, "forward"),
@@ -96,27 +89,13 @@ def _without_the_devices_work(job: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def demo(runs: Runs) -> Iterator[Figure]:
-    """Yield the demo's time from cold caches, as a share of the last release's."""
-
-    def check_out(folder: Path) -> None:
-        archive = subprocess.check_output(["git", "archive", _RELEASE], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-        compileall.compile_dir(folder, quiet=1)  # As installing it would.
-
-    released = written_once(runs.folder / _RELEASE, check_out)
-    then = runs.cost("released-demo", ["demo"], source=released).seconds
-    now = runs.cost("demo", ["demo"]).seconds
-    beside = f"{now:.0f} against {then:.0f} seconds"
-    yield Figure(f"the demo's time, of that at {_RELEASE}", now / then, beside, most=0.7, digits=2)
-
-
 def long_texts(runs: Runs) -> Iterator[Figure]:
     """Yield what prompts cost a run on long texts, from cold caches. It needs such a federation."""
     if runs.federations and (federation := runs.federations / LONG_TEXTS).is_dir():
         prompted, plain = (
-            runs.cost(f"long-{count}", ["run", federation, f"--set=prompt_tokens={count}"]).seconds
+            runs.cost(
+                f"long-{count}", ["run", federation, "--out=run", f"--set=prompt_tokens={count}"]
+            ).seconds
             for count in (4, 0)
         )
         beside = f"{prompted:.0f} against {plain:.0f} seconds"

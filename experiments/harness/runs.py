@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -72,28 +72,25 @@ class Runs:
         """Return the federation that `derive` makes of `source`, or of the usual one."""
         return written_once(self.folder / name, partial(derive, source or self.federation))
 
-    def cost(
-        self,
-        name: str,
-        arguments: Sequence[object],
-        *,
-        source: Path | None = None,
-    ) -> Cost:
-        """Time a real command from an empty cache. `source` holds other code to run."""
+    def cost(self, name: str, *commands: Sequence[object], source: Path | None = None) -> Cost:
+        """Time some real commands, which start with an empty cache."""
         kept = self.folder / f"cost-{name}.json"
         if not kept.exists():
             with TemporaryDirectory() as scratch:
-                variables = {CACHE_VARIABLE: f"{scratch}/cache"}
-                variables |= {"PYTHONPATH": str(source)} if source else {}
-                command = [COMMAND, *map(str, arguments), f"--out={scratch}/run"]
-                write_json(kept, _cost(command, os.environ | variables, scratch))
+                costs = [run_command(one, Path(scratch), source) for one in commands]
+            write_json(kept, Cost(sum(c.seconds for c in costs), max(c.gigabytes for c in costs)))
         return Cost(*json.loads(kept.read_bytes()))
 
 
-def _cost(command: Sequence[str], environment: Mapping[str, str], folder: str) -> Cost:
-    """Run it outside the checkout, whose source would hide that of an older release."""
+def run_command(arguments: Sequence[object], folder: Path, source: Path | None) -> Cost:
+    """Run `fktke` in a folder, with the cache there too. `source` holds other code to run."""
+    command = [COMMAND, *map(str, arguments)]
+    variables = {
+        CACHE_VARIABLE: f"{folder}/cache",
+        **({"PYTHONPATH": str(source)} if source else {}),
+    }
     started, peak = time.monotonic(), 0
-    process = psutil.Popen(command, env=environment, cwd=folder, stdout=sys.stderr)
+    process = psutil.Popen(command, env=os.environ | variables, cwd=folder, stdout=sys.stderr)
     while (status := _wait_a_while(process)) is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]

@@ -146,6 +146,7 @@ class Classifier(NearestCentres):
         near = near.masked_fill(is_clear[:, None], -torch.inf)
         unfamiliar = self.ordinary[:, self.ordinary.shape[1] // 20].min()
         lead = near - nearness.maximum(self.floors.max()).maximum(unfamiliar)[:, None]
+        lead = lead - self.temperatures[0]  # One text has to be clearly nearer than a whole class.
         return evidence.maximum(evidence.amax(dim=1, keepdim=True) + lead), nearness.maximum(
             near.amax(dim=1)
         )

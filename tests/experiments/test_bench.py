@@ -32,7 +32,7 @@ def test_kept_figures_come_back_with_their_origin_and_a_newer_part_replaces_its_
         origin = {"commit": commit, "machine": "a laptop"}
         KeptFigures(tmp_path / "kept.json").add("demo", origin, [Figure("time", seconds, most=8)])
     assert KeptFigures(tmp_path / "kept.json").render(["demo", "scale"]).splitlines()[2:] == [
-        "| time | 7.0 | at most 8 | met |  |",
+        "| time | 7.0 |  |",
         "",
         "<sub>Measured at newer, on a laptop. Not measured: `scale`.</sub>",
     ]

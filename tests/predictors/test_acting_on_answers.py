@@ -42,7 +42,8 @@ def east(private_run, tmp_path):
 
 def test_abstaining_rejects_strangers_and_about_the_share_of_ordinary_texts(east):
     assert east.predict(STRANGERS, abstain=0.05) == [None] * len(STRANGERS)
-    assert 0.05 < np.mean([one is None for one in east.predict(FRESH.texts, abstain=0.2)]) < 0.4
+    own = diagnoses(support.HOLDINGS["east"], 180, 240).texts
+    assert 0.05 < np.mean([one is None for one in east.predict(own, abstain=0.2)]) < 0.4
     assert max(one.confidence for one in east.explain(STRANGERS)) < 0.5
 
 

@@ -104,7 +104,7 @@ def test_classes_that_differ_in_a_word_are_told_apart(tmp_path):
         return Examples([text for text, _ in rows], [label for _, label in rows])
 
     own, test = table(things[:7]), table(things[7:])
-    clients = {"east": own.take([at for at in range(42) if at % 6 < 3]), "west": own}
+    clients = {"east": own, "west": table(things[:3])}
     write_federation(tmp_path / "fed", Examples([]), clients, test, list(frames))
     settings = {"prompt_tokens": 0, "scored_clients": 1}
     found = run_in_process(tmp_path / "fed", tmp_path / "run", settings, threads=1)

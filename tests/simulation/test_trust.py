@@ -26,7 +26,7 @@ from fktke_flwr.simulation.in_process import run_in_process, simulate_in_process
 from fktke_flwr.simulation.launcher import simulate_in_flower
 from strategies.fktke import Relay
 from strategies.roster import SimulatedRoster
-from tests.support import HOLDINGS, LABELS, TINY_SETTINGS, diagnoses, make_context
+from tests.support import HOLDINGS, LABELS, TINY, TINY_SETTINGS, diagnoses, make_context
 
 
 def with_fixed_noise(exact, noise, _=None, *, release=Release.of):
@@ -78,7 +78,7 @@ def test_every_faulty_peer_speaks_under_epsilon_as_the_relay_expects(
 @pytest.mark.parametrize("fault", ["permuted", "huge-classes"])
 def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkeypatch, fault):
     def accuracy(name, **settings):
-        settings |= TINY_SETTINGS | {"epsilon": 8, "prompt_tokens": 0}
+        settings |= {"backbone": TINY, "epsilon": 8, "prompt_tokens": 0}
         return run_in_process(federation, tmp_path / name, settings)["summary"]["accuracy_after"]
 
     # The honest clients get the same noise in both runs.
