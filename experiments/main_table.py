@@ -43,9 +43,9 @@ _MORE_TO_LEARN_FROM: dict[str, Choices] = {
     "2,000 unlabelled texts": {"unlabelled_rows": 2000},
 }
 _ON_LARGE_TABLES: dict[str, Choices] = {
-    **strategies(["local", "label-names"]),
+    **strategies(["local"]),
     "`fktke`, no public set": NO_PUBLIC_SET,
-    **strategies(["fktke", "ridge", "fedpft", "fedavg", "pooled"], **ROUNDS),
+    **strategies(["fktke", "ridge", "fedavg", "pooled"], **ROUNDS),
 }
 _SIDE_BY_SIDE: dict[str, Choices] = {
     "Banking77": {},

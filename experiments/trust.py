@@ -29,7 +29,7 @@ TABLES = [
         {"with a public set": {}, "with none, at ε = 4": PRIVATE},
         THREE_SCORED,
     ),
-    Table("epsilon", "ε", varying("epsilon", [1, 4, 8]), _PUBLIC_OR_NOT, THREE_SCORED, SEEDS),
+    Table("epsilon", "ε", varying("epsilon", [1, 4]), _PUBLIC_OR_NOT, THREE_SCORED, SEEDS),
     Table(
         "audit",
         "Banking77",

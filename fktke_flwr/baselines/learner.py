@@ -135,21 +135,13 @@ def fitted_head(inputs: Tensor, labels: Tensor, label_count: int) -> Network:
     The penalty is the one with the best macro-F1 on held-out rows, in which a rare class counts.
     """
     length = inputs.shape[1] ** 0.5
-    units, start = (
-        inputs / length,
-        (torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)),
-    )
+    units = inputs / length
+    start = torch.zeros(label_count, inputs.shape[1]), torch.zeros(label_count)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-    folds = (
-        order[labels[order].argsort(stable=True)].argsort() % _FOLDS
-    )  # Each class is dealt evenly.
-    # Where every class is large, one fold tells enough.
-    tried = folds.unique()[
-        : 1
-        if len(labels) > _ENOUGH_FOR_ONE_FOLD
-        and labels.unique(return_counts=True)[1].min() > _FOLDS**2
-        else None
-    ]
+    folds = order[labels[order].argsort(stable=True)].argsort() % _FOLDS  # Even in each class.
+    smallest = labels.unique(return_counts=True)[1].min()
+    is_one_enough = len(labels) > _ENOUGH_FOR_ONE_FOLD and smallest > _FOLDS**2
+    tried = folds.unique()[: 1 if is_one_enough else _FOLDS]
 
     def held_out_f1(penalty: float) -> float:
         truths, answers = [], []

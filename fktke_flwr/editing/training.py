@@ -21,7 +21,7 @@ from fktke_flwr.tensor_files import tensor_digest
 
 TARGET_SUCCESS = 0.99
 
-_SHARED_STEPS = 60
+_SHARED_STEPS = 36
 _STEPS_PER_CHECK = 40
 _MOST_SHARED_CHECKS = 4
 _MOST_OWN_CHECKS = 10

@@ -91,7 +91,9 @@ def logistic_regression(
     inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
     prior = torch.cat([prior_weight, prior_bias[:, None]], dim=1)
     steps = torch.zeros_like(prior, requires_grad=True)
-    optimiser = torch.optim.LBFGS([steps], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+    optimiser = torch.optim.LBFGS(
+        [steps], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
+    )
 
     def loss() -> Tensor:
         optimiser.zero_grad()

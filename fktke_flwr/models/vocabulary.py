@@ -21,7 +21,7 @@ _COMMONEST, _COMMON = 300, 4_000
 _PROBES_PER_COORDINATE = 1.5  # With fewer, a byte's rounding grows as a centre is decoded.
 _LONGEST_NAME = 100
 _FEWEST_REFERENCE_TEXTS = 50
-_STAND_INS = 1_000
+_STAND_INS = 320
 _WORDS_IN_A_STAND_IN = range(4, 28)
 
 
