@@ -48,15 +48,14 @@ _ON_LARGE_TABLES: dict[str, Choices] = {
     **strategies(["fktke", "ridge", "fedavg", "pooled"], **ROUNDS),
 }
 _SIDE_BY_SIDE: dict[str, Choices] = {
-    "Banking77": {},
+    "accuracy": {},
     **{metric: {"show": metric} for metric in ("bytes", "rounds")},
-    "TREC, Dirichlet": {**LARGE["TREC"], "partition": "dirichlet"},
 }
 
 TABLES = [
     Table("headline", "a site's accuracy in %", _WAYS, {"desks": DESKS} | SMALL, seeds=SEEDS),
     Table("rivals", "method", _RIVALS, _PRIVATE_CASES, seeds=SEEDS),
     Table("small-partners", "a site also has", _MORE_TO_LEARN_FROM, SMALL, PRIVATE, SEEDS),
-    Table("large", "strategy", _ON_LARGE_TABLES, LARGE, THREE_SCORED, SEEDS),
+    Table("large", "strategy", _ON_LARGE_TABLES, LARGE, THREE_SCORED),
     Table("every-method", "strategy", strategies(METHODS, **ROUNDS), _SIDE_BY_SIDE, THREE_SCORED),
 ]
