@@ -25,7 +25,7 @@ notebook: install
 deploy-local: install
 	@$(BIN)/python -m experiments.deploy_local $(OPTIONS)
 
-# Needs root too; see docs/performance.md.
+# Needs root too.
 deploy-namespaces: install
 	@$(BIN)/python -m experiments.namespaces
 
@@ -57,7 +57,7 @@ test-lowest: install
 		--resolution lowest-direct -e '.[dev]'
 	build/lowest/bin/pytest $(IN_PARALLEL)
 
-# make bench [FEDERATIONS=folder] [PARTS="prediction export ..."]; see docs/performance.md.
+# make bench [FEDERATIONS=folder] [PARTS="prediction export ..."]; see docs/results.md.
 bench: install
 	@$(BIN)/python -m experiments.bench runs/bench $(PARTS) $(if $(FEDERATIONS),--federations "$(FEDERATIONS)")
 	@$(BIN)/python -m experiments.publishing
@@ -67,16 +67,17 @@ bench-gpu: install
 	@$(BIN)/python -m experiments.bench.gpu $(if $(FEDERATION),"$(FEDERATION)")
 
 # make experiments [DATA=folder], or make experiments-NAME [TABLES="headline ..."];
-# see docs/experiments.md.
+# see docs/results.md.
 experiments: $(filter-out experiments-quick,$(EXPERIMENTS))
 
 $(EXPERIMENTS): experiments-%: install
 	@$(BIN)/python -m experiments $* $(if $(DATA),--data "$(DATA)") $(addprefix --only ,$(TABLES))
 	@$(if $(filter quick,$*),,$(BIN)/python -m experiments.publishing)
 
-# Write the generated parts of the README and docs/.
+# Write the generated parts of the README and docs/, and build the manual into build/manual.
 docs: install
 	@$(BIN)/python -m experiments.publishing
+	@$(BIN)/mkdocs build
 
 # The wheel and the Flower app bundle.
 dist: install

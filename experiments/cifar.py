@@ -12,8 +12,7 @@ _COMMON: Choices = {
 }
 _ROUNDS = {"fedavg": 10, "fedprox": 10, "moon": 10, "perada": 10}
 _ONE_SHOT = ["local", "qkt", "qkt-light", "kd", "ensemble", "fedavg-once", "pfnm", "clue-style"]
-_OTHERS = ["ridge", "pooled", "fedboost", "perada", "fedavg"]
-_DEAREST = ["fedavg-finetune", "fedprox", "moon"]
+_OTHERS = ["ridge", "pooled", "fedboost", "perada", "fedavg", "fedavg-finetune", "fedprox", "moon"]
 _CASES: dict[str, Choices] = {
     f"{partition}, {queries}": {"partition": partition, "queries": queries}
     for queries in ("single", "multi")
@@ -44,5 +43,4 @@ TABLES = [
         {f"{share:.0%} take part": {"participation": share} for share in (0.1, 0.2)},
         {**_COMMON, "clients": 50},
     ),
-    Table("cifar-fedavg", "strategy", strategies(_DEAREST, **_ROUNDS), _CASES, _COMMON),
 ]

@@ -14,8 +14,11 @@ from experiments.local_deployment import COORDINATOR, LocalDeployment
 from fktke_flwr.cli.progress import stopwatch
 from fktke_flwr.data.demo import write_demo_federation
 from fktke_flwr.data.examples import read_examples
+from fktke_flwr.data.labels import read_label_file
 from fktke_flwr.processes.environment import free_port
 from fktke_flwr.settings import DEFAULT_MODEL
+
+_NEW_LABEL = "Check-ups"
 
 
 def main(
@@ -36,6 +39,11 @@ def main(
         federation = folder / "federation"
         write_demo_federation(federation, hospitals=3, chapters_each=8)
 
+    if simulation is None:
+        progress("running the federation in simulation, to compare with")
+        simulation = folder / "simulation"
+        fktke_flwr.run(federation, simulation, settings={"backbone": model, "encoder": model})
+
     with LocalDeployment(folder, federation) as deployment:
         progress(f"starting the coordinator and {len(deployment.names)} sites in {folder}")
         # The simulation that it is compared with has no noise either.
@@ -47,12 +55,30 @@ def main(
         deployment.for_each_site(lambda name: deployment.fktke(name, "prepare"))
         progress("running the federation")
         subprocess.run(deployment.command(COORDINATOR, "run", f"--out={folder}/run"), check=True)
+        require_equal_predictions(deployment, simulation, federation)
+        progress("adding a label, merging two, and running again")
+        change_labels(deployment)
 
-    if simulation is None:
-        progress("all is stopped; running the same federation in simulation")
-        simulation = folder / "simulation"
-        fktke_flwr.run(federation, simulation, settings={"backbone": model, "encoder": model})
-    require_equal_predictions(deployment, simulation, federation)
+
+def change_labels(deployment: LocalDeployment) -> None:
+    """Add a label and merge two while all is running, and check that every site follows."""
+    hub = deployment.folder / COORDINATOR
+    kept, merged, *others = read_label_file(hub / "labels.txt")
+    with (hub / "labels.txt").open("a") as labels:
+        labels.write(f"{_NEW_LABEL}\n")
+    deployment.fktke(COORDINATOR, "invite", f"--rename={merged}={kept}")
+    deployment.for_each_site(
+        lambda name: deployment.fktke(name, "accept", f"{hub}/invitation.json")
+    )
+    deployment.fktke(COORDINATOR, "run", f"--out={deployment.folder}/second-run")
+    for name in deployment.names:
+        site = fktke_flwr.load(deployment.classifier(name))
+        if (
+            site.labels != [kept, *others, _NEW_LABEL]
+            or len(site.peers) < len(deployment.names) - 1
+        ):
+            sys.exit(f"error: {name} has not followed the change of labels")
+    print("Each site has the new labels, and hears all its peers.")
 
 
 def require_equal_predictions(deployment: LocalDeployment, run: Path, federation: Path) -> None:

@@ -1,6 +1,6 @@
 """Text classifiers that teach each other in one exchange of labels.
 
-The names in `__all__` are the public API, which docs/api.md describes. Every module below this
+The names in `__all__` are the public API, which docs/python.md describes. Every module below this
 one but `flower` and `methods` is private and may change.
 """
 

@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted. docs/data.md states them."""
+"""The largest inputs that are accepted. docs/limits.md states them."""
 
 TEXT_CHARACTERS = 2_000_000
 DESCRIPTION_CHARACTERS = 20_000

@@ -125,7 +125,7 @@ class SharedSettings(Strict):
     catch_all: Annotated[str, BeforeValidator(str)] = ""
     """This label is for [texts that fit no other](data.md#labels), such as `other`."""
     probe_centres: int = Field(default=limits.PROBE_CENTRES, ge=0, le=limits.PROBE_CENTRES)
-    """[Probes](probes.md) measure up to this many centres of a class. 0 turns them off."""
+    """[Probes](method.md#sending) measure up to this many centres of a class. 0 turns them off."""
     prompt_tokens: int = Field(default=4, ge=0, le=32)
     """A prompt has this many vectors. With 0, the recalled label is the answer, with no prompt."""
     lambda_similarity: float = Field(default=1.0, ge=0)
@@ -173,9 +173,9 @@ class Settings(SharedSettings, extra="allow"):
     finetune_epochs: int = Field(default=0, ge=0, le=100)
     """Local training fine-tunes the backbone for this many epochs. With 0, only the head trains."""
     language: Language = "english"
-    """With `multilingual`, the default models [read other languages](joining.md#languages)."""
+    """With `multilingual`, the default models [read other languages](data.md#languages)."""
     max_tokens: int = Field(default=0, ge=0)
-    """A text is cut after this many tokens. With 0, [all is read](joining.md#long-texts)."""
+    """A text is cut after this many tokens. With 0, all of it is read."""
     text_column: Columns = "text"
     """The federation's tables hold their texts in these columns, such as `subject,body`."""
     label_column: str = Field(default="label", min_length=1)
@@ -189,9 +189,9 @@ class Settings(SharedSettings, extra="allow"):
     actors: int = Field(default=0, ge=0)
     """The clients share this many Ray actors, or with 0 as many as fit (not with `flwr run`)."""
     ray_address: str | None = Field(default=None, min_length=1)
-    """The clients run on this [Ray cluster](cli.md#on-a-ray-cluster) (not with `flwr run`)."""
+    """The clients run on this [cluster](research.md#on-a-ray-cluster) (not with `flwr run`)."""
     queries: Queries = "all"
-    """Each client [asks to be taught](#queries) all the classes that it lacks, one, or several."""
+    """A client [asks for](research.md#simulating) all classes that it lacks, one, or several."""
     participation: float = Field(default=1.0, gt=0, le=1)
     """This share of the clients sends in each round, and never fewer than two clients."""
     scored_clients: int = Field(default=0, ge=0)
@@ -265,13 +265,13 @@ class ClientSettings(Strict):
     data: str | None = Field(default=None, min_length=1)
     """The client reads this table or data set in place of `clients/NAME.*`."""
     predictions: str | None = Field(default=None, min_length=1)
-    """This table holds what [any model](joining.md#any-model) said of the public set."""
+    """This table holds what [any model](data.md#any-model) said of the public set."""
     test: str | None = Field(default=None, min_length=1)
     """The client is scored on this table of its own, in place of the federation's."""
     unlabelled: str | None = Field(default=None, min_length=1)
-    """This table holds [unlabelled texts](joining.md#unlabelled-texts), which never leave."""
+    """This table holds [unlabelled texts](data.md#unlabelled-texts), which never leave."""
     labels: Renaming = {}
-    """This table maps [own names](joining.md#your-own-labels) to the federation's labels."""
+    """This table maps [own names](data.md#your-own-labels) to the federation's labels."""
     text_column: Columns | None = None
     """The client's tables hold their texts in these columns, such as `subject,body`."""
     label_column: str | None = Field(default=None, min_length=1)
@@ -285,7 +285,7 @@ class ClientSettings(Strict):
     max_tokens: int | None = Field(default=None, ge=0)
     """The client cuts each text after this many tokens, or with 0 reads all of it."""
     query: tuple[str, ...] = ()
-    """The client [asks to be taught](#queries) only these labels, such as `["flu", "asthma"]`."""
+    """The client [asks for](research.md#simulating) only these labels, such as `["flu"]`."""
     relay: RelayKind | None = None
     """The client gets only the surest claims (`sparse`), or all of them (`full`)."""
     screening: bool | None = None

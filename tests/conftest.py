@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -31,7 +32,7 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 def pytest_collection_modifyitems(items):
     """Start with the files that wait for real processes, so that the rest fill their time."""
-    first = ["real_processes", "launcher", "flower_app", "ray_cluster", "walkthrough"]
+    first = ["real_processes", "launcher", "flower_app", "ray_cluster", "guides"]
     rank = {f"test_{name}": at for at, name in enumerate(first)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(first)))
 
@@ -101,3 +102,19 @@ def run(shared_federation, commons):
 def client(run, tmp_path):
     """A copy of one client's folder, which the test may change."""
     return copy_client(run, "east", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = "disable-background-networking disable-component-update disable-sync disable-quic"
+    flags = ["headless", "disable-gpu", "no-first-run", *quiet.split()]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
+    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    options.proxy = webdriver.Proxy({"proxyType": "direct"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as chrome:
+        yield chrome

@@ -1,1 +1,1 @@
-"""The figures of docs/performance.md, each beside its baseline and its target."""
+"""The figures of docs/results.md, each beside its baseline and its target."""

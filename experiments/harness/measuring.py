@@ -10,7 +10,6 @@ from statistics import fmean
 from unittest import mock
 
 import torch
-from torch.nn.functional import normalize
 
 from experiments.harness.tables import Cell
 from fktke_flwr.clients.context import ClientContext
@@ -34,6 +33,8 @@ PARTS = {
     "offsets": ("calibration.rare_class_offsets", lambda _, own, is_rare: 0.0 * is_rare),
 }
 """What stands in for each part of `fktke_flwr.method` that no setting turns off."""
+
+_LEAST_WEIGHT, _LEAST_SIGNAL = 0.01, 0.15  # The best for noisy means, on held-out training rows.
 
 
 def measure(cell: Cell, federation: Path, out: Path) -> Scores:
@@ -81,19 +82,23 @@ def _audit(contexts: list[ClientContext]) -> Scores:
 
 def _noisy_means(contexts: list[ClientContext]) -> Scores:
     """Answer with the nearest class mean, from the own exact sums and the peers' noisy ones."""
-    first, exact, heard, accuracies = contexts[0], [], [], []
+    first, accuracies = contexts[0], []
     (_, encoder), labels = untrained_models(first), list(first.labels)
     terms = guarantee_of(first.settings)
     assert terms, "noisy means need an epsilon"
-    for context in contexts:
-        exact.append(exact_sums(waiting_records(context), labels, encoder, []).float())
-        sums = Release.of(exact[-1], terms.noise).sums
-        # Each sum counts by the share of it that is no noise.
-        noise = terms.noise**2 * sums.shape[1] / sums.square().sum(dim=1, keepdim=True)
-        heard.append(sums * (1 - noise).clamp(min=0.01))
+    exact = torch.stack([exact_sums(waiting_records(one), labels, encoder, []) for one in contexts])
+    noisy, noise = Release.of(exact, terms.noise).sums, terms.noise**2 * exact.shape[2]
+    # Each sum counts by the share of it that is no noise.
+    weights = (1 - noise / noisy.square().sum(dim=2, keepdim=True)).clamp(min=_LEAST_WEIGHT)
     texts = encoder.cached_embeddings(first.test.texts)
     for at in range(first.settings.scored_clients or len(contexts)):
-        means = normalize(torch.stack([exact[at], *heard[:at], *heard[at + 1 :]]).sum(dim=0))
-        answers = [labels[one] for one in (texts @ means.T).argmax(dim=1)]
+        heard = weights.index_fill(0, torch.tensor(at), 0)
+        sums = exact[at].float() + (heard * noisy).sum(dim=0)
+        # Without its noise a mean is shorter, and a noisy class would otherwise lose its texts.
+        squares = sums.square().sum(dim=1)
+        lengths = (squares - noise * heard.square().sum(dim=(0, 2))).maximum(
+            _LEAST_SIGNAL * squares
+        )
+        answers = [labels[one] for one in (texts @ sums.T / lengths.sqrt()).argmax(dim=1)]
         accuracies.append(fmean(map(eq, answers, first.test.labels)))
     return {"accuracy_after": fmean(accuracies)}

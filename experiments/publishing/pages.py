@@ -6,19 +6,15 @@ from pathlib import Path
 import tomli_w
 
 from experiments.bench.figures import RESULTS, KeptFigures
-from experiments.catalogue import EXPERIMENTS, TABLES, measurements
-from experiments.harness.rendering import markdown, render
-from experiments.harness.tables import cells_of
+from experiments.catalogue import TABLES, measurements
+from experiments.harness.rendering import render
 from experiments.publishing.references import references
 from fktke_flwr.runs.options import run_config_defaults
 from fktke_flwr.sources import ROOT
 
 PLACE = re.compile(r"<!-- generated: ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
 _RUN_CONFIG = re.compile(r"(?<=# generated: settings\n).*?(?=# end)", re.DOTALL)
-_BENCHMARKS = {
-    "bench-prediction": ["prediction", "export", "serving", "review"],
-    "bench-runs": ["demo", "long", "scale", "thousand"],
-}
+_BENCHMARKS = ["commands", "clients", "prediction", "export", "review"]
 
 
 def pages() -> list[Path]:
@@ -30,8 +26,7 @@ def blocks() -> dict[str, str]:
     """Return what belongs in each place, by its name."""
     kept = measurements()
     tables = {name: render(table, kept) for name, table in TABLES.items()}
-    tables |= {name: KeptFigures(RESULTS).render(parts) for name, parts in _BENCHMARKS.items()}
-    return {**tables, **references(), "coverage": _coverage()}
+    return tables | references() | {"bench": KeptFigures(RESULTS).render(_BENCHMARKS)}
 
 
 def filled_pages() -> dict[Path, str]:
@@ -45,12 +40,3 @@ def filled_pages() -> dict[Path, str]:
     project = ROOT / "pyproject.toml"
     declared = tomli_w.dumps(run_config_defaults())
     return filled | {project: _RUN_CONFIG.sub(declared, project.read_text(encoding="utf-8"))}
-
-
-def _coverage() -> str:
-    rows = []
-    for name, tables in EXPERIMENTS.items():
-        cells = cells_of(tables)
-        done = f"{len(cells.keys() & measurements().lines)} of {len(cells)}"
-        rows.append([f"`make experiments-{name}`", ", ".join(f"`{t.name}`" for t in tables), done])
-    return markdown(["target", "tables", "cells measured"], rows)

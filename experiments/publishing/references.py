@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from experiments.harness.rendering import markdown
 from fktke_flwr.cli import app
+from fktke_flwr.deployment.site_folder import SiteConfig
 from fktke_flwr.runs.method import Method
 from fktke_flwr.runs.options import AUTO, auto_keys, ignored_keys, settings_schema
 from fktke_flwr.runs.registry import METHODS
@@ -25,20 +26,25 @@ def references() -> dict[str, str]:
     headings = ["key", "default", "values", "used by", "meaning"]
     general = _docstrings(SharedSettings) | _docstrings(Settings)
     options = {one.key: one.description for m in METHODS.values() for one in m.all_options}
-    own = [
-        [f"`{key}`", _values(ClientSettings.model_fields[key]), meaning]
-        for key, meaning in _docstrings(ClientSettings).items()
-    ]
     return {
         "settings": markdown(headings, starmap(_setting, general.items())),
         "baseline-settings": markdown(headings, starmap(_setting, options.items())),
-        "client-settings": markdown(["key", "values", "meaning"], own),
+        "client-settings": _of_a_file(ClientSettings),
+        "site-settings": _of_a_file(SiteConfig),
         "methods": markdown(
             ["strategy", "what it does", "what leaves a client", "its own defaults"],
             [[f"`{name}`", m.summary, m.sends, _defaults(m)] for name, m in METHODS.items()],
         ),
         "commands": "\n\n".join(_commands(typer.main.get_command(app), "fktke")),
     }
+
+
+def _of_a_file(kind: type[Strict]) -> str:
+    rows = [
+        [f"`{key}`", _values(kind.model_fields[key]), meaning]
+        for key, meaning in _docstrings(kind).items()
+    ]
+    return markdown(["key", "values", "meaning"], rows)
 
 
 def _docstrings(kind: type[Strict]) -> dict[str, str]:

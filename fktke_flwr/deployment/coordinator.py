@@ -48,7 +48,7 @@ _SERVING_LOCK_FILE = ".link.lock"
 
 
 class CoordinatorConfig(Strict):
-    """The content of coordinator.toml. docs/deployment.md explains each key."""
+    """The content of coordinator.toml. docs/settings.md explains each key."""
 
     version: protocol.VersionWithProbes = protocol.VERSION_WITH_PROBES
     address: protocol.Address | None = None

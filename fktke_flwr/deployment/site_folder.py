@@ -46,20 +46,32 @@ _PATH_KEYS = ("data", "predictions", "test", "unlabelled", "model", "backbone", 
 
 
 class SiteConfig(ClientSettings):
-    """The content of site.toml. docs/deployment.md explains each key."""
+    """The content of site.toml. `make docs` puts the docstrings into docs/settings.md."""
 
     version: Annotated[int, AfterValidator(partial(protocol.not_newer, newest=_VERSION))] = _VERSION
+    """This is the version of the file's format."""
     name: protocol.SiteName
+    """Peers know the site by this name."""
     language: Language | None = None
+    """With `english`, a table is never taken for [another language](data.md#languages)."""
     encoder: str = Field(min_length=1)
+    """The site refuses a run that names another encoder than this one."""
     fixed_encoder: str | None = None
+    """This is the same encoder as `NAME@commit`, from the invitation."""
     encoder_folder: str | None = Field(default=None, min_length=1)
+    """This folder holds a copy of the encoder, for a site that cannot reach the hub."""
     store: str = Field(default="store", min_length=1)
+    """This folder, by default `store`, holds the classifier, the ledger and the logs."""
     device: Device = "auto"
+    """The site trains and labels on this device."""
     precision: Precision = "auto"
+    """The site trains and labels in this precision."""
     strategies: tuple[str, ...] = ("fktke",)
+    """The site accepts these strategies, by default only `fktke`."""
     share_scores: bool = False
+    """The coordinator gets the scores on `test` too, but never under `epsilon`."""
     accept_public_sets: bool = False
+    """The site takes the public set that a run sends, in place of its invitation's."""
 
     @field_validator("strategies", mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""A client's scores on a test set. docs/metrics.md defines each."""
+"""A client's scores on a test set. docs/formats.md defines each."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -20,6 +20,7 @@ def test_make_deploy_local_equals_the_simulation_and_leaves_nothing_running(
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "each site's probabilities equal the simulation's" in done.stdout
+    assert "Each site has the new labels" in done.stdout
     for name, scores in read_results(run)["clients"].items():
         figures = [name, *(f"{scores[f'accuracy_{when}']:.1%}" for when in ("before", "after"))]
         assert figures in [line.split()[:3] for line in done.stdout.splitlines()]

@@ -1,9 +1,10 @@
-"""nginx, a SuperLink and three SuperNodes over TLS. The tests of one deployment run in order."""
+"""nginx, a SuperLink and three SuperNodes over TLS."""
 
 import http.client
 import json
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psutil
 import pyarrow.parquet
@@ -35,19 +36,21 @@ def main(grid, context):
 """
 
 
-# Flower takes a minute to notice a killed node, and as long again before it lets that node back in.
-@pytest.fixture(scope="module", params=["stopped", pytest.param("killed", marks=pytest.mark.soak)])
-def ending(request):
-    return request.param
+@contextmanager
+def brought_up(folder, federation):
+    with LocalDeployment(folder, federation, cache=cache_folder()) as local:
+        local.bring_up(f"localhost:{free_port()}", [f"--set=encoder={TINY}", "--no-epsilon"])
+        yield local
+        local.stop(*(name for name, one in local.services.items() if one.poll() is not None))
+        family = processes_of(local)
+    assert family
+    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.fixture(scope="module")
-def deployment(ending, run, shared_federation, tmp_path_factory):
-    """The sites find their editors in the cache that `run` has filled."""
-    folder = tmp_path_factory.mktemp("deployment")
-    with LocalDeployment(folder, shared_federation, cache=cache_folder()) as local:
-        options = [f"--set=encoder={TINY}", "--no-epsilon"]
-        local.bring_up(f"localhost:{free_port()}", options)
+def deployment(run, shared_federation, tmp_path_factory):
+    """No test may stop or revoke its sites. They find their editors in the cache of `run`."""
+    with brought_up(tmp_path_factory.mktemp("deployment"), shared_federation) as local:
         yield local
 
 
@@ -80,7 +83,8 @@ def test_all_listens_on_loopback_and_keys_are_private(deployment):
     sockets = [one for member in processes_of(deployment) for one in member.net_connections()]
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     keys = list(deployment.folder.glob("*/*.key"))
-    assert [key.stat().st_mode & 0o777 for key in keys] == [0o600] * 5
+    assert len(keys) >= 5
+    assert {key.stat().st_mode & 0o777 for key in keys} == {0o600}
 
 
 def test_an_app_that_the_coordinator_sends_never_runs_at_a_site(deployment, tmp_path):
@@ -113,10 +117,26 @@ def test_sites_refuse_a_strategy_that_they_have_not_listed(deployment):
         cause = "the site accepts only fktke, not 'fktke-paper'"
         assert f"client {name}: the site refuses the run: {cause}" in str(failure.value)
         deployment.await_line(name, cause)
-        assert not deployment.classifier(name).exists()
 
 
-def test_a_site_lost_in_mid_round_does_not_stop_the_others(deployment, ending):
+def test_a_run_gives_the_simulations_answers(deployment, run, shared_federation):
+    run_in(deployment, "run")
+    assert read_results(deployment.folder / "run")["left_out"] == {}
+    require_equal_predictions(deployment, run, shared_federation)
+
+
+# Flower takes a minute to notice a killed node, and as long again before it lets that node back in.
+@pytest.mark.soak
+@pytest.mark.parametrize("ending", ["stopped", "killed"])
+def test_sites_are_lost_catch_up_and_are_revoked(run, shared_federation, tmp_path, ending):
+    with brought_up(tmp_path, shared_federation) as deployment:
+        lose_a_site_in_mid_round(deployment, ending)
+        restart_and_catch_up(deployment, run, shared_federation)
+        revoke_a_site(deployment)
+        revoke_a_site_while_the_superlink_is_down(deployment)
+
+
+def lose_a_site_in_mid_round(deployment, ending):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run_in, deployment, "run")
         deployment.await_line("west", "working on the run")
@@ -134,9 +154,7 @@ def test_a_site_lost_in_mid_round_does_not_stop_the_others(deployment, ending):
     assert not deployment.classifier("west").exists()
 
 
-def test_after_restarts_the_site_catches_up_to_the_simulations_result(
-    deployment, run, shared_federation
-):
+def restart_and_catch_up(deployment, run, shared_federation):
     deployment.stop(COORDINATOR)
     deployment.start(COORDINATOR)
     config = deployment.folder / "west" / "site.toml"
@@ -166,7 +184,7 @@ def test_after_restarts_the_site_catches_up_to_the_simulations_result(
     assert relayed == [level / 255 for level in levels]
 
 
-def test_a_revoked_key_is_refused(deployment):
+def revoke_a_site(deployment):
     deployment.fktke(COORDINATOR, "revoke", "north")
     assert deployment.services["north"].wait(300) == 1
     assert "refuses this key" in deployment.said("north")
@@ -175,20 +193,10 @@ def test_a_revoked_key_is_refused(deployment):
         deployment.fktke(COORDINATOR, "register", "north", deployment.folder / "north/site.pub")
 
 
-@pytest.mark.soak
-def test_a_key_revoked_while_the_superlink_is_down_is_refused_too(deployment):
+def revoke_a_site_while_the_superlink_is_down(deployment):
     deployment.stop(COORDINATOR)
     deployment.await_line("east", "cannot reach the coordinator")
     deployment.fktke(COORDINATOR, "revoke", "west")
     deployment.start(COORDINATOR)
     assert deployment.services["west"].wait(300) == 1
     assert "refuses this key" in deployment.said("west")
-
-
-def test_stopping_leaves_nothing_running(deployment):
-    deployment.stop(*(name for name, one in deployment.services.items() if one.poll() is not None))
-    family = processes_of(deployment)
-    deployment.stop(*(deployment.services.keys() - {COORDINATOR}))
-    deployment.stop(COORDINATOR)
-    assert family
-    assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

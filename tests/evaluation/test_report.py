@@ -7,7 +7,6 @@ import re
 import shutil
 
 import pytest
-from selenium import webdriver
 
 import fktke_flwr
 from fktke_flwr.errors import FktkeError
@@ -20,20 +19,6 @@ from tests.support import HOLDINGS, LABELS, needs
 MARKUP = "<img src=x onerror=alert(1)>\"'</table><script>document.title='run'</script>$x^$ &amp;"
 A4_PIXELS = 700  # Within the margins.
 in_chromium = needs("chromium", "chromedriver")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    quiet = "disable-background-networking disable-component-update disable-sync disable-quic"
-    flags = ["headless", "disable-gpu", "no-first-run", *quiet.split()]
-    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
-    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.proxy = webdriver.Proxy({"proxyType": "direct"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as chrome:
-        yield chrome
 
 
 @pytest.fixture

@@ -9,9 +9,10 @@ from unittest.mock import MagicMock
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from selenium.webdriver.support.wait import WebDriverWait
 
 import fktke_flwr
-from tests.support import FKTKE, LABELS, call, copy_client, csv_rows, held_out
+from tests.support import FKTKE, LABELS, call, copy_client, csv_rows, held_out, needs
 
 TEXTS = held_out().texts
 
@@ -185,3 +186,39 @@ def test_a_corrections_text_is_not_shown_to_callers(http, folder):
     [answer] = ask(http, ["mrs secret has a stiff upper lip"], explain=True)
     assert (answer["label"], answer["source_text"]) == ("birth", "(a correction)")
     assert "Secret" not in str(answer)
+
+
+def test_the_server_draws_the_lines_that_python_does(http, folder):
+    for line in ({"min_confidence": 0.9}, {"abstain": 0.3}):
+        served = ask(http, TEXTS, top=2, **line)
+        assert [one["label"] for one in served] == fktke_flwr.load(folder).predict(TEXTS, **line)
+        answered = [one for one in served if one["label"]]
+        assert 0 < len(answered) < len(TEXTS)
+        assert all(one["confidence"] >= one["confidence_2"] for one in answered)
+
+
+@needs("chromium", "chromedriver")
+def test_a_person_tries_a_text_on_the_page(http, folder, browser):
+    def verdict(**typed):
+        for name, text in typed.items():
+            browser.find_element("id", name).clear()
+            browser.find_element("id", name).send_keys(text)
+        shown = browser.find_element("id", "verdict")
+        before = shown.text
+        browser.find_element("css selector", "button").click()
+        WebDriverWait(browser, 60).until(lambda _: shown.text != before)
+        return shown.text
+
+    taught = next(
+        (text, one)
+        for text, one in zip(TEXTS, fktke_flwr.load(folder).explain(TEXTS), strict=True)
+        if one.trace and one.trace.peers and one.confidence < 1
+    )
+    browser.get(str(http.base_url).replace("127.0.0.1", "localhost"))
+    assert "token is missing" in verdict(text=taught[0])
+    assert verdict(token="s3", line="0") == f"This is routed to {taught[1].label}."
+    assert taught[1].trace.peers[0] in browser.find_element("id", "source").text
+    assert len(browser.find_elements("css selector", "#labels tr")) == 3
+    assert verdict(text="<img src=x onerror=alert(1)>", line="100") == "This goes to a person."
+    assert not browser.find_elements("css selector", "img")
+    assert http.get("/", headers={"Host": "example.org"}).status_code == 400

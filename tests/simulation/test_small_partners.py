@@ -11,6 +11,7 @@ from fktke_flwr.data.labels import read_label_file
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.memory.heard import Heard
 from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.settings import DEFAULT_MODEL
 from fktke_flwr.simulation.in_process import run_in_process
 from tests.support import LABELS, TINY_OPTIONS, TINY_SETTINGS, call, diagnoses, make_context
 
@@ -64,7 +65,7 @@ def test_a_named_catch_all_works_for_a_client_with_no_example_of_it(federation, 
     run_in_process(
         federation,
         tmp_path / "run",
-        {"prompt_tokens": 0, "scored_clients": 1, "catch_all": "Rest"},
+        QUICK | {"encoder": DEFAULT_MODEL, "catch_all": "Rest"},
         threads=1,
     )
     answers = fktke_flwr.load(tmp_path / "run/clients/east").predict(
@@ -106,6 +107,19 @@ def test_classes_that_differ_in_a_word_are_told_apart(tmp_path):
     own, test = table(things[:7]), table(things[7:])
     clients = {"east": own, "west": table(things[:3])}
     write_federation(tmp_path / "fed", Examples([]), clients, test, list(frames))
-    settings = {"prompt_tokens": 0, "scored_clients": 1}
+    settings = QUICK | {"encoder": DEFAULT_MODEL}
     found = run_in_process(tmp_path / "fed", tmp_path / "run", settings, threads=1)
     assert found["summary"]["accuracy_after"] > 0.95
+
+
+@pytest.mark.parametrize("labels", [LABELS, ["cancer", "eye"], ["accident"]])
+def test_unlabelled_texts_of_any_kind_do_no_harm(federation, tmp_path, labels):
+    def accuracy(name):
+        found = run_in_process(federation, tmp_path / name, QUICK, threads=1)
+        return found["summary"]["accuracy_after"]
+
+    (federation / "public.csv").unlink()
+    plain = accuracy("plain")
+    write_examples(federation / "clients/inbox.csv", Examples(diagnoses(labels, 160, 260).texts))
+    (federation / "clients/east.toml").write_text('unlabelled = "inbox.csv"')
+    assert accuracy("with") > plain - 0.025  # Two of the hundred test rows.

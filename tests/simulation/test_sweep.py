@@ -1,7 +1,6 @@
 """Grids, fresh splits, learning curves, and methods from outside."""
 
 import json
-import re
 import shutil
 import sys
 from importlib.metadata import EntryPoint, version
@@ -65,16 +64,6 @@ def test_a_method_in_one_file_is_compared_with_a_setting_of_its_own_varied(
     assert "Accuracy against trim_share" in (out / "report.html").read_text()
 
     monkeypatch.setenv("MPLBACKEND", "agg")
-    [plot] = [
-        one
-        for one in re.findall(
-            r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text(), re.DOTALL
-        )
-        if ".plot(" in one
-    ]
-    exec(plot.replace("alpha", "trim_share"))
-    assert (home / "sweep.png").stat().st_size
-
     assert "4 of 4 runs are done" in call(*command)[2]
     (home / "trimmed.py").write_text((home / "trimmed.py").read_text() + "# Changed.")
     assert "2 of 4 runs are done" in call(*command)[2]

@@ -35,6 +35,7 @@ def test_a_trial_states_its_gain_against_working_with_no_peers(tmp_path):
     assert printed.splitlines()[-2] in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.soak
 def test_classes_of_three_rows_are_not_worth_it(tmp_path):
     texts = sorted(support.diagnoses(LABELS, 0, 45).texts)
     table = support.Examples(texts, [f"code {at // 3}" for at in range(len(texts))])

@@ -15,7 +15,7 @@ from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.models.head import Head
 from fktke_flwr.tensor_files import CLASSIFIER_FILE, TensorFormat, under
 
-_FORMAT = TensorFormat("fktke classifier", version=2)
+_FORMAT = TensorFormat("fktke classifier", version=3)
 
 
 @dataclass(frozen=True)
