@@ -77,7 +77,7 @@ $(EXPERIMENTS): experiments-%: install
 # Write the generated parts of the README and docs/, and build the manual into build/manual.
 docs: install
 	@$(BIN)/python -m experiments.publishing
-	@$(BIN)/mkdocs build
+	@NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # The wheel and the Flower app bundle.
 dist: install

@@ -109,10 +109,14 @@ def _commands(command: Any, name: str) -> Iterator[str]:
         return
     needed = [_spelt(one) for one in command.params if one.required]
     yield f"## {name}\n\n`{' '.join([name, *needed])}`\n\n{inspect.cleandoc(command.help)}"
-    rows = [[f"`{_spelt(one)}`", _default(one), one.help or ""] for one in command.params]
+    rows = [[f"`{_spelt(one)}`", _default(one), _unlinked(one.help)] for one in command.params]
     if rows:
         escaped = [[cell.replace("|", r"\|") for cell in row] for row in rows]
         yield markdown(["argument", "default", "meaning"], escaped)
+
+
+def _unlinked(text: str | None) -> str:
+    return (text or "").replace("[", r"\[")
 
 
 def _spelt(parameter: Any) -> str:

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import fktke_flwr
+from fktke_flwr.data.examples import Examples
+from fktke_flwr.data.federation import write_federation
 from fktke_flwr.evaluation.details import Details
 from fktke_flwr.memory.store import MemoryStore
 from fktke_flwr.models.backbone import Backbone
-from tests.support import TINY_OPTIONS, call, held_out
+from tests.support import LABELS, TINY_OPTIONS, call, diagnoses, held_out
 
 CORRECTED = "Mrs Secret has a stiff upper lip"
 
@@ -40,6 +42,16 @@ def test_a_run_into_the_same_folder_keeps_every_change(out, shared_federation):
     standings = {name: one["standing"] for name, one in east(out).standings().items()}
     assert standings == {"north": "blocked", "west": "vouched for"}
     assert deleted not in [trace.id for trace in east(out).traces()]
+
+
+def test_an_unrelated_federation_in_the_same_folder_inherits_no_correction(out, tmp_path):
+    east(out).correct(CORRECTED, "birth")
+    tables = {"east": ["accident", "birth"], "west": ["accident", "injury"]}
+    clients = {name: diagnoses(labels, 200, 210) for name, labels in tables.items()}
+    write_federation(tmp_path / "other", Examples([]), clients, None, ["accident", *LABELS])
+    options = *TINY_OPTIONS, "--set=prompt_tokens=0"
+    assert call("run", tmp_path / "other", "--out", out, *options)[0] == 0
+    assert files_with(out / "clients", CORRECTED.encode()) == []
 
 
 def test_a_baseline_may_not_replace_a_changed_memory(out, shared_federation):
