@@ -7,6 +7,7 @@ from flwr.server import Server, SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
 
 import fktke_flwr
+from fktke_flwr.data.examples import Examples
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.flower import FktkeClient, Relay, probes_for
 from fktke_flwr.models.encoder import Encoder
@@ -122,10 +123,8 @@ def test_a_client_has_a_sites_defaults(tmp_path):
 
     history = serve(east(own_examples("east")), client(tmp_path, "north", public=None, epsilon=4))
     assert not history.metrics_distributed
-    grown, message = (
-        east(own_examples("east") + diagnoses(["birth"], 200, 220)),
-        {"round": 1, "deliveries": "[]"},
-    )
+    grown = east(own_examples("east") + diagnoses(["birth"], 200, 220))
+    message = {"round": 1, "deliveries": "[]"}
     assert len(grown.fit([], message)[0][2]) == len(LABELS)
     grown.release()
     assert len(grown.fit([], message)[0][2]) == 2 * len(LABELS)
@@ -151,3 +150,10 @@ def test_bad_input_is_named_before_any_training(tmp_path, labels, settings, caus
     with pytest.raises(FktkeError, match=cause):
         client(tmp_path, "east", labels, **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_under_epsilon_no_row_makes_a_client_fail(tmp_path, caplog):
+    rows = own_examples("east") + Examples(["", "A rare case"], ["eye", "a secret"])
+    east = FktkeClient.from_examples(table(rows), LABELS, tmp_path / "east", settings=QUICK)
+    assert east.context.examples.texts == own_examples("east").texts
+    assert caplog.text.count("left out") == 2

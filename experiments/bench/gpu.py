@@ -40,10 +40,8 @@ def figures(federation: Path, out: Path, hardware: Hardware, count: int) -> Iter
     seconds = median_seconds(
         {"edited": lambda: predictor.predict(many), "bare": lambda: bare.embed(many)}, times=3
     )
-    name, beside = (
-        f"edited texts a second on {hardware.device}",
-        f"the bare model does {len(many) / seconds['bare']:,.0f}",
-    )
+    name = f"edited texts a second on {hardware.device}"
+    beside = f"the bare model does {len(many) / seconds['bare']:,.0f}"
     yield Figure(name, len(many) / seconds["edited"], beside, least=100_000, digits=0)
 
 

@@ -44,9 +44,7 @@ class BareModel:
             batch = {"input_ids": ids[start : start + size]}
             inputs = self._tokenizer.pad(batch, return_tensors="pt").to(self._hardware.device)
             with self._hardware.autocast():
-                hidden, mask = (
-                    self._model(**inputs).last_hidden_state,
-                    inputs.attention_mask[..., None],
-                )
+                hidden = self._model(**inputs).last_hidden_state
+                mask = inputs.attention_mask[..., None]
             means.append((hidden * mask).sum(dim=1) / mask.sum(dim=1))
         return torch.cat(means).cpu()

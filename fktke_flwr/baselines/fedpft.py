@@ -17,10 +17,8 @@ class FedPftClient(BaselineClient):
     """The client describes each class's frozen features by Gaussians with diagonal covariances."""
 
     def local_update(self, message: Message) -> NDArrays:
-        features, labels = (
-            self.learner.frozen_features.double().numpy(),
-            self.learner.labels.numpy(),
-        )
+        features = self.learner.frozen_features.double().numpy()
+        labels = self.learner.labels.numpy()
         parts = [self._mixture(features[labels == label], label) for label in np.unique(labels)]
         kinds = np.uint16, np.float32, np.float16, np.float16
         return [

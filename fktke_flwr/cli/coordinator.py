@@ -118,10 +118,13 @@ def register(
     ] = None,
 ) -> None:
     """Admit a site by its public key."""
-    from fktke_flwr.deployment import control
+    from fktke_flwr.deployment import control, keys
 
     control.register(_open(folder), name, key)
     remark(f"Registered {name}.")
+    if key:
+        fingerprint = keys.fingerprint(keys.read_public_key(key))
+        remark(f"Compare the key's fingerprint with the site's: {fingerprint}")
 
 
 @app.command()

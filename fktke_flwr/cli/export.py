@@ -34,6 +34,6 @@ def export(
         client, out, stopwatch(), int8=int8, shared_labels=shared_labels, texts=texts
     )
     kept = f", and keeps {counted(found.corrections, 'correction')}" if found.corrections else ""
-    checked = counted(found.texts, "text")
+    checked = counted(found.texts, "text" if texts else "sample text")
     print(f"The export agrees with the client on {found.share:.1%} of {checked}{kept}.")
     remark(f"{out} holds embeddings of the client's examples, so keep it as private as {client}.")

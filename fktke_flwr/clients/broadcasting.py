@@ -48,23 +48,21 @@ class Broadcaster:
 
     def book(self, *, release: bool = False) -> None:
         """Note what is about to be sent. Only a first release is made without being asked for."""
-        context, ledger, asked = (
-            self.context,
-            self.context.ledger,
-            guarantee_of(self.context.settings),
-        )
+        context = self.context
+        ledger = self.context.ledger
+        asked = guarantee_of(self.context.settings)
         self.require_room()
         if not context.has_a_say:
             return
         if asked is None:
             ledger.note_unprotected(inputs_of_release(context))
             return
-        if release or not kept_entries(context):
-            make_release(context, self.model.encoder, asked)
-        ledger.note_sent(asked)
-        if count := KeptReleases(
-            context, self.model.encoder, kept_entries(context), asked
-        ).unreadable:
+        encoder = self.model.encoder
+        with ledger.lock():
+            if release or not kept_entries(context):
+                make_release(context, encoder, asked)
+            ledger.note_sent(asked)
+        if count := KeptReleases(context, encoder, kept_entries(context), asked).unreadable:
             context.progress(
                 f"warning: {counted(count, 'older release')} cannot be sent, being of another"
                 " encoder or of labels that are no longer known"

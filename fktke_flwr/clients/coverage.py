@@ -24,12 +24,16 @@ def warn_of_poor_coverage(context: ClientContext, encoded: EncodedClient) -> Non
         if not (context.probe_centres and count >= FEWEST_IN_A_CENTRE)
         and not is_covered(public, examples[encoded.labels == labels.index(label)])
     ]
-    if uncovered:
-        names = name_some(uncovered, most=len(uncovered))
-        small = ", which are too small for probes" if context.probe_centres else ""
+    names, some = name_some(uncovered, most=len(own)), f"{len(uncovered)} of its {len(own)} classes"
+    if uncovered and context.probe_centres:
         context.progress(
-            f"warning: the client finds hardly any public text like {len(uncovered)} of its"
-            f" {len(own)} classes{small}, so it cannot teach {names}"
+            f"warning: peers will learn little or nothing of {names}, since the client has under"
+            f" {FEWEST_IN_A_CENTRE} examples of each"
+        )
+    elif uncovered:
+        context.progress(
+            f"warning: the client finds hardly any public text like {some}, so it cannot teach"
+            f" {names}"
         )
 
 

@@ -50,10 +50,8 @@ def with_claims(
     if not said:
         return heard
     labels, confidences = (torch.stack(one, dim=1) for one in zip(*said.values(), strict=True))
-    texts, spoken = (
-        [context.public[row] for row in rows],
-        labels.masked_fill(confidences == 0, SILENT),
-    )
+    texts = [context.public[row] for row in rows]
+    spoken = labels.masked_fill(confidences == 0, SILENT)
     claims = Claims.from_table(texts, list(said), spoken, confidences)
     return heard.with_claims(claims, embed(context.public)[rows])
 

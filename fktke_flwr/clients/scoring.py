@@ -90,10 +90,10 @@ def score_locally(
     details.standings = dict(standings or {})
     write_scores(context.folder, scores | (beside or {}), details)
     if outcomes:
-        before, after = scores["accuracy_before"], scores["accuracy_after"]
-        context.progress(f"accuracy {before:.1%} -> {after:.1%}")
+        unaided, after = scores["accuracy_without_peers"], scores["accuracy_after"]
+        context.progress(f"accuracy {after:.1%}, and with no peers {unaided:.1%}")
     else:  # Among many clients, the last step would otherwise be silent for minutes.
-        context.progress("has its classifier")
+        context.progress("the classifier is ready")
     return scores
 
 

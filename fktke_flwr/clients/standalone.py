@@ -15,10 +15,10 @@ from fktke_flwr.data.checks import CheckResult
 from fktke_flwr.data.client_tables import ClientTables
 from fktke_flwr.data.columns import as_text
 from fktke_flwr.data.examples import Examples, Layout
-from fktke_flwr.data.federation import client_spec
+from fktke_flwr.data.federation import ClientSpec, client_spec
 from fktke_flwr.data.frames import Table, examples_of
 from fktke_flwr.data.labels import canonical, class_count_errors
-from fktke_flwr.errors import FktkeError, name_some
+from fktke_flwr.errors import FktkeError, name_some, refuse
 from fktke_flwr.models.checkpoints import find_checkpoint
 from fktke_flwr.models.checks.language import language_errors
 from fktke_flwr.models.checks.verdicts import Role, require_working
@@ -38,6 +38,7 @@ from fktke_flwr.settings import (
 Labels = Iterable[object] | Mapping[str, str]
 """The federation's labels in order, or each with its description."""
 
+_LOG = logging.getLogger("flwr")
 _OF_A_SIMULATION = {
     "actors",
     "ray_address",
@@ -79,10 +80,8 @@ def standalone_context(
     settings = parse(Settings, defaults | {key: given[key] for key in given.keys() & run_keys})
     own = parse(_OwnSettings, {key: given[key] for key in given.keys() - run_keys})
     spec, layout = client_spec(folder.name, None, own, Path.cwd(), settings), Layout.of(settings)
-    with_people = replace(layout, person_column=spec.person_column)
-    private = examples_of(examples, with_people, "the examples").renamed(spec.spellings)
     checked = CheckResult(specs={spec.name: spec}, labels=_described(labels))
-    checked.tables[spec.name] = tables = ClientTables(spec, private, Examples([]))
+    checked.tables[spec.name] = tables = _tables(examples, spec, settings, checked.labels)
     if public is not None:
         unlabelled = replace(layout, label_column=None)
         checked.public = examples_of(public, unlabelled, "public", limits.PUBLIC_TEXTS)
@@ -101,13 +100,34 @@ def standalone_context(
         earlier_folder=None,
         ledger=Ledger(folder, ceiling=spec.max_epsilon, agreed=guarantee_of(settings)),
         hardware=Hardware.for_training(settings.precision, threads),
-        progress=lambda line: logging.getLogger("flwr").info("%s: %s", spec.name, line),
+        progress=lambda line: _LOG.info("%s: %s", spec.name, line),
         given_tables=tables,
         given_test=checked.test,
         shares_scores=own.share_scores,
     )
     adopt_older_releases(context, {context.exchange.fingerprint: space_of(context)})
     return context
+
+
+def _tables(
+    examples: Table, spec: ClientSpec, settings: Settings, labels: Mapping[str, str]
+) -> ClientTables:
+    """Flower sends an error to the server, so under `epsilon` no single row may cause one."""
+
+    def leave_out(faults: list[str]) -> None:
+        for fault in faults:
+            _LOG.warning("%s: left out: %s", spec.name, fault)
+
+    is_private = settings.epsilon is not None
+    layout = replace(Layout.of(settings), person_column=spec.person_column, row_by_row=is_private)
+    private = examples_of(
+        examples, layout, "the examples", on_faults=leave_out if is_private else refuse
+    )
+    tables = ClientTables(spec, private.renamed(spec.spellings), Examples([]))
+    if is_private and (strays := sorted({*tables.examples.labels} - {*labels})):
+        leave_out([f"the labels lack {name_some(strays)}"])
+        return tables.within(labels)
+    return tables
 
 
 def _described(labels: Labels) -> dict[str, str]:

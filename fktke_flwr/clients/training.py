@@ -105,8 +105,10 @@ def _reference_texts(context: ClientContext) -> list[str]:
 
 
 def _model_id(context: ClientContext, backbone: Backbone, encoder: Encoder) -> str:
-    # The public set is left out: new public texts are no reason to train again.
+    # New public texts are no reason to train again, unless private claims rest on an encoder that
+    # was fitted to them: when that is fitted must not depend on the examples.
     spec, examples = context.spec, context.examples
+    fitted_to = context.probes or (context.settings.epsilon and context.public)
     return digest(
         (backbone.cache_key, encoder.backbone.cache_key, spec.model_labels, spec.finetune_epochs),
         (examples.texts, examples.labels, list(context.labels)),
@@ -115,7 +117,7 @@ def _model_id(context: ClientContext, backbone: Backbone, encoder: Encoder) -> s
             None,
             [
                 list(map(tensor_digest, encoder.layers.weights.values())),
-                context.probes,
+                fitted_to,
                 spec.brought and spec.labels,
                 context.settings.is_as_printed,
             ],

@@ -273,8 +273,7 @@ def _check_overlaps(checked: CheckResult) -> None:
         if 2 * len(_rows_among(test, set(map(copy_key, texts.texts)))) > len(test):
             checked.errors.append(
                 f"client {name}: {checked.specs[name].unlabelled} holds the test table's texts,"
-                " which"
-                " would flatter the scores; name other texts as `unlabelled`"
+                " which would flatter the scores; name other texts as `unlabelled`"
             )
     for subject, test in {"": checked.test, **own_tests}.items():
         checked.seen_test_rows |= seen.intersection(map(copy_key, test.texts))

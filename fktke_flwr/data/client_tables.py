@@ -27,9 +27,7 @@ class ClientTables:
 
         With `row_by_row`, no row has any part in the verdict on another.
         """
-        layout = replace(
-            Layout.of(spec), person_column=spec.person_column, doubts_lone_labels=not row_by_row
-        )
+        layout = replace(Layout.of(spec), person_column=spec.person_column, row_by_row=row_by_row)
         private, faults = layout.scan(spec.data) if spec.data else (Examples([]), [])
         predicted, more = _scan_predictions(spec, public)
         spelt = spec.spellings

@@ -43,6 +43,8 @@ class Request(NamedTuple):
     """Whether empty rows count, as they must where answers are pasted back by position."""
     on_header: Callable[[Sequence[str]], object] = len
     """The reader calls this with the names of all the table's columns."""
+    on_extra_cells: Callable[[int], object] | None = None
+    """If given, a row with too many cells is left out, and this is called with its number."""
 
     def open(self, path: Path, newline: str | None = None) -> IO[str]:
         """Open a file of plain text, which may be compressed."""

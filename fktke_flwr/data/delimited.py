@@ -115,8 +115,11 @@ class _Table:
             for cells in reader:
                 number += 1
                 if len(cells) != width:
+                    if (note := self.request.on_extra_cells) and "".join(cells[width:]).strip():
+                        note(number)
+                        cells = []
                     if not cells:
-                        lines_read += 1
+                        lines_read = reader.line_num
                         continue
                     cells = self._fitted(cells, number)
                 if reader.line_num != (lines_read := lines_read + 1):

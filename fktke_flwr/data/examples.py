@@ -78,8 +78,8 @@ class Layout:
     label_separator: str = ""
     encoding: str = "utf-8"
     person_column: str = ""
-    doubts_lone_labels: bool = True
-    """Whether a label that no other row has may be taken for the end of a badly quoted text."""
+    row_by_row: bool = False
+    """Whether no row may have a part in the verdict on another, as at a site."""
 
     @property
     def columns_beside_text(self) -> list[str]:
@@ -109,11 +109,17 @@ class Layout:
         skip_unlabelled: bool = False,
     ) -> tuple[Examples, list[str]]:
         """Return a table's sound rows, and a message for each kind of fault in the rest."""
+        too_wide: list[int] = []
+        columns = [self.text_column, *self.columns_beside_text]
+        note = too_wide.append if self.row_by_row else None
+        request = Request(columns, self.encoding, on_extra_cells=note)
         try:
-            rows, images = _read_up_to(most_rows + 1, source, self, part, skips=skip_unlabelled)
+            rows, images = _read_up_to(most_rows + 1, source, request, part, skips=skip_unlabelled)
         except FktkeError as error:
             return Examples([]), [str(error)]
-        return self.sort_out(source, rows, images, most_rows)
+        examples, faults = self.sort_out(source, rows, images, most_rows)
+        unquoted = {"a separator lacks its quotes": too_wide} if too_wide else {}
+        return examples, faults + _describe(source, unquoted)
 
     def sort_out(
         self, source: str | Path, rows: Sequence[Row], images: Mapping[int, bytes], most_rows: int
@@ -129,7 +135,7 @@ class Layout:
         for number, (cell, *others) in rows:
             text, labels = cell.strip(), self._labels_in(others[0]) if others else []
             faults = self._faults(text, labels)
-            is_lone = self.doubts_lone_labels and len(labels) == 1 and counts[labels[0]] == 1
+            is_lone = not self.row_by_row and len(labels) == 1 and counts[labels[0]] == 1
             if is_lone and _END_OF_A_TEXT.match(others[0]):
                 faults.append(
                     f"{self.label_column!r} reads as the end of a text whose comma lacks quotes"
@@ -206,19 +212,17 @@ def write_examples(path: Path, examples: Examples) -> None:
 
 
 def _read_up_to(
-    count: int, source: str | Path, layout: Layout, part: str, *, skips: bool
+    count: int, source: str | Path, request: Request, part: str, *, skips: bool
 ) -> tuple[list[Row], dict[int, bytes]]:
     """Return the rows, and by their numbers the images, if the table holds any.
 
     With `skips`, a row is passed over if its label is empty, or in a table without labels its text.
     """
-    request = Request([layout.text_column, *layout.columns_beside_text], layout.encoding)
     image_rows = open_images(source, request.columns, part)
     if image_rows is None:
-        needed, every = bool(layout.label_column), read_texts(source, request)
-        return list(
-            islice((row for row in every if not skips or row.cells[needed].strip()), count)
-        ), {}
+        needed, every = len(request.columns) > 1, read_texts(source, request)
+        kept = (row for row in every if not skips or row.cells[needed].strip())
+        return list(islice(kept, count)), {}
     rows, images, size = [], {}, 0
     for number, file, cells, _ in islice(image_rows, count):
         if (size := size + len(file)) > limits.IMAGE_TABLE_BYTES:

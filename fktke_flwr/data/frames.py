@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
@@ -53,15 +53,19 @@ def federation_of_tables(
 
 
 def examples_of(
-    table: Table, layout: Layout, what: str, most_rows: int = limits.TABLE_ROWS
+    table: Table,
+    layout: Layout,
+    what: str,
+    most_rows: int = limits.TABLE_ROWS,
+    on_faults: Callable[[list[str]], object] = refuse,
 ) -> Examples:
-    """Return a table's examples, or raise one error that lists all of its faulty cells."""
+    """Return a table's sound examples. By default, one error lists all of its faulty cells."""
     columns = list(_columns(table, layout, what).values())
     count = len(columns) - len(layout.columns_beside_text)
     texts = ["\n".join(filter(str.strip, cells)) for cells in zip(*columns[:count], strict=True)]
     rows = list(starmap(Row, enumerate(zip(texts, *columns[count:], strict=True), start=1)))
     examples, faults = layout.sort_out(what, rows, {}, most_rows)
-    refuse(faults)
+    (on_faults if examples else refuse)(faults)
     return examples
 
 

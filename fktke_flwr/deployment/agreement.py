@@ -61,12 +61,10 @@ class Agreement(Document):
         )
 
     def _change(self, key: str, other: "Agreement") -> str:
-        before, after = (
-            "off"
-            if value in (None, False) and key != "probe_centres"
-            else "on"
-            if value is True
-            else f"{value:g}"
-            for value in (getattr(self, key), getattr(other, key))
-        )
-        return f"{key}: {before} -> {after}"
+        return f"{key}: {_shown(getattr(self, key))} -> {_shown(getattr(other, key))}"
+
+
+def _shown(term: float | bool | None) -> str:
+    if term is None or isinstance(term, bool):
+        return "on" if term else "off"
+    return f"{term:g}"

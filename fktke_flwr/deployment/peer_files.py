@@ -83,10 +83,8 @@ class FileReader:
         for read in files:
             peer, names = read.file.site, list(read.edition.labels)
             indices = torch.tensor(context.indices_of(names))
-            (labels, confidences), rows = (
-                unpacked(read.said),
-                torch.tensor(invited)[self._rows(read)],
-            )
+            (labels, confidences) = unpacked(read.said)
+            rows = torch.tensor(invited)[self._rows(read)]
             is_kept = (rows >= 0) & (indices[labels] >= 0)
             said[peer] = (
                 torch.zeros(len(context.public), dtype=torch.long),

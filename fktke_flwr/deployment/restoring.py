@@ -31,6 +31,8 @@ def restore(site: SiteFolder, latest: Path | None, progress: Progress) -> str:
             if read.file.number < inbox.last_sent or missed < 0:
                 raise FktkeError(f"{latest} is older than the backup; give a later one, or none")
             inbox.changed(last_sent=read.file.number).saved()
+            if classifier.invitation.address and not missed:  # A run may have carried a later one.
+                read, missed = None, 1
         if not (missed and context.ledger.agreed):
             return "The backup has missed no release."
         mark_all_spent(context, missed, **_recovered(read, reader, classifier) if read else {})

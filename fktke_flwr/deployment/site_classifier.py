@@ -120,9 +120,7 @@ class SiteClassifier:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        _ = (
-            self.participant.model
-        )  # Training makes the folder, and must not hold the memory's lock.
+        _ = self.participant.model  # Training must not hold the memory's lock.
         with MemoryStore(self.context.folder).lock():
             yield
 

@@ -76,10 +76,8 @@ class SiteClient(DispatchingClient):
                 yield context
 
     def _accepted_terms(self, config: Config, invitation: Invitation) -> Terms:
-        terms, name = (
-            Terms.from_json(str(config.get("terms")), "the run's terms"),
-            self._site.config.name,
-        )
+        terms = Terms.from_json(str(config.get("terms")), "the run's terms")
+        name = self._site.config.name
         if terms.version < VERSION_OF_MESSAGES:
             raise FktkeError(
                 "the coordinator runs an older fktke than the site, and has to upgrade"

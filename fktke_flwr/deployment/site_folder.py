@@ -196,17 +196,17 @@ class SiteFolder:
 
     def require_agreed(self, settings: SharedSettings, invitation: Invitation) -> None:
         """Refuse a run's settings, unless the site's operator has agreed to them."""
-        strategy, encoder, strategies = (
-            settings.strategy,
-            settings.encoder,
-            self.strategies(invitation),
-        )
+        strategy = settings.strategy
+        encoder = settings.encoder
+        strategies = self.strategies(invitation)
         if strategy not in strategies:
             raise FktkeError(f"the site accepts only {', '.join(strategies)}, not {strategy!r:.80}")
         if encoder != self.config.encoder:
             raise FktkeError(
                 f"the site was sent the encoder {encoder!r:.200}, not the one that it agreed to"
             )
+        if settings.encoder_prefix != invitation.terms.settings.encoder_prefix:
+            raise RefusalError("the run has another encoder_prefix than the invitation")
         if looser := self.agreement(invitation).looser_in(Agreement.of(invitation)):
             raise RefusalError(
                 f"the invitation is looser than the site has agreed to ({'; '.join(looser)}); its"

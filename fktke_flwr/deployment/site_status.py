@@ -55,11 +55,9 @@ class SiteStatus:
     @classmethod
     def _of(cls, site: SiteFolder, invitation: Invitation, context: ClientContext) -> Self:
         inbox = Inbox.of(site.store)
-        ledger, invited, store = (
-            context.ledger,
-            Agreement.of(invitation),
-            MemoryStore(site.store / CURRENT),
-        )
+        ledger = context.ledger
+        invited = Agreement.of(invitation)
+        store = MemoryStore(site.store / CURRENT)
         peers, teachers = {}, dict[str, list[str]]()
         if store.path.exists():
             fitted, taught = store.read_fitted(), defaultdict(list)

@@ -61,12 +61,10 @@ def _site_context(
     site: SiteFolder, shared: SharedSettings, public_set: PublicSet, progress: Progress
 ) -> ClientContext:
     """Return the site's context, with no folder chosen yet for its model."""
-    store, config, tables, invitation = (
-        site.store,
-        site.config,
-        site.tables(public_set),
-        site.invitation(),
-    )
+    store = site.store
+    config = site.config
+    tables = site.tables(public_set)
+    invitation = site.invitation()
     agreed = guarantee_of(invitation.terms.settings) or guarantee_of(shared)
     return ClientContext(
         spec=tables.spec,

@@ -135,10 +135,8 @@ def assess(
 def lowest_line(answers: Sequence[tuple[float, bool]], target: float) -> float | None:
     """Return the least confidence from which answers reach the target, by Wilson's lower bound."""
     lines = [math.floor(confidence * _STEPS) / _STEPS for confidence, _ in answers]
-    rows, right = (
-        Counter(lines),
-        Counter(line for line, (_, hit) in zip(lines, answers, strict=True) if hit),
-    )
+    rows = Counter(lines)
+    right = Counter(line for line, (_, hit) in zip(lines, answers, strict=True) if hit)
     lowest, count, hits = None, 0, 0
     for line in sorted(rows, reverse=True):
         count, hits = count + rows[line], hits + right[line]

@@ -145,13 +145,9 @@ class Trial(BaseModel):
         private, plain = self.outcomes[0], next(one for one in self.outcomes if not one.epsilon)
         if private.is_worth_it is None or self.test_size < _FEWEST_TEST_ROWS:
             return "cannot tell"
-        return (
-            "worth it"
-            if private.is_worth_it
-            else "only without epsilon"
-            if plain.is_worth_it
-            else "hardly"
-        )
+        if private.is_worth_it:
+            return "worth it"
+        return "only without epsilon" if plain.is_worth_it else "hardly"
 
     @property
     def in_words(self) -> str:
@@ -179,8 +175,7 @@ class Trial(BaseModel):
         """A sentence that says what ε is."""
         return (
             "Epsilon bounds what partners can learn of any one text: a smaller one adds more"
-            " noise to"
-            " what is sent, which protects more and teaches less."
+            " noise to what is sent, which protects more and teaches less."
         )
 
 

@@ -81,12 +81,10 @@ class MemoryGraph(nn.Module):
         below: Transformers,
     ):
         super().__init__()
-        self._model, self._activation, self._names, self._widths = (
-            model,
-            activation,
-            names,
-            below.widths,
-        )
+        self._model = model
+        self._activation = activation
+        self._names = names
+        self._widths = below.widths
         held, known = activation.corrections, names.names if names else []
         # The tokens of a text that the model cannot read are those of many others.
         self._fingerprints = torch.tensor(

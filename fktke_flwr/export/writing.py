@@ -81,10 +81,8 @@ def export(
         )
         if int8:
             quantise(transformers)
-        corrected, precision = (
-            [one.text for one in activation.corrections.items],
-            "int8" if int8 else "float32",
-        )
+        corrected = [one.text for one in activation.corrections.items]
+        precision = "int8" if int8 else "float32"
         columns = [predictor.labels.index(one.label) for one in predictor.explain(corrected)]
         manifest = {
             "version": VERSION,
@@ -150,8 +148,7 @@ def _common_tokenizer(model: ClientModel) -> Tokenizer:
     ):
         raise FktkeError(
             f"the encoder {encoder.checkpoint.source} reads texts with a prefix or in lower case"
-            " and"
-            " the task model does not, but an export reads each text once; use `fktke serve`"
+            " and the task model does not, but an export reads each text once; use `fktke serve`"
         )
     if ours.get_vocab() != theirs.get_vocab() or task.windows_of([trial]) != encoder.windows_of(
         [trial]

@@ -126,10 +126,8 @@ class Activation:
                 embeddings, defended, self._has_traces
             )
         else:
-            estimates, nearness = (
-                embeddings.new_zeros(embeddings.shape[0], label_count),
-                _nearness(cosines),
-            )
+            estimates = embeddings.new_zeros(embeddings.shape[0], label_count)
+            nearness = _nearness(cosines)
             typicalities = self._typicality.of(nearness)
         if not self.traces:
             none = torch.full_like(own_labels, NO_TRACE)

@@ -60,10 +60,8 @@ class Heard:
 
     def relabelled(self, old: Sequence[str], indices: Sequence[int], new: Sequence[str]) -> "Heard":
         """Give each old label its index among the new ones. What is said of a dropped one goes."""
-        claims, centres = (
-            self.claims.relabelled(indices),
-            self.centres.relabelled(old, indices, new),
-        )
+        claims = self.claims.relabelled(indices)
+        centres = self.centres.relabelled(old, indices, new)
         return replace(self, claims=claims, centres=centres)
 
     def embedded(self, embed: Callable[[list[str]], Tensor]) -> "Heard":

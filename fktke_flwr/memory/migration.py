@@ -34,10 +34,8 @@ _HALF_LENGTH_SIGNAL = 15  # A noisy centre had the length signal / (signal + thi
 
 def migrated(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Memory:
     """Return the memory that an earlier format holds."""
-    rule, labels = (
-        header["rule"] | {"query": tuple(header["rule"].get("query", ()))},
-        header["labels"],
-    )
+    rule = header["rule"] | {"query": tuple(header["rule"].get("query", ()))}
+    labels = header["labels"]
     config = {one.name: rule[one.name] for one in fields(MemoryConfig) if one.name in rule}
     items = [Anchor(**one, fold=int(one["id"], 16) % FOLDS) for one in header["anchors"]]
     anchors, said = Anchors(items, tensors["anchors"]), (header["texts"], header["clients"])

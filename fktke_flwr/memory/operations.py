@@ -26,10 +26,8 @@ def forget(store: MemoryStore, peer: str, *, block: bool = True) -> list[str]:
     """
     with _changing(store) as memory:
         memory.require_peer(peer)
-        taught, own = (
-            teachers_of(store.read_fitted()),
-            {one.label for one in memory.anchors.items if one.origin == "example"},
-        )
+        taught = teachers_of(store.read_fitted())
+        own = {one.label for one in memory.anchors.items if one.origin == "example"}
         if site_store := store.site_store:  # Or the site would hear the peer again from there.
             shutil.rmtree(site_store / RECEIVED / Path(peer).name, ignore_errors=True)
             if (before := MemoryStore(site_store / BEFORE)).path.exists():

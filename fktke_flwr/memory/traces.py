@@ -14,10 +14,10 @@ from fktke_flwr.memory.anchors import Origin, trace_id
 from fktke_flwr.memory.claims import Claims
 from fktke_flwr.memory.fitting import FittedMemory
 from fktke_flwr.memory.memory import Memory
-from fktke_flwr.method.summaries import FEWEST_IN_A_CLASS
 
 # These decide which claims are shown as traces. The classifier weighs them all.
 _BELIEF_TEMPERATURE = 0.05
+_CLEARLY_TAUGHT = 6.5  # An estimated count of examples that noise alone hardly ever gives.
 _LEAST_BELIEF = 0.02
 _NAME_STAND_IN = "(the label's name)"
 
@@ -76,7 +76,7 @@ def teachers_of(fitted: FittedMemory) -> dict[str, list[str]]:
     counts = fitted.learnt.counts.tolist() if fitted.learnt else []
     for centre, count in zip(heard.centres.items, counts, strict=False):
         sizes[centre.label, centre.client] += count
-    taught = {pair for pair, size in sizes.items() if size >= FEWEST_IN_A_CLASS}
+    taught = {pair for pair, size in sizes.items() if size >= _CLEARLY_TAUGHT}
     for _, trace in _public_traces(fitted.memory, heard.claims):
         speakers = {*trace.peers} - {*heard.centres.clients}
         taught |= {(trace.label, peer) for peer in speakers}
@@ -109,10 +109,8 @@ def search_traces(
 
 def _all_traces(fitted: FittedMemory) -> list[LocatedTrace]:
     memory, deleted = fitted.memory, fitted.memory.changes.deleted_traces
-    anchors, first = (
-        memory.anchors.items + memory.changes.corrections.items,
-        len(memory.heard.embeddings),
-    )
+    anchors = memory.anchors.items + memory.changes.corrections.items
+    first = len(memory.heard.embeddings)
     own = [
         LocatedTrace(row, Trace(one.id, one.origin, one.text, one.label, (), 1, 1, 1))
         for row, one in enumerate(anchors, start=first)
@@ -184,10 +182,8 @@ def _centre_traces(fitted: FittedMemory, row: int, borne: set[str]) -> Iterator[
     memory, centres = fitted.memory, fitted.credible.centres.items
     first_mean = row + sum(not one.is_noisy for one in centres)
     mean_of = {label: at for at, label in enumerate(memory.labels, start=first_mean)}
-    weighed, totals = (
-        list(zip(centres, fitted.learnt.counts.tolist(), strict=True)),
-        defaultdict[str, float](float),
-    )
+    weighed = list(zip(centres, fitted.learnt.counts.tolist(), strict=True))
+    totals = defaultdict[str, float](float)
     for centre, count in weighed:
         totals[centre.label] += count
     for centre, count in weighed:

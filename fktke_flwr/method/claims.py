@@ -15,7 +15,7 @@ from fktke_flwr.settings import Confidence
 Said = tuple[Tensor, Tensor]
 """Labels, and their confidences. A confidence of 0 claims nothing."""
 
-# Stored memories and older peers hold claims on this scale, so all of these stay together.
+# The weights did best on held-out training rows. Stored memories hold claims on their scale.
 _NEIGHBOURS, _FEWEST_AVERAGED = 6, 3  # Averaging five hides a record better than three would.
 _FAMILIARITY_WEIGHT, _SHARE_WEIGHT, _SOFTMAX_WEIGHT = 0.8, 0.1, 0.05
 _PRIVATE_OUTSIDE, _PRIVATE_GAINED_INSIDE = 0.25, 0.35

@@ -1,4 +1,4 @@
-"""From all that a client knows to its classifier, in the order of docs/method.md."""
+"""From all that a client knows to its calibrated classifier. See docs/method.md."""
 
 from typing import NamedTuple
 
@@ -30,15 +30,14 @@ def learn(evidence: Evidence, is_taken: Tensor, harm_tolerance: float) -> Learnt
     folds = [Fit(model, own.folds != fold) for fold in own.folds.unique()]
 
     def in_order(by_fold: list[Tensor]) -> Tensor:
-        return torch.cat([torch.empty(0, count), *by_fold])[
-            own.folds.argsort(stable=True).argsort()
-        ]
+        places = own.folds.argsort(stable=True).argsort()
+        return torch.cat([torch.empty(0, count), *by_fold])[places]
 
+    by_centres = in_order([one.nearest.closeness(one.held_out) for one in folds])
     floors, catch_all = torch.full((count,), -1.0), evidence.catch_all
     catch_all = calibration.catch_all(own) if catch_all is None else catch_all
     if catch_all is not None:
-        closeness = in_order([one.nearest.closeness(one.held_out) for one in folds])
-        floors[catch_all] = calibration.catch_all_floor(closeness, own, catch_all)
+        floors[catch_all] = calibration.catch_all_floor(by_centres, own, catch_all)
     found = [one.on_held_out(floors) for one in folds]
     closeness, held_out = (in_order([one[part] for one in found]) for part in (0, 1))
     offsets = calibration.rare_class_offsets(held_out, own, model.is_rare & (floors <= -1))
@@ -48,9 +47,7 @@ def learn(evidence: Evidence, is_taken: Tensor, harm_tolerance: float) -> Learnt
     whole = Fit(model, torch.ones_like(own.labels, dtype=torch.bool))
     nearest, support, coefficients = whole.classifier_parts(floors)
     taught = in_order([one.as_if_taught(floors) for one in folds])
-    taught += closeness - in_order([one.nearest.closeness(one.held_out) for one in folds]).maximum(
-        floors
-    )
+    taught += closeness - by_centres.maximum(floors)  # What the public texts have added.
     is_real, (corrections, corrected) = floors <= -1, evidence.corrections
     classifier = Classifier(
         **vars(nearest),

@@ -74,9 +74,8 @@ class Posterior:
         counts = labels.bincount(minlength=len(names)).float()
 
         def fitted(offsets: Tensor) -> tuple[float, float, Tensor]:
-            offsets = offsets - counts @ offsets / max(
-                1, len(texts)
-            )  # Own classes pull the middle.
+            # Own classes pull the middle.
+            offsets = offsets - counts @ offsets / max(1, len(texts))
             foretold, spread = (offsets * own_sums).sum(), counts @ offsets.square().sum(dim=1)
             slope = float((foretold / spread).nan_to_num(_USUAL_SLOPE).clamp(0, 1))
             return float(slope * (2 * foretold - slope * spread)), slope, offsets
@@ -85,10 +84,8 @@ class Posterior:
         between = covariance(offsets) + covariance(texts)
         between += _MINOR_SHARE * (covariance(probes) + torch.eye(width) / width)
         variances, axes = torch.linalg.eigh(_BETWEEN_CLASSES * between / between.trace())
-        misfit, spare = (
-            residuals(examples, labels).square().sum(),
-            len(labels) - len(labels.unique()),
-        )
+        misfit = residuals(examples, labels).square().sum()
+        spare = len(labels) - len(labels.unique())
         within = float(misfit + _BETWEEN_CLASSES) / (spare + 1) / width
         nothing = torch.zeros(len(names)), torch.zeros_like(names)
         return cls(middle + slope * offsets, slope, variances, axes, within, *nothing)
@@ -142,10 +139,8 @@ class Posterior:
     def _counts_and_weights(self, sums: Sums, label_count: int) -> tuple[Tensor, Tensor]:
         """Measure each sum against this posterior, which has a row for each."""
         expected, doubts, width = self.means, self.doubts, self.guesses.shape[1]
-        lengths, squares = (
-            expected.square().sum(dim=1).clamp(min=1e-9),
-            sums.vectors.square().sum(dim=1),
-        )
+        lengths = expected.square().sum(dim=1).clamp(min=1e-9)
+        squares = sums.vectors.square().sum(dim=1)
         counts = (sums.vectors * expected).sum(dim=1) / lengths
         counts *= counts > _CLEAR_COUNT * sums.is_noisy / lengths.sqrt()
         # A sum's length shows a count too, which is believed as far as nothing else tells.

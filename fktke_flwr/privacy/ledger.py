@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fktke_flwr.data.examples import Examples
@@ -98,6 +99,10 @@ class Ledger:
         assert self.agreed, "only a site has terms of its own"
         limits = [self.agreed, *([Guarantee(self.ceiling)] if self.ceiling else [])]
         return min(limits, key=lambda one: one.precision)
+
+    def lock(self) -> FileLock:
+        """Return the lock to hold from asking which records wait until they are booked."""
+        return FileLock(self.folder / ".ledger.lock")
 
     def spent(self) -> float | None:
         """Return the most that a record has cost, or `None` after a broadcast with no guarantee."""

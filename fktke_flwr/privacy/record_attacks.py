@@ -45,10 +45,8 @@ def added_attack(client: EncodedClient, claim: Claimer, seed: int) -> Estimate |
 
     hits = []
     for added, rows in islice(product(range(ADDED_CANDIDATES), classes), _TRIALS):
-        new, label = (
-            claim(client.keeping(is_held.index_fill(0, rows[added], True))),
-            client.labels[rows[0]],
-        )
+        new = claim(client.keeping(is_held.index_fill(0, rows[added], True)))
+        label = client.labels[rows[0]]
         (labels, confidences), texts = surest(*new), client.examples.embeddings[rows]
         is_claimed = (labels == label) & (old_labels == label)
         change = (confidences - old_confidences)[is_claimed]

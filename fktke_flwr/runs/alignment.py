@@ -89,10 +89,8 @@ def _centres(
 ) -> dict[tuple[str, int], Tensor]:
     """Return each client's centre of each class, from the probes or else from the public texts."""
     found: dict[tuple[str, int], Tensor] = {}
-    is_noisy, (clients, *table) = (
-        plan.settings.epsilon is not None,
-        log.on_public_texts(),
-    )
+    is_noisy = plan.settings.epsilon is not None
+    (clients, *table) = log.on_public_texts()
     texts, probes = map(encoder.cached_embeddings, (public, plan.probes))
     for client, *said in zip(
         clients if public else [], *(torch.tensor(one.T) for one in table), strict=False

@@ -66,10 +66,8 @@ def run_trial(
         if not summaries:
             plain = {key: one for key, one in settings.items() if key != "epsilon"}
             entries |= {way: plain | {"strategy": name} for way, name in _BASELINES.items()}
-        federation, runs = (
-            _federation(tables, public, test, labels, out),
-            out / ("runs-alike" if summaries else "runs"),
-        )
+        federation = _federation(tables, public, test, labels, out)
+        runs = out / ("runs-alike" if summaries else "runs")
         results, failure = compare(
             federation, runs, entries, [resolved.seed], progress, simulate_in_process
         )

@@ -54,7 +54,7 @@ def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_pat
 def test_a_client_with_nothing_to_score_says_when_it_is_done(federation, tmp_path):
     (federation / "test.csv").unlink()
     teach(make_context(tmp_path / "east", federation, "east", progress=(lines := []).append))
-    assert lines[-1] == "has its classifier"
+    assert lines[-1] == "the classifier is ready"
 
 
 def test_the_memory_grows_each_round_and_a_repeated_round_is_harmless(shared_federation, tmp_path):

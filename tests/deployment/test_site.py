@@ -29,6 +29,7 @@ from tests.support import call
         (message(strategy="fedavg"), "accepts only fktke, not 'fedavg'"),
         (message(strategy="fktke-paper"), "accepts only fktke, not 'fktke-paper'"),
         (message(encoder="/etc"), "not the one that it agreed to"),
+        (message(encoder_prefix="junk"), "another encoder_prefix"),
         (message(client="north"), "calls itself east"),
         (with_config(message(OTHER), public_set=OTHER.model_dump_json()), "accept_public_sets"),
         (with_config(message(), terms='{"version": 4}'), "upgrade fktke"),

@@ -131,7 +131,8 @@ def test_a_store_that_was_open_to_others_is_closed(make_site, tmp_path):
 
 @under_epsilon
 @pytest.mark.parametrize(
-    "row", ["Fracture of the femur,accident", "Sore eye,", '"#N/A",eye', "Pain, eye"]
+    "row",
+    ["Fracture of the femur,accident", "Sore eye,", '"#N/A",eye', "Pain, eye", "Red, sore,eye"],
 )
 def test_no_row_decides_what_the_coordinator_hears(make_site, federation, row):
     site, log = make_site(), []
@@ -219,3 +220,14 @@ def test_a_federation_needs_no_public_set_and_its_sites_hear_what_probes_give_aw
         "site", "init", tmp_path / "east", f"--invitation={tmp_path}/hub/invitation.json", *own
     )
     assert "Peers can reconstruct the centre" in said[1]
+
+
+@under_epsilon
+def test_a_restored_site_allows_for_a_release_that_only_a_run_has_carried(make_site, federation):
+    site = make_site()
+    sent = site.folder / "sent"
+    succeed("site", "broadcast", site.folder, "--out", sent)
+    add_rows(federation / "clients/east.csv", ["Sore eye,eye"])
+    assert "all the site's 61 records count as spent" in succeed(
+        "site", "restore", site.folder, sent
+    )

@@ -34,10 +34,8 @@ def test_evaluate_gives_scikit_learns_figures(client, tmp_path):
     table = write(
         tmp_path / "t.csv", [("Text", "Label"), *zip(TEXTS, map(str.upper, TRUTHS), strict=True)]
     )
-    found, east = (
-        json.loads(call("evaluate", client, table, "--format", "json")[1]),
-        fktke_flwr.load(client),
-    )
+    found = json.loads(call("evaluate", client, table, "--format", "json")[1])
+    east = fktke_flwr.load(client)
     answers, alone = east.predict(TEXTS), east.predict(TEXTS, memory=False)
     expected = metrics.classification_report(TRUTHS, answers, output_dict=True)
     assert found["accuracy"] == pytest.approx(expected["accuracy"])

@@ -109,6 +109,7 @@ def test_predict_takes_an_export_and_refuses_what_needs_the_traces(
     )
     assert [row["label"] for row in ours] == [row["label"] for row in theirs] != []
     assert "needs the client's folder" in call("predict", float32, table, "--explain")[0]
+    assert "runs on the CPU" in call("predict", float32, table, "--device=cuda")[0]
     assert "is an export" in call("forget", float32, "--peer", "west")[0]
     assert "is not empty" in call("export", corrected, "--out", float32)[0]
 

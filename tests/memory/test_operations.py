@@ -131,11 +131,9 @@ def test_repeating_a_continued_run_undoes_nothing_that_was_taken_back(
 
 def test_a_client_that_misses_a_continued_run_keeps_its_changes(out, federation, tmp_path):
     east(out).correct(CORRECTED, "birth")
-    table, without, again = (
-        federation / "clients/east.csv",
-        tmp_path / "without",
-        tmp_path / "again",
-    )
+    table = federation / "clients/east.csv"
+    without = tmp_path / "without"
+    again = tmp_path / "again"
     table.rename(tmp_path / "east.csv")
     call("run", federation, "--out", without, "--continue-from", out, *TINY_OPTIONS)
     (tmp_path / "east.csv").rename(table)

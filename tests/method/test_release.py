@@ -15,10 +15,8 @@ MANY = torch.Size([20_000])
 
 @given(st.integers(0, 400), st.integers(0, 59), st.sampled_from([0.01, 1, 100]))
 def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size, left_out, length):
-    space, (examples, labels) = (
-        ReleaseSpace(PUBLIC.embeddings[:public_size], CLASSES),
-        points([3, 4], 30, 5),
-    )
+    space = ReleaseSpace(PUBLIC.embeddings[:public_size], CLASSES)
+    (examples, labels) = points([3, 4], 30, 5)
     embeddings, rest = examples.embeddings.clone(), torch.arange(60) != left_out
     embeddings[left_out] *= length
     whole, lacking = (
@@ -29,10 +27,8 @@ def test_one_record_moves_the_release_by_one_whatever_its_embedding(public_size,
 
 @pytest.mark.parametrize("labels", [[3] * 20, [3, 4, 5], [3, 3, 4]])
 def test_a_record_of_many_rows_adds_a_length_of_one(labels):
-    space, rows = (
-        ReleaseSpace(PUBLIC.embeddings, CLASSES),
-        PUBLIC.embeddings[:1].expand(len(labels), -1),
-    )
+    space = ReleaseSpace(PUBLIC.embeddings, CLASSES)
+    rows = PUBLIC.embeddings[:1].expand(len(labels), -1)
     assert space.sums(rows, torch.tensor(labels), ["one"] * len(labels)).norm() == pytest.approx(1)
 
 

@@ -55,10 +55,8 @@ TEXTS = ["Cataract", "Fracture of the left wrist"]
 
 
 def save_model(architecture, folder, labels=None, **changes):
-    tokenizer, usual = (
-        transformers.AutoTokenizer.from_pretrained(TINY),
-        transformers.AutoConfig.for_model(architecture),
-    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TINY)
+    usual = transformers.AutoConfig.for_model(architecture)
     values = {
         key: one
         for key, one in SMALL.items()
@@ -134,10 +132,8 @@ def test_a_model_whose_scores_would_be_wrong_is_refused(
 
 def test_a_brought_model_with_no_position_table_reads_as_far_as_in_transformers(tmp_path):
     save_model("bloom", tmp_path, ["a", "b"])
-    backbone, text = (
-        Backbone(find_checkpoint(str(tmp_path)), Hardware(), brought=True),
-        "so " * 400 + "long",
-    )
+    backbone = Backbone(find_checkpoint(str(tmp_path)), Hardware(), brought=True)
+    text = "so " * 400 + "long"
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path)(text, return_tensors="pt")
     expected = backbone.model(inputs["input_ids"]).logits
     torch.testing.assert_close(backbone.features([text])[:, backbone.width :], expected)

@@ -100,10 +100,8 @@ def test_a_text_that_the_model_cannot_read_binds_only_itself(east):
 
 
 def test_markup_and_quotations_change_no_answer(east):
-    texts, quoted = (
-        held_out().texts[:20],
-        "\n\nOn Friday, Ann wrote:\n> Malignant neoplasm of the lung",
-    )
+    texts = held_out().texts[:20]
+    quoted = "\n\nOn Friday, Ann wrote:\n> Malignant neoplasm of the lung"
     for mails in (
         [f"<html><body><p>{one}</p></body></html>" for one in texts],
         [one + quoted for one in texts],

@@ -1,11 +1,13 @@
 import pytest
 
+from fktke_flwr.errors import FktkeError
 from fktke_flwr.processes.actors import (
     Machine,
     cluster_config,
     federation_config,
     prediction_shares,
 )
+from fktke_flwr.processes.environment import usable_cores
 
 GB = 1024**3
 
@@ -48,6 +50,15 @@ def test_prediction_gets_an_actor_for_each_gpu_or_else_for_each_group_of_cores()
     small, large, with_gpus = Machine(2, 0, 9 * GB), Machine(32, 0, 99 * GB), Machine(8, 2, 9 * GB)
     assert prediction_shares([small, large]) == [(1, 0)] * 2 + [(4, 0)] * 8
     assert prediction_shares([large, with_gpus]) == [(4, 1)] * 2
+    assert {gpus for _, gpus in prediction_shares([large, with_gpus], "cpu")} == {0}
+    with pytest.raises(FktkeError, match="no node of Ray's has a GPU"):
+        prediction_shares([large], "cuda")
+
+
+def test_a_containers_cpu_quota_counts(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda host: 1)
+    assert usable_cores() == 1
 
 
 @pytest.mark.parametrize(("limit", "is_kept"), [("5000", True), ("max", False)])

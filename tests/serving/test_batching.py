@@ -33,10 +33,8 @@ def while_stalled(first, callers):
 
     async def main():
         batcher = Batcher(model)
-        worker, stalled = (
-            asyncio.create_task(batcher.work()),
-            asyncio.create_task(batcher.ask(first)),
-        )
+        worker = asyncio.create_task(batcher.work())
+        stalled = asyncio.create_task(batcher.ask(first))
         await asyncio.to_thread(model.busy.wait)
         try:
             return await callers(batcher, stalled, model.release.set)

@@ -24,10 +24,8 @@ def folder(run, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def http(folder):
-    command, environment = (
-        [FKTKE, "serve", folder, "--port", "0"],
-        os.environ | {"FKTKE_TOKEN": "s3"},
-    )
+    command = [FKTKE, "serve", folder, "--port", "0"]
+    environment = os.environ | {"FKTKE_TOKEN": "s3"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(line for line in server.stderr if line.startswith("Serving")).split()[-1]

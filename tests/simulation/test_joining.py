@@ -106,10 +106,8 @@ def test_own_names_stay_with_the_client(own_run):
 
 
 def test_a_correction_takes_and_gives_an_own_name(own_run, tmp_path):
-    east, text = (
-        fktke_flwr.load(support.copy_client(own_run, "east", tmp_path)),
-        "Malignant neoplasm of lip",
-    )
+    east = fktke_flwr.load(support.copy_client(own_run, "east", tmp_path))
+    text = "Malignant neoplasm of lip"
     assert east.predict([text]) == ["Nasty"]
     assert east.correct(text, "harmless").label == "Harmless"
     assert east.predict([text]) == ["Harmless"]
