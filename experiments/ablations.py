@@ -1,9 +1,16 @@
 """What each part of FKT-KE is worth: `make experiments-ablations`."""
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import DESKS, PRIVATE, THREE_SCORED
+from experiments.main_table import DESKS, NO_PUBLIC_SET, PRIVATE, THREE_SCORED
 from experiments.sweeps import RARE
 
+_RARE_CLASS: Choices = {
+    **RARE,
+    **NO_PUBLIC_SET,
+    "data": "ag_news",
+    "rare_class": "Business",
+    "show": "rare_f1",
+}
 _LEFT_OUT: dict[str, Choices] = {
     "nothing": {},
     "the labels' names": {"coded_labels": True},
@@ -18,9 +25,10 @@ _LEFT_OUT: dict[str, Choices] = {
 }
 _CASES: dict[str, Choices] = {
     "desks, ε = 4": {**DESKS, "epsilon": 4},
+    "their F1 of `other`": {**DESKS, "epsilon": 4, "show": "other_f1"},
     "Banking77, ε = 4": {**PRIVATE, **THREE_SCORED},
     "TREC, public set": {"data": "trec", **THREE_SCORED},
-    "a rare class's F1": {**RARE, "data": "ag_news", "rare_class": "Business", "show": "rare_f1"},
+    "a rare class's F1": _RARE_CLASS,
 }
 
 TABLES = [

@@ -59,10 +59,11 @@ def _run(federation: Path, settings: dict[str, object], seed: int, out: Path) ->
         raise failure
     details, [run] = Details.read(out / "run"), results["run"]
     shutil.rmtree(out)
-    flagged = [one.f1_by_class.get("flag") for one in details.clients.values()] if details else []
+    f1s = [one.f1_by_class for one in details.clients.values()] if details else []
     scored = [one for one in run["clients"].values() if one["accuracy_after"] is not None]
     return run["summary"] | {
-        "rare_f1": mean(one and one.after for one in flagged),
+        "rare_f1": mean(one["flag"].after for one in f1s if "flag" in one),
+        "other_f1": mean(one["other"].after for one in f1s if "other" in one),
         "least_gain": min(
             (one["accuracy_after"] or 0) - (one["accuracy_without_peers"] or 0) for one in scored
         ),
