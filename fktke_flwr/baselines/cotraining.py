@@ -53,9 +53,13 @@ class CoTrainingClient(BaselineClient):
         return network
 
     def _rows(self, number: int) -> Tensor:
-        """Return a round's public rows. They follow from the seed, and need not travel."""
-        generator = torch.Generator().manual_seed(seed_from(self.settings.seed, number))
-        return torch.randperm(len(self._public), generator=generator)[:_PUBLIC_ROWS_PER_ROUND]
+        return public_rows(len(self._public), self.settings.seed, number)
+
+
+def public_rows(count: int, seed: int, number: int) -> Tensor:
+    """Return a round's public rows. They follow from the seed, and need not travel."""
+    generator = torch.Generator().manual_seed(seed_from(seed, number))
+    return torch.randperm(count, generator=generator)[:_PUBLIC_ROWS_PER_ROUND]
 
 
 def where_set(inputs: Tensor, bits: NDArray) -> Tensor:

@@ -58,7 +58,7 @@ class KdClient(BaselineClient):
     def _train_whole(self, student: Network, targets: Tensor) -> list[Epoch]:
         return self._train(1, student, self._inputs, targets, self._test[0])
 
-    def _train_head(self, student: Network, targets: Tensor) -> list[Epoch]:
+    def train_head(self, student: Network, targets: Tensor) -> list[Epoch]:
         """Train a copy of the head on fixed features, so that no statistic can move either."""
         head = Network.linear(student.head.weight, student.head.bias)
         features, tested = student.features(self._inputs), student.features(self._test[0])

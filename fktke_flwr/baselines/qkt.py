@@ -37,7 +37,7 @@ class QktClient(KdClient):
         epochs = self._train_whole(student, self._first_targets(targets, peers.values()))
         if self.options.qkt_second_phase:
             student.head = self.learner.local_model().head
-            epochs += self._train_head(student, targets)
+            epochs += self.train_head(student, targets)
         write_training(self.context.folder, list(teachers), epochs)
         return student
 
@@ -53,11 +53,8 @@ class QktClient(KdClient):
         return not self.options.qkt_filter or bool((answers[self.learner.query] > threshold).any())
 
     def _mask(self) -> Tensor | None:
-        if not self.options.qkt_mask:
-            return None
-        mask = (self.learner.class_counts > 0).float()
-        mask[self.learner.query] = self.options.qkt_lambda
-        return mask
+        counts, query = self.learner.class_counts, self.learner.query
+        return class_mask(counts, query, self.options.qkt_lambda) if self.options.qkt_mask else None
 
     @cached_property
     def _inputs(self) -> Tensor:
@@ -70,19 +67,8 @@ class QktClient(KdClient):
         return self._draw_noise(self.options.qkt_probes)
 
     def _draw_noise(self, count: int) -> Tensor:
-        """Return Gaussian inputs, alike at every client, with the public set's covariance.
-
-        On white noise a network can answer with one class only, and hide its others.
-        """
-        options = self.options
         public = self.setup.featurizer.transform(self.setup.public)[:_PUBLIC_ROWS_FOR_NOISE].float()
-        generator = torch.Generator().manual_seed(self.settings.seed)
-        if options.qkt_noise == "white":
-            white = torch.randn(count, *public.shape[1:], generator=generator)
-            return public.mean() + public.std() * white
-        mean = public.mean(dim=0)
-        mixes = torch.randn(count, len(public), generator=generator)
-        return mean + torch.einsum("pn,n...->p...", mixes, public - mean).div(len(public) ** 0.5)
+        return noise_like(public, count, self.options.qkt_noise, self.settings.seed)
 
 
 class QktLightClient(QktClient):
@@ -102,3 +88,24 @@ class QktProbeFirstClient(QktClient):
             answers = [torch.tensor(said) for (said,) in unpack(message).values()]
             return [np.array(list(map(self._is_teacher, answers)), bool)]
         return super().local_update(message)
+
+
+def class_mask(class_counts: Tensor, query: list[int], weight: float) -> Tensor:
+    """Return the weight for each queried class, 1 for the student's own, and 0 for the rest."""
+    mask = (class_counts > 0).float()
+    mask[query] = weight
+    return mask
+
+
+def noise_like(public: Tensor, count: int, kind: str, seed: int) -> Tensor:
+    """Return Gaussian inputs, alike at every client, with the public set's covariance.
+
+    On white noise a network can answer with one class only, and hide its others.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    if kind == "white":
+        white = torch.randn(count, *public.shape[1:], generator=generator)
+        return public.mean() + public.std() * white
+    mean = public.mean(dim=0)
+    mixes = torch.randn(count, len(public), generator=generator)
+    return mean + torch.einsum("pn,n...->p...", mixes, public - mean).div(len(public) ** 0.5)

@@ -89,7 +89,7 @@ def run_deployed(
     progress: Progress,
 ) -> Results:
     """Run the federation across the sites, or finish the run in `out` for those left out."""
-    plan, out = _make_plan(coordinator, changes, send_public_set), out.resolve()
+    plan, out = plan_of_run(coordinator, changes, send_public_set), out.resolve()
     if out == coordinator.folder:
         raise FktkeError(f"{out} is the coordinator's folder; name another for the run")
     with run_folder.locked(coordinator.folder), run_folder.locked(out):
@@ -112,9 +112,10 @@ def run_deployed(
         return read_results(out)
 
 
-def _make_plan(
+def plan_of_run(
     coordinator: Coordinator, changes: Mapping[str, object], send_public_set: bool
 ) -> DeployedPlan:
+    """Return the plan of a run across the registered sites, with some settings changed."""
     settings = parse(DeployedSettings, {**coordinator.config.settings.model_dump(), **changes})
     require_deployable(settings.strategy)
     public_set, sites = coordinator.public_set(), coordinator.sites()

@@ -39,6 +39,11 @@ class RosterFile(SignedFile):
             raise FktkeError(f"{path} was changed after it was signed; ask for it again")
         return read.content, read.whole
 
+    @staticmethod
+    def as_written(content: bytes) -> bytes:
+        """Undo what an editor or a mail does to the ends of lines."""
+        return b"".join(line.rstrip() + b"\n" for line in content.splitlines() if line.strip())
+
     def changes_since(self, earlier: "RosterFile | None") -> list[str]:
         """Say who has joined, who has left, and who has another key."""
         before, now = earlier.partners if earlier else {}, self.partners

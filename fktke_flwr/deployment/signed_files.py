@@ -42,10 +42,15 @@ class SignedFile(Document):
         signature = keys.sign(self.opening() + content, key_file).hex().encode()
         write_atomically(path, self.opening() + signature + b"\n" + content)
 
+    @staticmethod
+    def as_written(content: bytes) -> bytes:
+        """Undo what may have happened to such a file on its way."""
+        return content
+
     @classmethod
     def unverified(cls, path: Path, most_bytes: int) -> Unverified[Self]:
         """Read such a file, or refuse it by name."""
-        whole = read_small(path, most_bytes)
+        whole = cls.as_written(read_small(path, most_bytes))
         if not (first := re.match(cls.opening() + rb"((?:[0-9a-f]{2}){1,200})\n", whole)):
             raise FktkeError(
                 f"{path} is no {cls.kind} of fktke, or has new line endings or other damage;"

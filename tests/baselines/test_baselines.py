@@ -10,6 +10,7 @@ from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
 from torch.nn.functional import cross_entropy
 
 import fktke_flwr
+from fktke_flwr.baselines.cotraining import public_rows
 from fktke_flwr.baselines.fedprox import proximal
 from fktke_flwr.baselines.learner import fitted_head, supervised
 from fktke_flwr.baselines.moon import contrast
@@ -139,7 +140,7 @@ def test_peradas_personal_adapter_stays_at_home(make):
 def test_peradas_mu_holds_the_personal_adapter_near_the_shared_one(make):
     def distance(mu):
         sent_by(client := make("perada", mu=mu, optimiser="sgd", learning_rate=0.01, epochs=20))
-        shared = client.setup.first_network(client._architecture())
+        shared = client.setup.first_network(client.setup.head_architecture.with_extractor())
         return np.linalg.norm(client.state["network"].numpy() - shared.vector())
 
     assert distance(mu=10) < distance(mu=0) / 2
@@ -148,7 +149,7 @@ def test_peradas_mu_holds_the_personal_adapter_near_the_shared_one(make):
 def test_peradas_server_moves_the_student_towards_its_teachers(make):
     client = make("perada")
     setup, [teacher] = client.setup, sent_by(client)
-    blank = setup.first_network(client._architecture())
+    blank = setup.first_network(client.setup.head_architecture.with_extractor())
     distilled = blank.with_vector(distil_on_public_set(setup, blank.vector(), [teacher]))
     public = setup.frozen_features(setup.public)
     wanted = blank.with_vector(teacher).logits(public).softmax(dim=1)
@@ -170,18 +171,17 @@ def test_fedboosts_client_sends_the_gradient_of_its_loss_in_the_shares(make):
 def test_fedmds_digest_changes_nothing_among_identical_clients_and_its_revisit_does(make):
     client = make("fedmd", optimiser="sgd", learning_rate=1e-4, batch_size=999)
     consensus, local = sent_by(client), client.learner.local_model()
-    revisited, digested = client.learner.local_model(), client.learner.local_model()
-    client._revisit(revisited, 1)
-    client._learn(digested, client._public[client._rows(1)], consensus, 1)
-    assert not same(local, revisited)
-    np.testing.assert_allclose(digested.vector(), revisited.vector(), atol=2e-5)
+    client.evaluate(consensus, FIRST)  # The last message is only digested.
+    np.testing.assert_allclose(learnt(client.context.folder).vector(), local.vector(), atol=2e-5)
+    sent_by(client, consensus, round=2)
+    assert not np.allclose(client.state["network"], local.vector(), atol=1e-7, rtol=0)
 
 
 @pytest.mark.parametrize("strategy", ["fedmd", "fedct", "selective-fd"])
 def test_a_true_consensus_teaches_the_classes_that_a_client_lacks(make, strategy):
     client = make(strategy, rounds=1, optimiser="adam", learning_rate=0.03, epochs=5, batch_size=2)
     truth = np.array([LABELS.index(one) for one in support.diagnoses(LABELS, 0, 40).labels])
-    truth, all_kept = truth[client._rows(1)], np.packbits([True] * 160)
+    truth, all_kept = truth[public_rows(160, 0, 1)], np.packbits([True] * 160)
     rows = np.eye(4, dtype=np.float32)[truth]
     consensus = {"fedmd": [8 * rows], "fedct": [all_kept, truth], "selective-fd": [all_kept, rows]}
     client.evaluate(consensus[strategy], FIRST)
@@ -197,7 +197,7 @@ def test_selective_fds_coefficients_solve_their_equation():
 def test_selective_fd_speaks_mostly_of_its_own_classes(make):
     client = make("selective-fd")
     bits, probabilities = sent_by(client)
-    truth = np.array(support.diagnoses(LABELS, 0, 40).labels)[client._rows(1)]
+    truth = np.array(support.diagnoses(LABELS, 0, 40).labels)[public_rows(160, 0, 1)]
     accepted, is_own = np.unpackbits(bits).astype(bool), np.isin(truth, HOLDINGS["east"])
     assert len(probabilities) == accepted.sum()
     assert accepted[is_own].mean() > accepted[~is_own].mean() + 0.2

@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy, one_hot
 
 from fktke_flwr.baselines.kd import soft_targets
+from fktke_flwr.baselines.qkt import QktClient, class_mask, noise_like
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.models.baselines.classifier import Classifier
 from fktke_flwr.models.hardware import Hardware
@@ -52,11 +53,11 @@ def test_qkts_noise_finds_the_peers_that_know_the_query(student):
     assert training(student(qkt_filter=False))["teachers"] == ["north", "west"]
 
 
-def test_white_noise_has_none_of_the_public_sets_structure(make):
-    def mean_gap(noise):
-        client = make("qkt", qkt_noise=noise, qkt_probes=1000)
-        public = client.setup.featurizer.transform(client.setup.public)
-        return (client._noise.T.cov() - public.T.cov()).abs().mean()
+def test_white_noise_has_none_of_the_public_sets_structure():
+    public = torch.randn(200, 3) @ torch.randn(3, 20)
+
+    def mean_gap(kind):
+        return (noise_like(public, 1000, kind, seed=0).T.cov() - public.T.cov()).abs().mean()
 
     assert mean_gap("white") > 3 * mean_gap("public")
 
@@ -74,7 +75,7 @@ def test_qkts_second_phase_changes_the_head_and_nothing_else(student):
 
 
 def test_qkts_second_phase_starts_from_the_local_head(student, monkeypatch):
-    monkeypatch.setattr("fktke_flwr.baselines.qkt.QktClient._train_head", lambda *_: [])
+    monkeypatch.setattr(QktClient, "train_head", lambda *_: [])
     classifier = Classifier.load(student(), Hardware())
     [network] = classifier.learnt.members
     assert same(network.head, classifier.local.head)
@@ -92,9 +93,8 @@ def test_qkt_records_each_epoch_of_both_phases(student):
     assert last["average_accuracy"] == pytest.approx(scores["average_accuracy_after"])
 
 
-def test_qkts_mask_weighs_the_query_keeps_the_own_classes_and_drops_the_rest(make, federation):
-    (federation / "clients" / "east.toml").write_text('query = ["birth"]')
-    assert make("qkt", federation=federation, qkt_lambda=2)._mask().tolist() == [2, 1, 1, 0]
+def test_qkts_mask_weighs_the_query_keeps_the_own_classes_and_drops_the_rest():
+    assert class_mask(torch.tensor([0, 9, 1, 0]), [0], weight=2).tolist() == [2, 1, 1, 0]
 
 
 def test_qkt_without_a_teacher_keeps_the_local_model(student):

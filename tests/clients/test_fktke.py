@@ -13,9 +13,11 @@ import fktke_flwr
 from fktke_flwr.clients.fktke import FktkeClient
 from fktke_flwr.clients.training import prepare
 from fktke_flwr.data.examples import Examples, write_examples
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.evaluation.results import read_scores
 from fktke_flwr.memory.store import MemoryStore
+from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.runs.dispatch import client_for
 from strategies.messages import Broadcast, Delivery, pack_deliveries
 from tests import support
@@ -46,7 +48,7 @@ def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_pat
     assert teach(context)["accuracy_after"] > 0.75
     predictor = fktke_flwr.load(tmp_path)
     assert predictor.predict(held_out().texts) != predictor.predict(held_out().texts, memory=False)
-    used = predictor._current().model
+    used = ClientModel.load(tmp_path, Hardware())
     assert all(torch.equal(a, b.cpu()) for a, b in zip(before, weights_of(used), strict=True))
     assert used.backbone.identity == tiny.identity
 

@@ -90,7 +90,7 @@ def test_a_run_is_not_caught_up_with_what_a_replaced_key_said(create, tmp_path):
 
     def begin(sites, **changes):
         coordinator.change_register(sites=sites)
-        notice = run_folder.begin(out, control._make_plan(coordinator, changes, False))
+        notice = run_folder.begin(out, control.plan_of_run(coordinator, changes, False))
         (out / "broadcasts.parquet").touch()
         return notice
 

@@ -135,6 +135,15 @@ def test_a_roster_adds_and_removes_partners_and_no_older_one_replaces_it(sites):
     assert "was changed" in call("site", "trust", east, "--roster", sites / "forged")[0]
 
 
+def test_a_roster_survives_other_line_ends_and_no_other_change(sites):
+    succeed("coordinator", "register", sites / "hub", "north", sites / "north/site.pub")
+    succeed("coordinator", "roster", sites / "hub", "--out", roster := sites / "roster")
+    roster.write_bytes(roster.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
+    assert "Added: north" in succeed("site", "trust", sites / "east", "--roster", roster)
+    roster.write_bytes(roster.read_bytes().replace(b"north", b"south"))
+    assert "was changed" in call("site", "trust", sites / "east", "--roster", roster)[0]
+
+
 def test_a_roster_of_another_coordinator_is_refused(sites):
     other = sites / "other"
     succeed(

@@ -12,6 +12,7 @@ import transformers
 from torch.nn.functional import normalize
 
 import fktke_flwr
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.errors import FktkeError
 from fktke_flwr.models.backbone import Backbone
 from fktke_flwr.models.checkpoints import find_checkpoint
@@ -235,7 +236,7 @@ def test_an_encoder_embeds_with_its_own_pooling_and_layers(
         settings = {"backbone": TINY, "encoder": str(folder), "prompt_tokens": 0}
         run_in_process(federation, tmp_path / "run", settings, threads=1)
         shutil.rmtree(folder)
-        stored = fktke_flwr.load(tmp_path / "run/clients/east")._current().model.encoder
+        stored = ClientModel.load(tmp_path / "run/clients/east", Hardware()).encoder
         torch.testing.assert_close(
             stored.embeddings(TEXTS), normalize(expected - stored.offset), atol=1e-2, rtol=0
         )

@@ -11,6 +11,7 @@ import torch
 import fktke_flwr
 from fktke_flwr import FktkeError
 from fktke_flwr.clients.fktke import FktkeClient
+from fktke_flwr.editing.client_model import ClientModel
 from fktke_flwr.editing.editor import Editor
 from fktke_flwr.models.hardware import Hardware
 from fktke_flwr.runs.broadcast_log import BroadcastLog
@@ -37,9 +38,11 @@ def test_the_verbs_agree(predictor):
     assert predictor.predict_proba([]).shape == (0, 4)
 
 
-def test_the_answer_comes_from_the_prompt_and_not_from_the_traces_label(predictor, monkeypatch):
+def test_the_answer_comes_from_the_prompt_and_not_from_the_traces_label(
+    predictor, run, monkeypatch
+):
     edited = [text for text, one in zip(TEXTS, predictor.explain(TEXTS), strict=True) if one.trace]
-    editor = predictor._current().model.editor
+    editor = ClientModel.load(run / "clients/east", Hardware()).editor
     embedding = torch.nn.functional.normalize(torch.ones(1, 128))
     [prompt] = editor.prompts(editor.keys(embedding, torch.tensor([LABELS.index("eye")])))
     monkeypatch.setattr(Editor, "prompts", lambda _, keys: prompt.expand(len(keys), -1, -1))
