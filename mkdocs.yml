@@ -30,6 +30,7 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
+            show_signature_annotations: true
             members_order: source
 
 nav:

@@ -75,17 +75,19 @@ def test_every_faulty_peer_speaks_under_epsilon_as_the_relay_expects(
     assert len(context.exchange.read(arrays, 1).on_probes.labels) == len(LABELS)
 
 
-@pytest.mark.parametrize("fault", ["permuted", "huge-classes"])
-def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkeypatch, fault):
+def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkeypatch):
     def accuracy(name, **settings):
         settings |= {"backbone": TINY, "epsilon": 8, "prompt_tokens": 0}
-        return run_in_process(federation, tmp_path / name, settings)["summary"]["accuracy_after"]
+        found = run_in_process(federation, tmp_path / name, settings, threads=1)
+        return found["summary"]["accuracy_after"]
 
     # The honest clients get the same noise in both runs.
     monkeypatch.setattr(Release, "of", with_fixed_noise)
     (federation / "public.csv").unlink()
     write_examples(federation / "clients/south.csv", diagnoses(["birth", "cancer"], 155, 185))
-    assert accuracy("misled", faulty_peers=1, fault=fault) > accuracy("clean") - 0.02
+    clean = accuracy("clean")
+    for fault in ("permuted", "huge-classes"):
+        assert accuracy(fault, faulty_peers=1, fault=fault) > clean - 0.02
 
 
 def test_two_releases_in_one_broadcast_pass_the_relay_and_both_count(shared_federation, tmp_path):
