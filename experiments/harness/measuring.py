@@ -71,7 +71,7 @@ def _run(federation: Path, settings: dict[str, object], seed: int, out: Path) ->
 
 
 def _audit(contexts: list[ClientContext]) -> Scores:
-    found = audit(contexts, None).values()
+    found = audit(contexts[: contexts[0].settings.scored_clients or None], None).values()
     return {
         "ordinary_auc": mean(one.membership.ordinary.auc.value for one in found),
         "worst_auc": mean(one.membership.worst_case.auc.value for one in found),

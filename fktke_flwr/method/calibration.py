@@ -17,6 +17,7 @@ _SPREAD_OUT = 0.8  # Of the whole table's spread. A real class of intents has ab
 _UNSEEN_SHARE = 0.02  # How often, on own examples, a class may be named that they do not show.
 _USUAL_AS_EXAMPLES = 30  # The weight of the usual temperature, which few examples must not move.
 _BETWEEN_CLASSES = 0.1  # How far one class's usual closeness lies from that of all classes.
+_LOOSEST = 0.05  # A lower quantile would be one of the mislabelled examples.
 _QUANTILES = 200
 _MOST_LOSS = 6  # In nats. A few examples are mislabelled, or alone in their class.
 
@@ -71,10 +72,17 @@ def catch_all(own: OwnExamples) -> int | None:
 
 
 def catch_all_floor(closeness: Tensor, own: OwnExamples, label: int) -> float:
-    """Return the closeness below which hardly any text of another class finds its best label."""
+    """Return the closeness to the best other label below which a text is the catch-all's.
+
+    It lies between the loosest texts of real classes and the catch-all's usual one.
+    """
     best = closeness.index_fill(1, torch.tensor(label), -1).amax(dim=1)
-    others = best[own.labels != label]
-    return float(others.quantile(_UNSEEN_SHARE / 2)) if len(others) else 0
+    real, strays = best[own.labels != label], best[own.labels == label]
+    if not len(real):
+        return 0
+    if len(strays) < FEWEST_IN_A_CLASS:
+        return float(real.quantile(_UNSEEN_SHARE / 2))
+    return float(real.quantile(_LOOSEST) + strays.median()) / 2
 
 
 def ordinary_closeness(
