@@ -1,5 +1,6 @@
 """What a site's operator did stays done."""
 
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -127,7 +128,7 @@ def test_texts_taken_out_of_the_public_set_can_be_erased(make_site, invitation, 
 def test_the_log_names_absent_peers_and_the_score_of_the_replaced_classifier(make_site):
     site = make_site()
     deliver(site)
-    first = (site.store / "progress.log").read_text().partition("-> ")[2].split()[0]
+    [first] = re.findall(r"accuracy ([\d.]+%), and with", (site.store / "progress.log").read_text())
     deliver(site, peers=["ann"], absent='["bob"]')
     log = (site.store / "progress.log").read_text()
     assert "no broadcast came from 'bob'" in log
