@@ -41,6 +41,7 @@ def test_the_wheel_has_the_packages_with_their_types_and_templates(build, tmp_pa
     assert {f"{name}/py.typed" for name in PACKAGES} <= held
 
 
+@pytest.mark.soak
 def test_the_app_bundle_has_only_source(build, tmp_path):
     held = build("flwr", "build", "--app", ROOT, cwd=tmp_path)
     assert held - {"pyproject.toml", ".info/CONTENT", "LICENSE"} == sources("*.py") | sources(

@@ -6,9 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fktke_flwr.cache import cached
+from fktke_flwr.files import digest
 from fktke_flwr.models.backbone import Backbone, cached_features
 from fktke_flwr.models.encoder import Encoder
 from fktke_flwr.models.head import Head
+from fktke_flwr.sources import source_digest
+from fktke_flwr.tensor_files import tensor_digest
 from fktke_flwr.texts.copies import copy_key
 
 
@@ -60,8 +64,16 @@ class EncodedClient:
         """Train the head, and return its logits for the texts."""
         return self.untrained.fitted(self.examples.features, self.labels).scores(texts.features)
 
-    def held_out_answers(self, folds: Tensor) -> Tensor:
-        """Return the label that each example gets from a head that never saw its fold."""
+    def held_out_answers(self, folds: Tensor, texts: Sequence[str]) -> Tensor:
+        """Return the label that each example gets from a head that never saw its fold.
+
+        The cache keeps the answers until one of the examples' `texts` is deleted.
+        """
+        given = [*vars(self.untrained).values(), self.examples.features, self.labels, folds]
+        key = digest("held-out answers", source_digest(__name__), list(map(tensor_digest, given)))
+        return cached(key, lambda: {"answers": self._cross_validated(folds)}, texts)["answers"]
+
+    def _cross_validated(self, folds: Tensor) -> Tensor:
         answers = self.labels.clone()
         for fold in folds.unique():
             if not (held_out := folds == fold).all():

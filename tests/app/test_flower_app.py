@@ -86,6 +86,7 @@ def test_actors_and_rounds_change_no_prediction(watched, run):
         np.testing.assert_array_equal(one.predict_proba(texts), two.predict_proba(texts))
 
 
+@pytest.mark.soak
 def test_flwr_run_in_the_project_runs_the_paper_on_two_nodes(
     superlink, shared_federation, tmp_path
 ):

@@ -27,7 +27,7 @@ from tests.deployment.sites import SITES, TEXTS, answers, set_up, stored, succee
 from tests.support import TINY_SETTINGS, call, csv_rows, diagnoses
 
 
-@pytest.mark.parametrize("public", [True, False])
+@pytest.mark.parametrize("public", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_files_in_any_order_give_the_answers_of_a_run_with_no_network(
     tmp_path, monkeypatch, public
 ):

@@ -182,7 +182,7 @@ def editions(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(at, marks=pytest.mark.soak) for at in range(3, 60))]
+    "seed", [*range(2), *(pytest.param(at, marks=pytest.mark.soak) for at in range(2, 60))]
 )
 def test_any_commands_end_as_a_fresh_site_with_the_final_state(editions, tmp_path, seed):
     (folder, files), draw = editions, random.Random(seed)

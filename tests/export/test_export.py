@@ -54,6 +54,9 @@ def by_the_runtime_alone(folder, texts):
     encoded = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     assert [one.name for one in session.get_inputs()] == ["input_ids", "attention_mask"]
+    first, *others = (one.name for one in session.get_outputs())
+    assert first == "probabilities"
+    assert {*others} >= {"features", "nearness", "typicality", "without_memory"}
     ids, mask = [one.ids for one in encoded], [one.attention_mask for one in encoded]
     return session.run(["probabilities"], {"input_ids": ids, "attention_mask": mask})[0]
 

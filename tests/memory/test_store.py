@@ -1,6 +1,7 @@
+import multiprocessing
+import os
+import resource
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -33,25 +34,21 @@ from tests.memory.examples import (
 
 PEERS = [f"peer{number}" for number in range(8)]
 
-# Dies in `forget`: half-way through the bytes, or just before or after they take the file's name.
-KILLED = """
-import os, resource, signal, sys
-from pathlib import Path
-from fktke_flwr.memory import operations
-from fktke_flwr.memory.store import MemoryStore
 
-store, moment, replace = MemoryStore(Path(sys.argv[1])), sys.argv[2], os.replace
-def die(*paths):
-    if moment == "after":
-        replace(*paths)
-    os.kill(os.getpid(), signal.SIGKILL)
-if moment == "midway":
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size // 2,) * 2)
-os.replace = die
-operations.forget(store, "peer0")
-"""
+def forget_and_die(store, moment):
+    """Die half-way through the bytes, or just before or after they take the file's name."""
+
+    def die(*paths, replace=os.replace):
+        if moment == "after":
+            replace(*paths)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if moment == "midway":
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size // 2,) * 2)
+    os.replace = die
+    operations.forget(store, "peer0")
 
 
 @pytest.fixture
@@ -71,8 +68,12 @@ def store(tmp_path):
     ],
 )
 def test_a_killed_writer_leaves_the_old_memory_or_the_new(store, moment, killer, peers):
-    died = subprocess.run([sys.executable, "-c", KILLED, store.path.parent, moment])
-    assert died.returncode == -killer
+    writer = multiprocessing.get_context("fork").Process(
+        target=forget_and_die, args=(store, moment)
+    )
+    writer.start()
+    writer.join()
+    assert writer.exitcode == -killer
     assert store.read().peers == peers
     operations.forget(store, "peer1")
     assert "peer1" not in store.read().peers

@@ -144,12 +144,12 @@ def test_scikit_learn_takes_a_predictor_for_a_frozen_classifier(east):
     )
 
 
-def test_predicting_needs_nothing_that_windows_lacks(client):
+def test_predicting_needs_neither_flower_nor_ray_nor_what_windows_lacks(client):
     program = """
 import os, sys, torch, transformers, filelock, joblib
 from transformers import AutoModel, AutoTokenizer, BertModel
 del os.register_at_fork, os.getuid, os.fchmod
-sys.modules["fcntl"] = None
+sys.modules.update(fcntl=None, flwr=None, ray=None)
 import fktke_flwr, fktke_flwr.cli
 client = fktke_flwr.load(sys.argv[1])
 print(client.predict(["Cataract"]))

@@ -1,7 +1,5 @@
 import pickle
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -141,14 +139,6 @@ def test_a_wrong_folder_is_refused_by_name(client, run):
     (client / "model.safetensors").write_bytes(b"\0" * 100)
     with pytest.raises(FktkeError, match=r"model\.safetensors is damaged"):
         fktke_flwr.load(client)
-
-
-def test_loading_and_predicting_import_neither_flwr_nor_ray(client):
-    program = (
-        "import sys, fktke_flwr; fktke_flwr.load(sys.argv[1]).predict(['Cataract']);"
-        " print({'flwr', 'ray'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program, client], text=True) == "set()\n"
 
 
 def test_the_quick_pass_behind_prompts_changes_no_answer(client, monkeypatch):

@@ -2,6 +2,8 @@ import socket
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pytest
+
 from fktke_flwr.processes import superlink
 from fktke_flwr.processes.environment import free_port, private_home
 
@@ -15,6 +17,7 @@ def test_the_scratch_folder_of_a_killed_run_is_cleared_and_a_living_ones_is_not(
             assert set(Path(base).iterdir()) == {first, second}
 
 
+@pytest.mark.soak
 def test_a_superlink_that_loses_its_port_takes_another(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as stranger:
         ports = [stranger.getsockname()[1], own := free_port()]

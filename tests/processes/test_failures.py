@@ -11,16 +11,10 @@ from fktke_flwr.processes.ray_cluster import wait_longer_for_ray
 from tests.support import TINY_OPTIONS, TINY_SETTINGS, fktke
 
 VAGUE_ENDING = "ERROR :     An error was encountered. Ending simulation.\n"
-IN_PROCESS = """
-fktke_flwr.run
-from fktke_flwr.simulation import in_process, launcher
-launcher.simulate_in_flower = in_process.simulate_in_process
-"""
 SCRIPT = """
 import sys
 import strategies
 import fktke_flwr
-{preamble}
 settings = {settings} | dict(strategy="local", actors=1)
 results = fktke_flwr.run(*sys.argv[1:], settings=settings)
 import strategies as again
@@ -68,11 +62,9 @@ def test_ray_is_asked_for_its_node_again_once_it_has_given_up(monkeypatch):
     assert services.get_node("address", "id") == "the node"
 
 
-@pytest.mark.parametrize(
-    "preamble", [IN_PROCESS, pytest.param("", marks=pytest.mark.soak)], ids=["quick", "whole"]
-)
-def test_a_users_own_strategies_module_is_no_obstacle(shared_federation, tmp_path, preamble):
+@pytest.mark.soak
+def test_a_users_own_strategies_module_is_no_obstacle(shared_federation, tmp_path):
     (tmp_path / "strategies.py").write_text("MINE = 'mine'")
-    (tmp_path / "script.py").write_text(SCRIPT.format(settings=TINY_SETTINGS, preamble=preamble))
+    (tmp_path / "script.py").write_text(SCRIPT.format(settings=TINY_SETTINGS))
     command = [sys.executable, "script.py", shared_federation, "run"]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "local mine\n"

@@ -67,6 +67,7 @@ def answers(printed):
     return [(row["text"], row["label"], row["source_text"]) for row in csv_rows(printed)]
 
 
+@pytest.mark.soak
 def test_the_rows_keep_their_order_when_an_actor_is_lost(cluster, asked):
     (address, ancestor, _), (arguments, expected) = cluster, asked
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

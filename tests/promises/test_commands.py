@@ -356,6 +356,7 @@ def test_align_prints_the_documented_columns(fktke, stored):
     assert header == "client,label,peer,peer_label,similarity"
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("release", ["d3fb1c0"])
 def test_an_export_has_the_documented_files_and_graph(fktke, stored):
     fktke("export", "centres/clients/north", "--out", "new")

@@ -130,6 +130,7 @@ def test_labels_and_metrics_need_the_token_and_show_no_text(http):
         assert http.get(route, headers={"Authorization": ""}).status_code == 401
 
 
+@pytest.mark.soak
 def test_a_server_stops_quietly_though_callers_have_left_or_stall(folder):
     head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
     body = json.dumps({"texts": [" ".join(TEXTS[:30])] * 900}).encode()

@@ -70,6 +70,7 @@ def test_the_table_is_the_result_and_flowers_log_goes_to_a_file(command, resumed
     assert "[ROUND 1]" in (out / "flower.log").read_text()
 
 
+@pytest.mark.soak
 def test_one_start_of_flower_serves_a_comparison_and_names_what_failed(image_federation, tmp_path):
     settings = [f"--set={key}={value}" for key, value in (IMAGE_SETTINGS | {"actors": 1}).items()]
     strategies = "--strategies=fedavg:learning_rate=1e30,ridge"

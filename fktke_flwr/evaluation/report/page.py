@@ -1,6 +1,7 @@
 """Put report.html together. Jinja escapes every value, and the page has no script."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -112,6 +113,13 @@ def _source(name: str) -> str:
 
 def write_page(folder: Path, template: str, **values: object) -> Path:
     """Fill a template in, and write it into `folder` as report.html."""
+    page = _templates().get_template(template).render(values)
+    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
+    return folder / REPORT_FILE
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_source),
         autoescape=True,
@@ -131,6 +139,4 @@ def write_page(folder: Path, template: str, **values: object) -> Path:
         without_peers=without_peers,
         version=version("fktke-flwr"),
     )
-    page = environment.get_template(template).render(values)
-    write_atomically(folder / REPORT_FILE, page.encode(errors="replace"))
-    return folder / REPORT_FILE
+    return environment
