@@ -1,11 +1,13 @@
 import os
 import random
 import shutil
+from functools import cache
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 import torch
+import typer
 from filelock import FileLock
 from hypothesis import settings
 
@@ -23,6 +25,8 @@ from tests.support import TINY, copy_client, write_small_federation
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 collect_less_often()
+# Typer builds every command anew for each call, which takes longer than most of them do.
+typer.main.get_command = cache(typer.main.get_command)
 # Workers that each spread over all cores would only get in each other's way.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
@@ -32,7 +36,7 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 def pytest_collection_modifyitems(items):
     """Start with the files that wait for real processes, so that the rest fill their time."""
-    first = ["real_processes", "launcher", "flower_app", "ray_cluster", "guides"]
+    first = ["real_processes", "launcher", "flower_app", "guides"]
     rank = {f"test_{name}": at for at, name in enumerate(first)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(first)))
 

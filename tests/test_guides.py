@@ -31,7 +31,7 @@ ENCODER, BACKBONE, NO_PROMPTS = (
 SMALLER = {
     "demo": [ENCODER, BACKBONE, NO_PROMPTS, "--set=scored_clients=1"],
     "run": [ENCODER, BACKBONE, NO_PROMPTS],
-    "trial": [ENCODER, BACKBONE],
+    "trial": [ENCODER, BACKBONE, "--clients=2"],
     "compare": [BACKBONE],
     "coordinator init": [ENCODER, NO_PROMPTS],
 }

@@ -82,6 +82,7 @@ def test_a_copy_opens_the_same_folder_in_the_same_way(client):
         assert not one._prompts
 
 
+@pytest.mark.soak
 def test_a_forked_child_answers(client):
     program = f"""
 import multiprocessing, torch, fktke_flwr

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import nll_loss, normalize, one_hot
 
 from fktke_flwr.files import digest
 
@@ -90,19 +90,20 @@ def logistic_regression(
         return prior_weight, prior_bias
     inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
     prior = torch.cat([prior_weight, prior_bias[:, None]], dim=1)
-    steps = torch.zeros_like(prior, requires_grad=True)
+    steps, truths = torch.zeros_like(prior), one_hot(labels, len(prior))
     optimiser = torch.optim.LBFGS(
         [steps], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
     )
 
     def loss() -> Tensor:
-        optimiser.zero_grad()
         change = _STEP_SCALE * steps
-        misfit = cross_entropy(inputs @ (prior + change).T, labels, reduction="sum")
-        total = (misfit + penalty / 2 * change.square().sum()) / len(labels)
-        total.backward()
-        return total
+        logs = (inputs @ (prior + change).T).log_softmax(dim=1)
+        # By hand, since autograd would take longer than all the rest on a small table.
+        gradient = (logs.exp() - truths).T @ inputs + penalty * change
+        steps.grad = _STEP_SCALE / len(labels) * gradient
+        misfit = nll_loss(logs, labels, reduction="sum")
+        return (misfit + penalty / 2 * change.square().sum()) / len(labels)
 
     optimiser.step(loss)
-    solution = prior + _STEP_SCALE * steps.detach()
+    solution = prior + _STEP_SCALE * steps
     return solution[:, :-1].clone(), solution[:, -1].clone()

@@ -1,6 +1,7 @@
 """From ε to noise and back. Gaussian releases add up exactly, by their *precision*, 1 / noise²."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from fktke_flwr.settings import SharedSettings
@@ -20,9 +21,7 @@ class Guarantee(NamedTuple):
     @property
     def noise(self) -> float:
         """The least deviation of Gaussian noise that hides a change of length 1."""
-        from dp_accounting import get_sigma_gaussian
-
-        return float(get_sigma_gaussian(self.epsilon, self.delta))
+        return _least_noise(*self)
 
     @property
     def precision(self) -> float:
@@ -30,11 +29,19 @@ class Guarantee(NamedTuple):
         return self.noise**-2
 
 
+@cache
+def _least_noise(epsilon: float, delta: float) -> float:
+    from dp_accounting import get_sigma_gaussian
+
+    return float(get_sigma_gaussian(epsilon, delta))
+
+
 def guarantee_of(settings: SharedSettings) -> Guarantee | None:
     """Return the guarantee that a run or an invitation asks for."""
     return None if settings.epsilon is None else Guarantee(settings.epsilon, settings.delta)
 
 
+@cache
 def epsilon_of(precision: float) -> float:
     """Return the ε of releases that have this precision together."""
     if not precision:

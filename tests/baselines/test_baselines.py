@@ -278,7 +278,10 @@ def test_a_baselines_folder_carries_a_backbone_that_the_hub_lacks(make, tmp_path
         predictor.correct("Stiff upper lip", "eye")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.soak), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 def test_resnet18_trains_and_predicts(make, image_federation, device):
     settings = IMAGE_SETTINGS | {"backbone": "resnet18", "local_epochs": 4, "batch_size": 16}
     client = make("local", federation=image_federation, hardware=Hardware(device), **settings)

@@ -19,6 +19,7 @@ from fktke_flwr.evaluation.results import read_results
 from fktke_flwr.files import cache_folder
 from fktke_flwr.processes.environment import free_port
 from fktke_flwr.processes.superlink import superlink_at, write_app
+from tests.deployment.sites import succeed
 from tests.support import HOLDINGS, TINY, needs
 
 pytestmark = needs("nginx")
@@ -36,9 +37,20 @@ def main(grid, context):
 """
 
 
+class QuickDeployment(LocalDeployment):
+    def fktke(self, party, verb, *arguments):
+        """Make each folder in this process, which has imported torch already."""
+        if verb != "init":
+            return super().fktke(party, verb, *arguments)
+        return succeed(*self.command(party, verb, *arguments)[1:])
+
+    def for_each_site(self, work):
+        list(map(work, self.names))
+
+
 @contextmanager
 def brought_up(folder, federation):
-    with LocalDeployment(folder, federation, cache=cache_folder()) as local:
+    with QuickDeployment(folder, federation, cache=cache_folder()) as local:
         local.bring_up(f"localhost:{free_port()}", [f"--set=encoder={TINY}", "--no-epsilon"])
         yield local
         local.stop(*(name for name, one in local.services.items() if one.poll() is not None))

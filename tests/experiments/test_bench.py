@@ -72,6 +72,7 @@ def test_a_larger_public_set_has_no_copies(shared_federation, tmp_path):
     assert len(set(after.public.texts)) == 3 * len(before.public)
 
 
+@pytest.mark.soak
 def test_the_gpus_tests_need_neither_flower_nor_ray_and_its_benchmark_no_ray():
     show = "print({'flwr', 'ray'} & set(sys.modules))"
     tests = "tests.conftest, tests.clients.test_devices, tests.editing.test_injection"

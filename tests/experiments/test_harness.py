@@ -159,6 +159,7 @@ def test_cells_resume_until_the_code_changes(source, run, tmp_path, monkeypatch)
     assert {line["origin"]["code"] for line in Measurements(path).lines.values()} == {"changed"}
 
 
+@pytest.mark.soak
 def test_a_cell_is_a_real_run_or_a_real_audit(source, tmp_path):
     ran, audited = (
         Cell.of({**SMALL.common, "prompt_tokens": 0, **more}, 0)

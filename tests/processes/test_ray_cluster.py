@@ -112,6 +112,7 @@ def test_a_run_on_the_cluster_leaves_the_same_memories(cluster, shared_federatio
         assert here.read_bytes() == there.read_bytes()
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("address", "cause"),
     [(f"127.0.0.1:{free_port()}", "no Ray cluster listens"), ("auto", "HOST:PORT")],

@@ -176,6 +176,7 @@ def test_predict_reads_images_and_refuses_texts(images, tmp_path):
         fktke_flwr.load(client).predict(["words"])
 
 
+@pytest.mark.soak
 def test_a_model_folder_that_was_retrained_in_place_is_run_again(shared_federation, tmp_path):
     model = support.save_untrained("bert", tmp_path / "model")
     command = ["compare", shared_federation, "--out", tmp_path / "out", "--strategies=local"]

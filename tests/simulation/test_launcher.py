@@ -3,7 +3,6 @@
 import signal
 import subprocess
 from functools import partial
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,62 +11,50 @@ from fktke_flwr.evaluation.results import read_results
 from tests.support import FKTKE, HOLDINGS, IMAGE_SETTINGS, TINY_OPTIONS, fktke
 
 
-@pytest.fixture(scope="module")
-def command(shared_federation, tmp_path_factory):
-    out = tmp_path_factory.mktemp("launched")
-    return out, ["run", str(shared_federation), "--out", str(out), *TINY_OPTIONS]
+def command(federation, out, actors):
+    return ["run", str(federation), "--out", str(out), *TINY_OPTIONS, f"--set=actors={actors}"]
 
 
-@pytest.fixture(scope="module")
-def interrupted(command):
-    """A run that got Ctrl-C once its first client was trained."""
+def assert_same_run(in_flower, in_process):
+    files = [f"clients/{n}/{part}.safetensors" for n in HOLDINGS for part in ("memory", "model")]
+    for file in [*files, "broadcasts.parquet", "details.json"]:
+        assert (in_flower / file).read_bytes() == (in_process / file).read_bytes(), file
+    for name in HOLDINGS:
+        one, other = (read_results(out)["clients"][name] for out in (in_flower, in_process))
+        assert one | {"seconds": 0} == other | {"seconds": 0}
+
+
+def test_a_run_with_prompts_gives_the_result_of_the_in_process_driver(
+    shared_federation, run, tmp_path
+):
+    done = fktke(*command(shared_federation, tmp_path, actors=1))
+    assert_same_run(tmp_path, run)
+    assert f"{read_results(tmp_path)['summary']['accuracy_after']:.1%}" in done.stdout
+    assert done.stdout.endswith(f"Report: {tmp_path / 'report.html'}\n")
+    assert "east: labelled 160 public texts" in done.stderr
+    assert "[ROUND 1]" not in done.stdout + done.stderr
+    assert "[ROUND 1]" in (tmp_path / "flower.log").read_text()
+
+
+@pytest.mark.soak
+def test_ctrl_c_leaves_no_process_and_the_run_resumes_on_two_actors(
+    shared_federation, run, tmp_path
+):
     # A shell's background job ignores Ctrl-C, and would pass that on.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    launcher = psutil.Popen(
-        [FKTKE, *command[1], "--set=actors=1"], stderr=subprocess.PIPE, text=True, preexec_fn=heed
-    )
+    words = [FKTKE, *command(shared_federation, tmp_path, actors=1)]
+    launcher = psutil.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=heed)
     first = next(line for line in launcher.stderr if "labelled" in line).split()[1]
     family = launcher.children(recursive=True)
     launcher.send_signal(signal.SIGINT)
-    return SimpleNamespace(
-        first=first, family=family, said=launcher.communicate()[1], code=launcher.returncode
-    )
-
-
-@pytest.fixture(scope="module")
-def resumed(command, interrupted):
-    return fktke(*command[1], "--set=actors=2")
-
-
-def test_ctrl_c_leaves_no_process(interrupted):
-    family = interrupted.family
-    assert len(family) > 8
-    assert "Traceback" not in interrupted.said
-    assert interrupted.code == 130
+    assert "Traceback" not in launcher.communicate()[1]
+    assert (launcher.returncode, len(family) > 8) == (130, True)
     assert not [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
-
-def test_the_run_resumes_on_two_actors_to_the_result_of_the_in_process_driver(
-    command, interrupted, resumed, run
-):
-    assert "resuming" in resumed.stderr
-    assert f"{interrupted.first} training" not in resumed.stderr
-
-    files = [f"clients/{n}/{part}.safetensors" for n in HOLDINGS for part in ("memory", "model")]
-    for file in [*files, "broadcasts.parquet", "details.json"]:
-        assert (command[0] / file).read_bytes() == (run / file).read_bytes(), file
-    for name in HOLDINGS:
-        in_flower, in_process = (read_results(out)["clients"][name] for out in (command[0], run))
-        assert in_flower | {"seconds": 0} == in_process | {"seconds": 0}
-
-
-def test_the_table_is_the_result_and_flowers_log_goes_to_a_file(command, resumed):
-    out = command[0]
-    assert f"{read_results(out)['summary']['accuracy_after']:.1%}" in resumed.stdout
-    assert resumed.stdout.endswith(f"Report: {out / 'report.html'}\n")
-    assert "east: labelled 160 public texts" in resumed.stderr
-    assert "[ROUND 1]" not in resumed.stdout + resumed.stderr
-    assert "[ROUND 1]" in (out / "flower.log").read_text()
+    remarks = fktke(*command(shared_federation, tmp_path, actors=2)).stderr
+    assert "resuming" in remarks
+    assert f"{first} training" not in remarks
+    assert_same_run(tmp_path, run)
 
 
 @pytest.mark.soak

@@ -113,6 +113,7 @@ def test_a_site_imports_no_method_that_a_coordinator_names(home):
     assert "trimmed" not in sys.modules
 
 
+@pytest.mark.soak
 def test_each_seed_splits_a_table_anew(tmp_path):
     write_examples(table := tmp_path / "all.csv", support.diagnoses(LABELS, 0, 60))
     split = {"partition": "dirichlet", "clients": 2, "public_share": 0}
@@ -140,6 +141,7 @@ def test_each_seed_splits_a_table_anew(tmp_path):
     )
 
 
+@pytest.mark.soak
 def test_scoring_each_round_gives_the_shorter_runs_and_changes_nothing(shared_federation, tmp_path):
     names = ["fktke", "fedavg", "perada", "fedboost", "fedmd"]
     assert all(METHODS[name].exchanges is None for name in names)
