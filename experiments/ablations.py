@@ -1,16 +1,8 @@
 """What each part of FKT-KE is worth: `make experiments-ablations`."""
 
 from experiments.harness.tables import Choices, Table, varying
-from experiments.main_table import DESKS, NO_PUBLIC_SET, PRIVATE, THREE_SCORED
-from experiments.sweeps import RARE
+from experiments.main_table import DESKS, PRIVATE, THREE_SCORED
 
-_RARE_CLASS: Choices = {
-    **RARE,
-    **NO_PUBLIC_SET,
-    "data": "ag_news",
-    "rare_class": "Business",
-    "show": "rare_f1",
-}
 _LEFT_OUT: dict[str, Choices] = {
     "nothing": {},
     "the labels' names": {"coded_labels": True},
@@ -28,7 +20,6 @@ _CASES: dict[str, Choices] = {
     "their F1 of `other`": {**DESKS, "epsilon": 4, "show": "other_f1"},
     "Banking77, ε = 4": {**PRIVATE, **THREE_SCORED},
     "TREC, public set": {"data": "trec", **THREE_SCORED},
-    "a rare class's F1": _RARE_CLASS,
 }
 
 TABLES = [

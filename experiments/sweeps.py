@@ -4,7 +4,7 @@ from experiments.harness.tables import Choices, Table, strategies
 from experiments.main_table import NO_PUBLIC_SET, SEEDS, THREE_SCORED
 from fktke_flwr.settings import DEFAULT_MODEL
 
-RARE: Choices = {
+_RARE: Choices = {
     "partition": "iid",
     "clients": 4,
     "train_rows": 4000,
@@ -50,10 +50,12 @@ TABLES = [
         {
             **strategies(["local"]),
             "`fktke`, no public set": NO_PUBLIC_SET,
-            **strategies(["fktke", "ridge", "pooled"]),
+            **strategies(["fktke"]),
+            "`fktke`, without its offsets for rare classes": {"without": "offsets"},
+            **strategies(["ridge", "pooled"]),
         },
         _RARE_CLASSES,
-        {**RARE, "show": "rare_f1"},
+        {**_RARE, "show": "rare_f1"},
         SEEDS,
     ),
 ]

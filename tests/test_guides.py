@@ -1,7 +1,7 @@
 """The tutorial and the guides, run as they are printed.
 
 Starting `fktke` takes ten seconds, so by default the shell hands each call to this process, which
-uses a tiny model. `make soak` runs the real program on the default one.
+uses a tiny model and half the hospitals. `make soak` runs the real program.
 """
 
 import json
@@ -11,11 +11,14 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import fktke_flwr
+from fktke_flwr.data import demo
 from tests.deployment.sites import status
 from tests.support import FKTKE, ROOT, TINY, call, csv_rows
 
@@ -35,6 +38,7 @@ SMALLER = {
     "compare": [BACKBONE],
     "coordinator init": [ENCODER, NO_PROMPTS],
 }
+FIVE_HOSPITALS = partial(demo.write_demo_federation, hospitals=5)
 EYE = "Diseases of the eye and adnexa"
 
 
@@ -55,6 +59,7 @@ def follow(page, folder, is_quick):
     command = ["bash", "-ec", f"REQUESTS={theirs}{HANDING_OVER}{script}"]
     with (
         chdir(folder),
+        mock.patch.object(demo, "write_demo_federation", FIVE_HOSPITALS),
         subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs]) as shell,
     ):
         os.close(theirs)

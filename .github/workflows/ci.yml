@@ -15,13 +15,15 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - run: .ci/run
+      - run: make soak
+        if: github.event_name == 'push'
 
   wheel:
     runs-on: ubuntu-latest

@@ -12,7 +12,6 @@ import pytest
 
 import fktke_flwr
 from fktke_flwr.evaluation.results import read_results
-from fktke_flwr.files import CACHE_VARIABLE
 from fktke_flwr.processes.actors import Machine, federation_config
 from fktke_flwr.processes.superlink import COMPONENTS, private_superlink, write_app
 from fktke_flwr.runs.options import run_config_defaults
@@ -23,8 +22,6 @@ from tests.support import HOLDINGS, ROOT, TINY, TINY_SETTINGS, held_out
 @pytest.fixture(scope="module")
 def superlink(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        # A cold cache, so that a run here shares no work with the one that it is compared to.
-        patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("cold")))
         patch.setenv("FORCE_COLOR", "1")  # As in a notebook.
         with private_superlink(tmp_path_factory.mktemp("log") / "flower.log") as link:
             yield link

@@ -69,6 +69,7 @@ def test_a_fault_late_in_the_file_stops_predict_before_any_output(client, tmp_pa
     assert out == ""
 
 
+@pytest.mark.soak
 def test_texts_are_read_in_constant_memory(tmp_path):
     (tmp_path / "t.csv").write_text("text\n" + ("x" * 100 + "\n") * 50_000)
     tracemalloc.start()

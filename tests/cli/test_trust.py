@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from fktke_flwr.data.examples import Examples, write_examples
 from tests import support
 from tests.support import TINY_OPTIONS, call, csv_rows
@@ -16,6 +18,7 @@ def test_peers_shows_what_the_operator_decided(client):
     assert "its peers are 'north'" in call("vouch", client, "--peer", "nort")[0]
 
 
+@pytest.mark.soak
 def test_an_audit_gives_every_attack_and_names_a_class_that_cannot_be_taught(federation):
     public = support.diagnoses(["eye", "injury", "birth"], 0, 40).texts
     write_examples(federation / "public.csv", Examples(public))

@@ -100,6 +100,7 @@ def test_markup_in_texts_labels_and_names_stays_text(browser, copy):
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
 
 
+@pytest.mark.soak
 @in_chromium
 @pytest.mark.parametrize(("width", "media"), [(1100, "screen"), (A4_PIXELS, "print")])
 def test_150_classes_and_50_clients_fit_the_page(browser, copy, width, media):

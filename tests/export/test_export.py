@@ -30,6 +30,9 @@ def exported(client, out, *options):
     code, said, _ = call("export", client, "--out", out, *options)
     assert not code, code
     assert "agrees with the client on" in said
+    for graph in (onnx.load(out / name).graph for name in ("model.onnx", "memory.onnx")):
+        # Other runtimes would hide an input that is also an initialiser.
+        assert not {one.name for one in graph.input} & {one.name for one in graph.initializer}
     return out
 
 
@@ -43,11 +46,6 @@ def corrected(run, tmp_path_factory):
 @pytest.fixture(scope="module")
 def float32(corrected):
     return exported(corrected, corrected.with_name("float32"))
-
-
-@pytest.fixture(scope="module")
-def int8(corrected):
-    return exported(corrected, corrected.with_name("int8"), "--int8")
 
 
 def by_the_runtime_alone(folder, texts):
@@ -77,7 +75,9 @@ def test_long_texts_get_the_clients_answers(corrected, float32, memory):
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
-def test_int8_is_smaller_keeps_every_correction_and_ignores_a_texts_neighbours(float32, int8):
+@pytest.mark.soak
+def test_int8_is_smaller_keeps_every_correction_and_ignores_a_texts_neighbours(corrected, float32):
+    int8 = exported(corrected, corrected.with_name("int8"), "--int8")
     assert (int8 / "model.onnx").stat().st_size < (float32 / "model.onnx").stat().st_size / 2
     export = pickle.loads(pickle.dumps(fktke_flwr.load(int8)))
     answers = export.explain([text.upper() for text in CORRECTIONS])
@@ -91,9 +91,9 @@ def test_int8_is_smaller_keeps_every_correction_and_ignores_a_texts_neighbours(f
     assert (together.argmax(1) == by_the_runtime_alone(float32, TEXTS).argmax(1)).mean() > 0.93
 
 
-def test_an_export_is_private_and_holds_no_text_and_no_path(int8):
-    assert not int8.stat().st_mode & 0o077
-    content = b"".join(path.read_bytes() for path in int8.iterdir())
+def test_an_export_is_private_and_holds_no_text_and_no_path(float32):
+    assert not float32.stat().st_mode & 0o077
+    content = b"".join(path.read_bytes() for path in float32.iterdir())
     for secret in [
         "Mrs Secret",
         str(ROOT),
@@ -118,8 +118,8 @@ def test_predict_takes_an_export_and_refuses_what_needs_the_traces(
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json", "labels.json"])
-def test_a_damaged_export_is_named(int8, tmp_path, name):
-    folder = shutil.copytree(int8, tmp_path / "copy")
+def test_a_damaged_export_is_named(float32, tmp_path, name):
+    folder = shutil.copytree(float32, tmp_path / "copy")
     (folder / name).write_text('["only"]')
     with pytest.raises(FktkeError, match=str(folder)):
         fktke_flwr.load(folder)
@@ -185,22 +185,16 @@ def test_the_reader_that_ships_answers_as_the_client_without_this_package(correc
     assert found[-3:] == list(CORRECTIONS.values())
 
 
-def test_predict_and_serve_need_no_torch_for_an_export(int8, shared_federation):
+def test_predict_and_serve_need_no_torch_for_an_export(float32, shared_federation):
     program = (
         "import fktke_flwr.serving.http, fktke_flwr.cli\n"
         f"sys.argv[1:] = ['predict', '.', {str(shared_federation / 'test.csv')!r}]\n"
         "fktke_flwr.cli.main()"
     )
-    assert len(csv_rows(output_without(["torch", "transformers"], program, int8))) == len(TEXTS)
+    assert len(csv_rows(output_without(["torch", "transformers"], program, float32))) == len(TEXTS)
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "memory.onnx"])
-def test_no_input_is_an_initialiser_which_other_runtimes_would_hide(int8, name):
-    graph = onnx.load(int8 / name).graph
-    assert not {one.name for one in graph.input} & {one.name for one in graph.initializer}
-
-
-def test_a_graph_that_may_not_be_read_is_a_matter_of_permissions(int8, monkeypatch):
+def test_a_graph_that_may_not_be_read_is_a_matter_of_permissions(float32, monkeypatch):
     def read_bytes(path, real=Path.read_bytes):  # Root may read every file.
         if path.name == "model.onnx":
             raise PermissionError(errno.EACCES, "Permission denied", str(path))
@@ -208,4 +202,4 @@ def test_a_graph_that_may_not_be_read_is_a_matter_of_permissions(int8, monkeypat
 
     monkeypatch.setattr(Path, "read_bytes", read_bytes)
     with pytest.raises(FktkeError, match=r"model\.onnx: Permission denied"):
-        fktke_flwr.load(int8)
+        fktke_flwr.load(float32)

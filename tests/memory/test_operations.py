@@ -111,6 +111,7 @@ def test_forgetting_peers_is_the_same_as_never_having_heard_them(run, federation
     torch.testing.assert_close(forgetful, innocent)
 
 
+@pytest.mark.soak
 def test_repeating_a_continued_run_undoes_nothing_that_was_taken_back(
     out, shared_federation, tmp_path
 ):
@@ -129,6 +130,7 @@ def test_repeating_a_continued_run_undoes_nothing_that_was_taken_back(
     assert files_with(later, CORRECTED.encode()) == []
 
 
+@pytest.mark.soak
 def test_a_client_that_misses_a_continued_run_keeps_its_changes(out, federation, tmp_path):
     east(out).correct(CORRECTED, "birth")
     table = federation / "clients/east.csv"

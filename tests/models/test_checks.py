@@ -202,6 +202,7 @@ def test_a_cached_client_answers_without_asking_the_hub(client, monkeypatch):
     assert asked == []
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("flag", "position"), [("cls_token", 0), ("lasttoken", -1)])
 def test_an_encoder_embeds_with_its_own_pooling_and_layers(
     tiny, federation, tmp_path, flag, position

@@ -25,7 +25,7 @@ def open_to_others(folder):
     return inside + [one for one in files if one.stat().st_mode & 0o044]
 
 
-@pytest.mark.parametrize("strategy", ["fktke", "ridge"])
+@pytest.mark.parametrize("strategy", ["fktke", pytest.param("ridge", marks=pytest.mark.soak)])
 def test_a_split_a_run_and_the_cache_are_private_in_folders_that_were_open(
     tmp_path, monkeypatch, strategy
 ):

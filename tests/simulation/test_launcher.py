@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from fktke_flwr.evaluation.results import read_results
+from fktke_flwr.files import CACHE_VARIABLE
 from tests.support import FKTKE, HOLDINGS, IMAGE_SETTINGS, TINY_OPTIONS, fktke
 
 
@@ -38,8 +39,10 @@ def test_a_run_with_prompts_gives_the_result_of_the_in_process_driver(
 
 @pytest.mark.soak
 def test_ctrl_c_leaves_no_process_and_the_run_resumes_on_two_actors(
-    shared_federation, run, tmp_path
+    shared_federation, run, tmp_path, tmp_path_factory, monkeypatch
 ):
+    # A cold cache, so that this run shares no work with the one that it is compared to.
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("cold")))
     # A shell's background job ignores Ctrl-C, and would pass that on.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     words = [FKTKE, *command(shared_federation, tmp_path, actors=1)]

@@ -19,6 +19,7 @@ def tried(table, folder, *options):
     return json.loads((folder / "trial.json").read_text()), printed
 
 
+@pytest.mark.soak
 def test_a_trial_states_its_gain_against_working_with_no_peers(tmp_path):
     table = support.diagnoses(LABELS, 0, 200)
     coded = replace(table, labels=[f"queue {LABELS.index(one)}" for one in table.labels])

@@ -75,6 +75,7 @@ def test_every_faulty_peer_speaks_under_epsilon_as_the_relay_expects(
     assert len(context.exchange.read(arrays, 1).on_probes.labels) == len(LABELS)
 
 
+@pytest.mark.soak
 def test_a_liar_under_epsilon_costs_next_to_nothing(federation, tmp_path, monkeypatch):
     def accuracy(name, **settings):
         settings |= {"backbone": TINY, "epsilon": 8, "prompt_tokens": 0}
