@@ -22,8 +22,9 @@ def test_make_deploy_local_equals_the_simulation_and_leaves_nothing_running(
     assert "each site's probabilities equal the simulation's" in done.stdout
     assert "Each site has the new labels" in done.stdout
     for name, scores in read_results(run)["clients"].items():
-        figures = [name, *(f"{scores[f'accuracy_{when}']:.1%}" for when in ("before", "after"))]
-        assert figures in [line.split()[:3] for line in done.stdout.splitlines()]
+        shown = [scores[f"accuracy_{when}"] for when in ("before", "without_peers", "after")]
+        figures = [name, *(f"{one:.1%}" for one in shown)]
+        assert figures in [line.split()[:4] for line in done.stdout.splitlines()]
     caches = [
         (p.info["environ"] or {}).get("FKTKE_CACHE") for p in psutil.process_iter(["environ"])
     ]
