@@ -50,8 +50,9 @@ TABLES = [
         {
             **strategies(["local"]),
             "`fktke`, no public set": NO_PUBLIC_SET,
+            "… without its offsets for rare classes": {"without": "offsets", **NO_PUBLIC_SET},
             **strategies(["fktke"]),
-            "`fktke`, without its offsets for rare classes": {"without": "offsets"},
+            "… without them": {"without": "offsets"},
             **strategies(["ridge", "pooled"]),
         },
         _RARE_CLASSES,

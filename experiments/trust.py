@@ -34,6 +34,6 @@ TABLES = [
         "Banking77",
         {"with a public set": {}, "with none": NO_PUBLIC_SET},
         _ATTACKS,
-        {"measure": "audit", "scored_clients": 2},
+        {"measure": "audit", "scored_clients": 5},
     ),
 ]
