@@ -24,10 +24,10 @@ _TRAINING_FILE = "training.json"
 _VERSION = 1
 _PACKAGES = ("fktke-flwr", "torch", "transformers", "flwr")
 _COLUMNS = {
-    "accuracy_before": "all classes\nbefore",
+    "accuracy_before": "all\nclasses\nbefore",
     "accuracy_without_peers": "with no\npeers",
     "accuracy_after": "after",
-    "own_accuracy_before": "own classes\nbefore",
+    "own_accuracy_before": "own\nclasses\nbefore",
     "own_accuracy_after": "after",
     "edit_success": "edit\nsuccess",
 }
