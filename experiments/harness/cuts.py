@@ -58,7 +58,7 @@ class Cut:
     rare_class: str | None = None
     """This class becomes `flag` and 3% of every table, and all others become `fine`."""
     coded_labels: bool = False
-    """The labels become `c1`, `c2` and so on, but for `flag` and `other`."""
+    """The labels become `c1`, `c2` and so on, but for `other`."""
     label_examples: int = 0
     """Each label gets so many public examples, which no client has."""
     unlabelled_rows: int = 0
@@ -95,7 +95,7 @@ class Cut:
             write_examples(folder / "clients/zz-holder.csv", sum(clients.values(), Examples([])))
 
     def _codes(self, table: Examples) -> dict[str, str]:
-        names = sorted({*table.labels} - {"flag", "other"}) if self.coded_labels else []
+        names = sorted({*table.labels} - {"other"}) if self.coded_labels else []
         return {name: f"c{at}" for at, name in enumerate(names, start=1)}
 
     def _split(

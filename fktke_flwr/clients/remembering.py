@@ -135,10 +135,11 @@ def own_anchors(examples: Examples, labels: Sequence[str], encoded: EncodedClien
     rows = _evenly_by_class(examples.labels, limits.OWN_EXAMPLES_IN_MEMORY)
     keys = torch.tensor([int(anchor.id, 16) for anchor in every.items], dtype=torch.long)
     keys[rows] = with_near_copies(every.embeddings[rows], keys[rows])
-    folds = (keys % FOLDS).tolist()
-    answers = encoded.held_out_answers(keys % FOLDS, examples.texts).tolist()
+    folds = keys % FOLDS
+    answers = encoded.held_out_answers(folds, examples.texts).tolist()
     items = [
-        replace(every.items[at], held_out_answer=labels[answers[at]], fold=folds[at]) for at in rows
+        replace(every.items[at], held_out_answer=labels[answers[at]], fold=int(folds[at]))
+        for at in rows
     ]
     return Anchors(items, every.embeddings[rows])
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import nll_loss, normalize, one_hot
+from torch.nn.functional import nll_loss, normalize
 
 from fktke_flwr.files import digest
 
@@ -90,7 +90,7 @@ def logistic_regression(
         return prior_weight, prior_bias
     inputs = torch.cat([unit_features, torch.ones(len(labels), 1)], dim=1)
     prior = torch.cat([prior_weight, prior_bias[:, None]], dim=1)
-    steps, truths = torch.zeros_like(prior), one_hot(labels, len(prior))
+    steps, rows = torch.zeros_like(prior), torch.arange(len(labels))
     optimiser = torch.optim.LBFGS(
         [steps], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
     )
@@ -99,8 +99,9 @@ def logistic_regression(
         change = _STEP_SCALE * steps
         logs = (inputs @ (prior + change).T).log_softmax(dim=1)
         # By hand, since autograd would take longer than all the rest on a small table.
-        gradient = (logs.exp() - truths).T @ inputs + penalty * change
-        steps.grad = _STEP_SCALE / len(labels) * gradient
+        errors = logs.exp()
+        errors[rows, labels] -= 1
+        steps.grad = _STEP_SCALE / len(labels) * (errors.T @ inputs + penalty * change)
         misfit = nll_loss(logs, labels, reduction="sum")
         return (misfit + penalty / 2 * change.square().sum()) / len(labels)
 
