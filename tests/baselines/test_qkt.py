@@ -1,6 +1,7 @@
 """QKT's parts, and the methods that are made of them."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
@@ -54,6 +55,7 @@ def test_qkts_noise_finds_the_peers_that_know_the_query(student):
 
 
 def test_white_noise_has_none_of_the_public_sets_structure():
+    torch.manual_seed(0)
     public = torch.randn(200, 3) @ torch.randn(3, 20)
 
     def mean_gap(kind):
@@ -93,8 +95,10 @@ def test_qkt_records_each_epoch_of_both_phases(student):
     assert last["average_accuracy"] == pytest.approx(scores["average_accuracy_after"])
 
 
-def test_qkts_mask_weighs_the_query_keeps_the_own_classes_and_drops_the_rest():
-    assert class_mask(torch.tensor([0, 9, 1, 0]), [0], weight=2).tolist() == [2, 1, 1, 0]
+def test_qkts_mask_weighs_the_query_keeps_the_own_classes_and_drops_the_rest(student):
+    with mock.patch("fktke_flwr.baselines.qkt.class_mask", wraps=class_mask) as masking:
+        student(query="birth", qkt_lambda=2)
+    assert class_mask(*masking.call_args.args).tolist() == [2, 1, 1, 0]
 
 
 def test_qkt_without_a_teacher_keeps_the_local_model(student):

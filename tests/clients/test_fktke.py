@@ -46,9 +46,11 @@ def test_the_exchange_and_predicting_change_no_weight(shared_federation, tmp_pat
     context = make_context(tmp_path, shared_federation, "east")
     before = weights_of(prepare(context))
     assert teach(context)["accuracy_after"] > 0.75
-    predictor = fktke_flwr.load(tmp_path)
-    assert predictor.predict(held_out().texts) != predictor.predict(held_out().texts, memory=False)
     used = ClientModel.load(tmp_path, Hardware())
+    with mock.patch.object(ClientModel, "load", return_value=used) as loading:
+        predictor, texts = fktke_flwr.load(tmp_path), held_out().texts
+        assert predictor.predict(texts) != predictor.predict(texts, memory=False)
+    loading.assert_called()
     assert all(torch.equal(a, b.cpu()) for a, b in zip(before, weights_of(used), strict=True))
     assert used.backbone.identity == tiny.identity
 

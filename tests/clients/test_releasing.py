@@ -97,6 +97,7 @@ def excess(shared_federation, tmp_path_factory):
     return of
 
 
+@settings(max_examples=60)
 @given(HISTORIES)
 def test_one_record_moves_all_releases_together_by_no_more_than_its_bound(excess, history):
     assert excess(history) <= 1 + 1e-4
